@@ -1,0 +1,54 @@
+workspace(name = "uopd")
+
+load("//tools/build:builtin_rules.bzl", "use_builtin_rules")
+load("//tools/build:system_library.bzl", "llvm_library", "pkg_config_library")
+
+use_builtin_rules()
+
+pkg_config_library(
+    name = "absl",
+    packages = [
+        "absl_flat_hash_map",
+        "absl_flat_hash_set",
+        "absl_inlined_vector",
+        "absl_status",
+        "absl_statusor",
+        "absl_str_format",
+        "absl_strings",
+        "absl_synchronization",
+        "absl_time",
+    ],
+)
+
+pkg_config_library(
+    name = "crypto",
+    packages = ["libcrypto"],
+)
+
+pkg_config_library(
+    name = "xxhash",
+    packages = ["libxxhash"],
+)
+
+pkg_config_library(
+    name = "grpc",
+    packages = [
+        "grpc++",
+        "protobuf",
+    ],
+)
+
+pkg_config_library(
+    name = "gtest",
+    packages = ["gmock_main"],
+)
+
+pkg_config_library(
+    name = "rocksdb",
+    packages = ["rocksdb"],
+)
+
+llvm_library(
+    name = "llvm",
+    llvm_config = "llvm-config-19",
+)

@@ -1,0 +1,45 @@
+#ifndef UOPD_ENGINE_LOWER_LOOP_NEST_H_
+#define UOPD_ENGINE_LOWER_LOOP_NEST_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/ir/uop.h"
+
+namespace uopd {
+
+// Structured control flow around pure kernel-level expressions. A statement behaves as if it
+// evaluated its expressions afresh when reached; sharing and hoisting are the linearizer's job.
+//
+// Expressions use ALU ops, Cast, Bitcast, Const (a vector one is a splat), VConst, Range,
+// DefineVar, Load, Vectorize, Gep and Cat, at any number of lanes, and Reduce with no Ranges, which
+// folds a vector's lanes in a fixed order. Memory is reached by Index(buffer, one flat index,
+// optional gate), where the buffer is a Param, a DefineLocal or a DefineReg. A DefineReg holds
+// values of its base type, which may be a vector, and takes only constant indices and no gate.
+struct Statement {
+  enum class Kind : uint8_t {
+    kLoop,   // Runs `body` for each value of the Range `control`. Its end may be any expression.
+    kIf,     // Runs `body` if the scalar `control` holds.
+    kStore,  // Evaluates every one of `stores`' operands, then writes them all, in order.
+  };
+  Kind kind = Kind::kStore;
+  UOp control;
+  std::vector<Statement> body;
+  UOps stores;
+};
+
+// One kernel, ready for a code generator. Param and DefineVar slots are its arguments' positions.
+// Params overlap no other Param that is written, unless they share a nonzero alias group.
+struct LoopNest {
+  std::string name;
+  UOp task;  // A Thread Range with a constant end; `body` runs once for each value.
+  std::vector<Statement> body;
+  int64_t task_cost = 0;
+  int64_t flops = 0;
+  int64_t bytes_accessed = 0;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_LOWER_LOOP_NEST_H_

@@ -1,0 +1,89 @@
+#ifndef UOPD_ENGINE_PROGRAM_PROGRAM_H_
+#define UOPD_ENGINE_PROGRAM_PROGRAM_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/program/key.h"
+#include "engine/program/target.h"
+
+namespace uopd {
+
+// The entry point of a CPU kernel. Runs tasks [begin, end). `scratch` is this thread's own,
+// 64-byte aligned, with unspecified contents. Buffers need only their element's alignment.
+using CpuKernelFn = void (*)(void* const* buffers, const int64_t* variables, int64_t begin,
+                             int64_t end, void* scratch);
+
+// Machine code for one kernel. Its tasks write disjoint memory and may run in any order on any
+// threads, so results never depend on the thread count.
+struct Kernel {
+  Key key;
+  std::string name;
+  // CPU: a position-independent image, constants included, that calls nothing outside itself and
+  // runs from any 64-byte aligned address.
+  std::string code;
+  int64_t entry_offset = 0;
+  int64_t tasks = 1;
+  int64_t task_cost = 0;  // A rough count of cycles per task, for deciding how many threads to use.
+  int64_t scratch_bytes = 0;
+  int64_t flops = 0;
+  int64_t bytes_accessed = 0;
+
+  friend bool operator==(const Kernel&, const Kernel&) = default;
+};
+
+// A buffer that the caller supplies. Unused positions have no bytes, and accept any buffer.
+struct Parameter {
+  int64_t bytes = 0;
+  std::string dtype;  // The element type's name, such as "float32".
+  bool read = false;  // Its contents at entry may matter; true too when it is only partly written.
+  bool written = false;
+  // A written parameter may overlap only parameters with the same nonzero group.
+  int32_t alias_group = 0;
+
+  friend bool operator==(const Parameter&, const Parameter&) = default;
+};
+
+// An integer that the caller supplies, within inclusive bounds.
+struct Variable {
+  int64_t min = 0;
+  int64_t max = 0;
+
+  friend bool operator==(const Variable&, const Variable&) = default;
+};
+
+struct BufferRef {
+  enum class Space : uint8_t { kParameter, kArena, kConstant };
+  Space space = Space::kParameter;
+  int32_t index = 0;   // Into Program::parameters or Program::constants; 0 for the arena.
+  int64_t offset = 0;  // In bytes.
+
+  friend bool operator==(const BufferRef&, const BufferRef&) = default;
+};
+
+struct Launch {
+  int32_t kernel = 0;
+  std::vector<BufferRef> buffers;
+  std::vector<int32_t> variables;  // Into Program::variables.
+
+  friend bool operator==(const Launch&, const Launch&) = default;
+};
+
+// A whole compiled graph: run `launches` in order. Intermediates live in one 64-byte aligned arena
+// whose contents between runs do not matter.
+struct Program {
+  Target target;
+  std::vector<Parameter> parameters;
+  std::vector<Variable> variables;
+  std::vector<std::string> constants;
+  std::vector<Kernel> kernels;
+  std::vector<Launch> launches;
+  int64_t arena_bytes = 0;
+
+  friend bool operator==(const Program&, const Program&) = default;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_PROGRAM_PROGRAM_H_
