@@ -2,7 +2,8 @@
 #define UOPD_ENGINE_IR_OP_H_
 
 #include <cstdint>
-#include <string_view>
+
+#include "absl/strings/string_view.h"
 
 namespace uopd {
 
@@ -138,7 +139,7 @@ enum class Op : uint8_t {
   kCustomi = 109,
 };
 
-std::string_view OpName(Op op);
+absl::string_view OpName(Op op);
 
 }  // namespace uopd
 

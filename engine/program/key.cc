@@ -8,7 +8,7 @@
 
 namespace uopd {
 
-absl::StatusOr<Key> Key::FromBytes(std::string_view bytes) {
+absl::StatusOr<Key> Key::FromBytes(absl::string_view bytes) {
   Key key;
   if (bytes.size() != key.digest.size()) {
     return absl::InvalidArgumentError(absl::StrCat("a key has 32 bytes, not ", bytes.size()));
@@ -17,13 +17,13 @@ absl::StatusOr<Key> Key::FromBytes(std::string_view bytes) {
   return key;
 }
 
-absl::StatusOr<Key> Key::FromHex(std::string_view hex) {
+absl::StatusOr<Key> Key::FromHex(absl::string_view hex) {
   if (hex.size() != 64 || !std::ranges::all_of(hex, absl::ascii_isxdigit)) {
     return absl::InvalidArgumentError("a key is 64 hexadecimal digits");
   }
-  return FromBytes(absl::HexStringToBytes({hex.data(), hex.size()}));
+  return FromBytes(absl::HexStringToBytes(hex));
 }
 
-std::string Key::Hex() const { return absl::BytesToHexString({bytes().data(), digest.size()}); }
+std::string Key::Hex() const { return absl::BytesToHexString(bytes()); }
 
 }  // namespace uopd

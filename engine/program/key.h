@@ -4,10 +4,10 @@
 #include <array>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 
 namespace uopd {
 
@@ -15,9 +15,9 @@ namespace uopd {
 struct Key {
   std::array<uint8_t, 32> digest = {};
 
-  static absl::StatusOr<Key> FromBytes(std::string_view bytes);
-  static absl::StatusOr<Key> FromHex(std::string_view hex);
-  std::string_view bytes() const {
+  static absl::StatusOr<Key> FromBytes(absl::string_view bytes);
+  static absl::StatusOr<Key> FromHex(absl::string_view hex);
+  absl::string_view bytes() const {
     return {reinterpret_cast<const char*>(digest.data()), digest.size()};
   }
   std::string Hex() const;

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 
 namespace uopd {
 
@@ -27,7 +27,7 @@ struct Target {
 };
 
 // INVALID_ARGUMENT, listing the known names, for any other.
-absl::StatusOr<Target> ParseTarget(std::string_view name);
+absl::StatusOr<Target> ParseTarget(absl::string_view name);
 
 // The most capable target that this CPU runs.
 Target HostTarget();
