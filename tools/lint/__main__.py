@@ -67,9 +67,8 @@ def main() -> int:
     if buildifier := find_buildifier():
         mode = ["-mode=fix"] if fix else ["-mode=check", "-lint=warn"]
         # Bazel 4 has these rules built in, and no rule set to load them from.
-        native = "binary import library test toolchain toolchain-suite".split()
-        ignored = [f"-native-cc-{rule}" for rule in native] + ["-native-sh-test"]
-        run = tool(buildifier, *mode, *([] if fix else ["-warnings=" + ",".join(ignored)]))
+        ignored = "-warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-sh-test"
+        run = tool(buildifier, *mode, *([] if fix else [ignored]))
         checks.append(("buildifier", run, having(".bazel", ".bzl", "WORKSPACE")))
     else:
         print("buildifier: skipped, as it is not installed")

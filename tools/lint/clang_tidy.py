@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from tools.lint import bazel
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uopd-lint"
 INCLUDE = re.compile(rb'^#include "([^"]+)"', re.MULTILINE)
+GENERATED_ROOTS = [Path("bazel-bin"), Path("bazel-bin/proto")]
+PLUGIN_SOURCE = Path(__file__).with_name("skip_system_headers.cc")
 FLAGS = [
     "-xc++",
     "-std=c++20",
@@ -20,14 +23,14 @@ FLAGS = [
     "-Wno-missing-field-initializers",
     "-Wno-missing-designated-field-initializers",
     "-iquote.",
-    "-isystembazel-bin",
+    *(f"-isystem{root}" for root in GENERATED_ROOTS),
 ]
 
 
 @functools.cache
 def direct_includes(file: Path) -> list[Path]:
     names = [name.decode() for name in INCLUDE.findall(file.read_bytes())]
-    candidates = [root / name for name in names for root in (Path(), Path("bazel-bin"))]
+    candidates = [root / name for name in names for root in (Path(), *GENERATED_ROOTS)]
     return [path for path in candidates if path.is_file()]
 
 
@@ -41,20 +44,23 @@ def inputs_of(file: Path) -> set[Path]:
     return found
 
 
-def tidy(file: Path, flags: list[str], settings: bytes) -> bool:
-    digest = hashlib.sha256(settings)
-    for each in [file, *sorted(inputs_of(file))]:
-        digest.update(bytes(each) + hashlib.sha256(each.read_bytes()).digest())
-    stamp = CACHE / digest.hexdigest()
-    if stamp.exists():
-        return True
-    command = ["clang-tidy-19", "--quiet", str(file), "--", *flags]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        print(result.stdout or result.stderr, end="", flush=True)
-        return False
-    stamp.touch()
-    return True
+def run_tidy(file: Path, plugin: Path, flags: list[str]) -> subprocess.CompletedProcess[str]:
+    options = ["--quiet", "--config-file=.clang-tidy", f"--load={plugin}", "--checks=uopd-*"]
+    command = ["clang-tidy-19", *options, str(file), "--", *flags]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def build_plugin(plugin: Path, flags: list[str]) -> None:
+    """Keeps the plugin only if clang-tidy still sees a planted fault with it loaded."""
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        built, faulty = Path(scratch, "plugin.so"), Path(scratch, "faulty.cc")
+        subprocess.check_call(
+            ["clang++-19", *flags, "-shared", "-fPIC", PLUGIN_SOURCE, "-o", built]
+        )
+        faulty.write_text("namespace uopd { int* Null() { return 0; } }")
+        if "modernize-use-nullptr" not in run_tidy(faulty, built, flags).stdout:
+            raise RuntimeError(f"clang-tidy misses a planted fault with {PLUGIN_SOURCE} loaded")
+        built.replace(plugin)
 
 
 def check(files: list[Path]) -> bool:
@@ -62,9 +68,25 @@ def check(files: list[Path]) -> bool:
         bazel.build(generated_headers)
     llvm_headers = subprocess.check_output(["llvm-config-19", "--includedir"], text=True).strip()
     flags = [*FLAGS, f"-isystem{llvm_headers}"]
-    settings = subprocess.check_output(["llvm-config-19", "--version"])
-    settings += Path(".clang-tidy").read_bytes() + " ".join(flags).encode()
+    toolchain = subprocess.check_output(["clang-19", "--version"]) + PLUGIN_SOURCE.read_bytes()
+    settings = toolchain + Path(".clang-tidy").read_bytes() + " ".join(flags).encode()
     CACHE.mkdir(parents=True, exist_ok=True)
+    plugin = CACHE / f"{hashlib.sha256(toolchain).hexdigest()}.so"
+    if not plugin.exists():
+        build_plugin(plugin, flags)
+
+    def passes(file: Path) -> bool:
+        digest = hashlib.sha256(settings)
+        for each in [file, *sorted(inputs_of(file))]:
+            digest.update(bytes(each) + hashlib.sha256(each.read_bytes()).digest())
+        stamp = CACHE / digest.hexdigest()
+        if not stamp.exists():
+            result = run_tidy(file, plugin, flags)
+            if result.returncode:
+                print(result.stdout or result.stderr, end="", flush=True)
+                return False
+            stamp.touch()
+        return True
 
     # A header is checked with the sources that include it, and alone only if there are none.
     sources = [file for file in files if file.suffix == ".cc"]
@@ -72,4 +94,4 @@ def check(files: list[Path]) -> bool:
     units = sources + [file for file in files if file not in included]
     units.sort(key=lambda file: -file.stat().st_size)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(lambda file: tidy(file, flags, settings), units)))
+        return all(list(pool.map(passes, units)))
