@@ -1,0 +1,4 @@
+{
+  global: uopd_*;
+  local: *;
+};

@@ -1,0 +1,138 @@
+#include "client/python/native/uopd_runtime.h"
+
+#include <atomic>
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "engine/program/serialize.h"
+#include "engine/program/status_macros.h"
+#include "engine/runtime/cpu_device.h"
+
+struct uopd_program {
+  std::unique_ptr<uopd::Executable> executable;
+  std::vector<uopd_parameter> parameters;
+  std::vector<uopd_variable> variables;
+  std::vector<uopd_launch> launches;
+  uopd_description description = {};
+};
+
+namespace uopd {
+namespace {
+
+thread_local std::string last_error;
+
+// One device for each thread count ever asked for, in a list that only grows: programs may still be
+// running while the process exits, and a lock could be inherited held through a fork.
+struct SharedDevice {
+  int threads = 0;
+  std::unique_ptr<Device> device;
+  SharedDevice* next = nullptr;
+};
+std::atomic<SharedDevice*> devices = nullptr;
+std::atomic<int> thread_count = 0;
+
+Device& CurrentDevice() {
+  const int threads = thread_count;
+  for (SharedDevice* head = devices;;) {
+    for (const SharedDevice* shared = head; shared != nullptr; shared = shared->next) {
+      if (shared->threads == threads) return *shared->device;
+    }
+    auto added = std::make_unique<SharedDevice>(threads, OpenCpuDevice({.threads = threads}), head);
+    if (devices.compare_exchange_strong(head, added.get())) return *added.release()->device;
+  }
+}
+
+template <typename Action>
+int Report(const Action& action) {
+  absl::Status status;
+  try {
+    status = action();
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of memory");
+  }
+  if (!status.ok()) last_error = std::string(status.message());
+  return static_cast<int>(status.code());
+}
+
+void Describe(uopd_program& loaded) {
+  const Program& program = loaded.executable->program();
+  for (const Parameter& p : program.parameters) {
+    loaded.parameters.push_back({p.bytes, p.dtype.c_str(), p.read, p.written, p.alias_group});
+  }
+  for (const Variable& v : program.variables) loaded.variables.push_back({v.min, v.max});
+  for (const Launch& launch : program.launches) {
+    const Kernel& k = program.kernels[launch.kernel];
+    loaded.launches.push_back({k.name.c_str(), launch.kernel, k.tasks, k.flops, k.bytes_accessed});
+  }
+  loaded.description = {.target = program.target.name.c_str(),
+                        .arena_bytes = program.arena_bytes,
+                        .parameter_count = std::ssize(loaded.parameters),
+                        .parameters = loaded.parameters.data(),
+                        .variable_count = std::ssize(loaded.variables),
+                        .variables = loaded.variables.data(),
+                        .launch_count = std::ssize(loaded.launches),
+                        .launches = loaded.launches.data()};
+}
+
+bool IsArray(const void* data, int64_t count) {
+  return count == 0 || (count > 0 && data != nullptr);
+}
+
+}  // namespace
+}  // namespace uopd
+
+int32_t uopd_abi_version() { return 1; }
+
+const char* uopd_last_error() { return uopd::last_error.c_str(); }
+
+const char* uopd_host_target() { return uopd::CurrentDevice().target().name.c_str(); }
+
+void uopd_set_threads(int32_t threads) { uopd::thread_count = threads; }
+
+int uopd_load(const void* bytes, int64_t size, uopd_program** program) {
+  return uopd::Report([&]() -> absl::Status {
+    if (program == nullptr || !uopd::IsArray(bytes, size)) {
+      return absl::InvalidArgumentError("uopd_load was given a null pointer or a negative size");
+    }
+    *program = nullptr;
+    UOPD_ASSIGN_OR_RETURN(
+        uopd::Program decoded,
+        uopd::DeserializeProgram({static_cast<const char*>(bytes), static_cast<size_t>(size)}));
+    auto loaded = std::make_unique<uopd_program>();
+    UOPD_ASSIGN_OR_RETURN(loaded->executable, uopd::CurrentDevice().Load(std::move(decoded)));
+    uopd::Describe(*loaded);
+    *program = loaded.release();
+    return absl::OkStatus();
+  });
+}
+
+const uopd_description* uopd_describe(const uopd_program* program) {
+  return program != nullptr ? &program->description : nullptr;
+}
+
+int uopd_run(const uopd_program* program, void* const* buffers, const int64_t* sizes,
+             int64_t buffer_count, const int64_t* variables, int64_t variable_count,
+             int64_t* launch_nanoseconds) {
+  return uopd::Report([&]() -> absl::Status {
+    if (program == nullptr || !uopd::IsArray(buffers, buffer_count) ||
+        !uopd::IsArray(sizes, buffer_count) || !uopd::IsArray(variables, variable_count)) {
+      return absl::InvalidArgumentError("uopd_run was given a null pointer or a negative count");
+    }
+    absl::InlinedVector<uopd::Region, 32> regions(buffer_count);
+    for (int64_t i = 0; i < buffer_count; ++i) regions[i] = {buffers[i], sizes[i]};
+    std::vector<uopd::LaunchTime> profile;
+    UOPD_RETURN_IF_ERROR(
+        program->executable->Run(regions, {variables, static_cast<size_t>(variable_count)},
+                                 launch_nanoseconds != nullptr ? &profile : nullptr));
+    if (launch_nanoseconds != nullptr) {
+      for (size_t i = 0; i < profile.size(); ++i) launch_nanoseconds[i] = profile[i].nanoseconds;
+    }
+    return absl::OkStatus();
+  });
+}
+
+void uopd_free(uopd_program* program) { delete program; }

@@ -1,0 +1,84 @@
+// The C interface of libuopd_runtime.so, which runs compiled programs on the caller's own memory.
+//
+// Every function is thread-safe and keeps working in the child of a fork. One that returns an int
+// returns 0 or a gRPC status code; uopd_last_error then has the cause. Strings belong to the
+// library, and those that describe a program last until it is freed.
+
+#ifndef UOPD_CLIENT_PYTHON_NATIVE_UOPD_RUNTIME_H_
+#define UOPD_CLIENT_PYTHON_NATIVE_UOPD_RUNTIME_H_
+
+#include <stdint.h>  // NOLINT(modernize-deprecated-headers): this is C.
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// NOLINTBEGIN(readability-identifier-naming)
+
+struct uopd_program;
+
+struct uopd_parameter {
+  int64_t bytes;  // 0 for an unused position, which accepts any buffer.
+  const char* dtype;
+  int32_t read;
+  int32_t written;
+  int32_t alias_group;
+};
+
+struct uopd_variable {
+  int64_t min;
+  int64_t max;
+};
+
+struct uopd_launch {
+  const char* kernel_name;
+  int64_t kernel;  // Launches of one kernel have the same number.
+  int64_t tasks;
+  int64_t flops;
+  int64_t bytes_accessed;
+};
+
+struct uopd_description {
+  const char* target;
+  int64_t arena_bytes;
+  int64_t parameter_count;
+  const struct uopd_parameter* parameters;
+  int64_t variable_count;
+  const struct uopd_variable* variables;
+  int64_t launch_count;
+  const struct uopd_launch* launches;
+};
+
+// Changes whenever a declaration here does.
+int32_t uopd_abi_version(void);
+
+// The message of this thread's latest failure.
+const char* uopd_last_error(void);
+
+// The name of the best target for this CPU.
+const char* uopd_host_target(void);
+
+// Programs loaded from now on use `threads` threads; 0, the default, means every available CPU.
+void uopd_set_threads(int32_t threads);
+
+// `bytes` is a serialized program, and is not needed afterwards.
+int uopd_load(const void* bytes, int64_t size, struct uopd_program** program);
+
+const struct uopd_description* uopd_describe(const struct uopd_program* program);
+
+// `buffers` and `sizes` (in bytes) have `buffer_count` entries. `launch_nanoseconds` is null, or
+// has room for the time of each launch.
+int uopd_run(const struct uopd_program* program, void* const* buffers, const int64_t* sizes,
+             int64_t buffer_count, const int64_t* variables, int64_t variable_count,
+             int64_t* launch_nanoseconds);
+
+// Accepts null. No run of the program may be in progress.
+void uopd_free(struct uopd_program* program);
+
+// NOLINTEND(readability-identifier-naming)
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // UOPD_CLIENT_PYTHON_NATIVE_UOPD_RUNTIME_H_

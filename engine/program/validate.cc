@@ -1,0 +1,119 @@
+#include "engine/program/validate.h"
+
+#include <cstdint>
+#include <iterator>
+#include <optional>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "engine/program/status_macros.h"
+
+namespace uopd {
+namespace {
+
+// Beyond any address space, yet small enough that sums of sizes cannot overflow.
+constexpr int64_t kMaxBytes = int64_t{1} << 60;
+
+template <typename... Parts>
+absl::Status Inconsistent(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat("inconsistent program: ", parts...));
+}
+
+bool IsSize(int64_t bytes) { return bytes >= 0 && bytes <= kMaxBytes; }
+
+template <typename Container>
+bool IsIndex(int64_t index, const Container& container) {
+  return index >= 0 && index < std::ssize(container);
+}
+
+std::optional<int64_t> ReferredBytes(const Program& program, const BufferRef& ref) {
+  switch (ref.space) {
+    case BufferRef::Space::kParameter:
+      if (IsIndex(ref.index, program.parameters)) return program.parameters[ref.index].bytes;
+      break;
+    case BufferRef::Space::kArena:
+      if (ref.index == 0) return program.arena_bytes;
+      break;
+    case BufferRef::Space::kConstant:
+      if (IsIndex(ref.index, program.constants)) return std::ssize(program.constants[ref.index]);
+      break;
+  }
+  return std::nullopt;
+}
+
+absl::Status ValidateLaunch(const Program& program, size_t position) {
+  const Launch& launch = program.launches[position];
+  if (!IsIndex(launch.kernel, program.kernels)) {
+    return Inconsistent("launch ", position, " names kernel ", launch.kernel, " of ",
+                        program.kernels.size());
+  }
+  for (const BufferRef& ref : launch.buffers) {
+    const std::optional<int64_t> bytes = ReferredBytes(program, ref);
+    if (!bytes) return Inconsistent("launch ", position, " names a buffer that does not exist");
+    if (ref.offset < 0 || ref.offset > *bytes) {
+      return Inconsistent("launch ", position, " has offset ", ref.offset, " into a buffer of ",
+                          *bytes, " bytes");
+    }
+  }
+  for (const int32_t variable : launch.variables) {
+    if (!IsIndex(variable, program.variables)) {
+      return Inconsistent("launch ", position, " names variable ", variable, " of ",
+                          program.variables.size());
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int ElementBytes(const Parameter& parameter) {
+  const absl::string_view name = parameter.dtype;
+  if (name == "bool") return 1;
+  if (name == "index") return 8;
+  const size_t digits = name.find_first_of("0123456789");
+  if (digits == absl::string_view::npos) return 0;
+  for (const int bytes : {1, 2, 4, 8}) {
+    if (absl::StartsWith(name.substr(digits), absl::StrCat(8 * bytes))) return bytes;
+  }
+  return 0;
+}
+
+absl::Status ValidateKernel(const Kernel& kernel) {
+  if (!IsIndex(kernel.entry_offset, kernel.code)) {
+    return Inconsistent("kernel ", kernel.key.Hex(), " starts outside its code");
+  }
+  if (kernel.tasks < 0 || kernel.task_cost < 0 || !IsSize(kernel.scratch_bytes)) {
+    return Inconsistent("kernel ", kernel.key.Hex(), " has a negative or absurd size");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateProgram(const Program& program) {
+  UOPD_ASSIGN_OR_RETURN(const Target target, ParseTarget(program.target.name));
+  if (target != program.target) return Inconsistent("its target differs from ", target.name);
+  if (!IsSize(program.arena_bytes)) {
+    return Inconsistent("its arena has ", program.arena_bytes, " bytes");
+  }
+  for (size_t i = 0; i < program.parameters.size(); ++i) {
+    const Parameter& parameter = program.parameters[i];
+    if (!IsSize(parameter.bytes)) {
+      return Inconsistent("parameter ", i, " has ", parameter.bytes, " bytes");
+    }
+    const int element_bytes = ElementBytes(parameter);
+    if (parameter.bytes > 0 && (element_bytes == 0 || parameter.bytes % element_bytes != 0)) {
+      return Inconsistent("parameter ", i, " is not a whole number of elements of a known type");
+    }
+  }
+  for (size_t i = 0; i < program.variables.size(); ++i) {
+    if (program.variables[i].min > program.variables[i].max) {
+      return Inconsistent("variable ", i, " has no allowed value");
+    }
+  }
+  for (const Kernel& kernel : program.kernels) UOPD_RETURN_IF_ERROR(ValidateKernel(kernel));
+  for (size_t i = 0; i < program.launches.size(); ++i) {
+    UOPD_RETURN_IF_ERROR(ValidateLaunch(program, i));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace uopd

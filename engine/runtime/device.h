@@ -1,0 +1,73 @@
+#ifndef UOPD_ENGINE_RUNTIME_DEVICE_H_
+#define UOPD_ENGINE_RUNTIME_DEVICE_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "engine/program/program.h"
+
+namespace uopd {
+
+// Bytes in a device's address space, owned by someone else. On a CPU, any memory of this process.
+struct Region {
+  void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+// Device memory, zeroed at first and aligned to 64 bytes.
+class Allocation {
+ public:
+  virtual ~Allocation() = default;
+
+  virtual Region region() const = 0;
+
+  // Copies from or to the host. OUT_OF_RANGE if the bytes don't lie within the allocation.
+  virtual absl::Status Write(int64_t offset, absl::string_view bytes) = 0;
+  virtual absl::Status Read(int64_t offset, absl::Span<char> bytes) const = 0;
+};
+
+struct LaunchTime {
+  int64_t nanoseconds = 0;
+  int threads = 1;  // How many were offered work.
+};
+
+// A program that is ready to run. Thread-safe.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // The program as loaded, less its kernels' code and its constants.
+  virtual const Program& program() const = 0;
+
+  // Runs every launch on `buffers`, one for each parameter, and returns when all have finished.
+  // INVALID_ARGUMENT, with nothing written, for a wrong count, a buffer of the wrong size or
+  // alignment, a forbidden overlap, or a variable out of bounds. `profile`, if given, receives one
+  // entry for each launch.
+  virtual absl::Status Run(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
+                           std::vector<LaunchTime>* profile = nullptr) const = 0;
+};
+
+// Somewhere to run programs. Thread-safe. What it returns may outlive it.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // The best target to compile for. Load may accept others.
+  virtual const Target& target() const = 0;
+
+  // RESOURCE_EXHAUSTED if the memory can't be had.
+  virtual absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) = 0;
+
+  // INVALID_ARGUMENT for an inconsistent program; FAILED_PRECONDITION for a target that this device
+  // can't run. The code itself is trusted.
+  virtual absl::StatusOr<std::unique_ptr<Executable>> Load(Program program) = 0;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_RUNTIME_DEVICE_H_

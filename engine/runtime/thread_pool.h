@@ -1,0 +1,50 @@
+#ifndef UOPD_ENGINE_RUNTIME_THREAD_POOL_H_
+#define UOPD_ENGINE_RUNTIME_THREAD_POOL_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "engine/program/program.h"
+
+namespace uopd {
+
+struct KernelCall {
+  CpuKernelFn function = nullptr;
+  void* const* buffers = nullptr;
+  const int64_t* variables = nullptr;
+  int64_t tasks = 0;
+  int64_t task_cost = 0;
+  int64_t scratch_bytes = 0;
+};
+
+// Spreads a kernel's tasks over the calling thread and persistent workers, which spin briefly
+// between launches and then sleep.
+//
+// Thread i of n starts on the i-th n-th of the tasks, so that from launch to launch it meets the
+// data already in its cache, and then steals from the ends of the others' parts. A launch waits
+// only for threads that have taken some of its tasks.
+//
+// Thread-safe: launches that need workers take turns. After a fork the child starts new workers.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads);  // The caller's included.
+  ~ThreadPool();
+
+  // How many threads are worth waking for `call`.
+  int ThreadsFor(const KernelCall& call) const;
+
+  // `scratch` is the calling thread's. Fails, having run nothing, if the workers' can't be had.
+  absl::Status Run(const KernelCall& call, void* scratch);
+
+ private:
+  class Crew;
+  Crew& CurrentCrew();
+
+  const int threads_;
+  std::atomic<Crew*> crew_ = nullptr;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_RUNTIME_THREAD_POOL_H_
