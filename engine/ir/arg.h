@@ -58,8 +58,53 @@ struct Hint {
 };
 using Hints = std::vector<Hint>;
 
-using Arg = std::variant<std::monostate, Scalar, Scalars, int64_t, Ints, std::string, ParamArg,
-                         VarArg, RangeArg, ReduceArg, ViewArg, Hints, AddrSpace>;
+// An unrolled axis. In a list, the last axis varies fastest across lanes.
+struct AxisSize {
+  int64_t axis = 0;
+  int64_t size = 0;
+  friend bool operator==(const AxisSize&, const AxisSize&) = default;
+};
+using AxisSizes = std::vector<AxisSize>;
+
+// A tensor-core product of an m x k matrix and a k x n one, shared by `threads` threads.
+struct WmmaArg {
+  int32_t m = 0;
+  int32_t n = 0;
+  int32_t k = 0;
+  int32_t threads = 0;
+  ScalarType input = ScalarType::kVoid;
+  ScalarType output = ScalarType::kVoid;
+  AxisSizes upcast_axes;  // The lanes of the result that each thread holds.
+  friend bool operator==(const WmmaArg&, const WmmaArg&) = default;
+};
+
+using Arg =
+    std::variant<std::monostate, Scalar, Scalars, int64_t, Ints, std::string, ParamArg, VarArg,
+                 RangeArg, ReduceArg, ViewArg, Hints, AddrSpace, AxisSizes, WmmaArg>;
+
+// Arg's alternatives, in order.
+enum class ArgKind : uint8_t {
+  kNone,
+  kScalar,
+  kScalars,
+  kInt,
+  kInts,
+  kString,
+  kParam,
+  kVar,
+  kRange,
+  kReduce,
+  kView,
+  kHints,
+  kAddrSpace,
+  kAxisSizes,
+  kWmma,
+};
+
+inline ArgKind KindOf(const Arg& arg) { return static_cast<ArgKind>(arg.index()); }
+
+// A mark that makes a node distinct from its untagged twin. Absent and empty differ.
+using Tag = std::variant<std::monostate, Ints, std::string>;
 
 }  // namespace uopd
 

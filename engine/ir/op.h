@@ -2,6 +2,7 @@
 #define UOPD_ENGINE_IR_OP_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/strings/string_view.h"
 
@@ -139,7 +140,12 @@ enum class Op : uint8_t {
   kCustomi = 109,
 };
 
+// Ops are numbered from 1 to this, with no gaps.
+inline constexpr Op kLastOp = Op::kCustomi;
+
+// The enumerator without its k, such as "ReduceAxis".
 absl::string_view OpName(Op op);
+std::optional<Op> OpFromName(absl::string_view name);
 
 }  // namespace uopd
 

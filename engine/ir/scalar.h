@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <string>
 
 namespace uopd {
 
@@ -16,7 +17,8 @@ class Scalar {
   constexpr Scalar(bool value) : bits_(value), kind_(Kind::kBool) {}
   template <std::signed_integral T>
   constexpr Scalar(T value) : bits_(static_cast<uint64_t>(int64_t{value})) {}
-  constexpr Scalar(uint64_t value) : bits_(value), kind_(Kind::kUInt) {}
+  template <std::unsigned_integral T>
+  constexpr Scalar(T value) : bits_(value), kind_(Kind::kUInt) {}
   constexpr Scalar(double value)
       : bits_(__builtin_bit_cast(uint64_t, value)), kind_(Kind::kFloat) {}
   // NOLINTEND(google-explicit-constructor)
@@ -24,13 +26,23 @@ class Scalar {
   constexpr Kind kind() const { return kind_; }
   // Two's complement for integers, a double's bits for floats.
   constexpr uint64_t bits() const { return bits_; }
-  int64_t AsInt() const;
+  // A float is truncated and saturates, with NaN as 0. An unsigned value wraps.
+  int64_t AsInt() const {
+    return kind_ == Kind::kFloat ? TruncateFloat() : static_cast<int64_t>(bits_);
+  }
   double AsFloat() const;
-  bool AsBool() const;
+  bool AsBool() const { return kind_ == Kind::kFloat ? AsFloat() != 0 : bits_ != 0; }
+
+  // Whether the two are the same number, whatever their kinds. 0.0 and -0.0 still differ.
+  bool SameValue(const Scalar& other) const;
+
+  std::string ToString() const;
 
   friend constexpr bool operator==(const Scalar&, const Scalar&) = default;
 
  private:
+  int64_t TruncateFloat() const;
+
   uint64_t bits_ = 0;
   Kind kind_ = Kind::kInt;
 };

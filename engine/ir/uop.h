@@ -1,7 +1,10 @@
 #ifndef UOPD_ENGINE_IR_UOP_H_
 #define UOPD_ENGINE_IR_UOP_H_
 
+#include <any>
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -10,6 +13,7 @@
 #include "engine/ir/arg.h"
 #include "engine/ir/dtype.h"
 #include "engine/ir/op.h"
+#include "engine/ir/op_set.h"
 
 namespace uopd {
 
@@ -18,40 +22,134 @@ using UOps = std::vector<UOp>;
 using UOpSpan = absl::Span<const UOp>;
 using MaybeUOp = std::optional<UOp>;
 
+namespace ir_internal {
+
+struct Annotations {
+  Tag tag;
+  std::any metadata;
+};
+
+// One allocation: this header, the sources, then any dimensions that the node's shape does not
+// borrow from a source. Only `references` and `next` change once it is made.
+struct Node {
+  std::atomic<uint32_t> references = 1;
+  Op op = Op::kNoop;
+  uint32_t source_count = 0;
+  uint32_t handle_count = 0;  // Sources and own dimensions.
+  uint64_t table_hash = 0;
+  Node* next = nullptr;  // In its bucket of the intern table, under that shard's lock.
+  DType dtype;
+  int64_t vmin = 0;
+  int64_t vmax = 0;
+  uint64_t content_hash = 0;
+  OpSet reachable_ops;
+  const UOp* shape = nullptr;
+  size_t rank = 0;
+  std::unique_ptr<const Annotations> annotations;
+  Arg arg;
+};
+
+// Frees a node that has no references, and without recursion whatever only it kept alive.
+void Destroy(Node* node);
+
+class NodeFactory;
+
+}  // namespace ir_internal
+
 // A counted handle to an immutable, interned node: equal structure is equal identity. Thread-safe.
 // Shape and bounds are computed when a node is made, so every accessor is O(1).
 class UOp {
  public:
   UOp() = default;  // Null.
+  UOp(const UOp& other) : node_(other.node_) {
+    if (node_ != nullptr) node_->references.fetch_add(1, std::memory_order_relaxed);
+  }
+  UOp(UOp&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
+  UOp& operator=(UOp other) noexcept {
+    std::swap(node_, other.node_);
+    return *this;
+  }
+  ~UOp() {
+    if (node_ != nullptr && node_->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      ir_internal::Destroy(node_);
+    }
+  }
 
-  // Unchecked, and folds nothing.
+  // Unchecked, and folds nothing. engine/ir/verify.h has the checked form.
   static UOp Make(Op op, DType dtype, UOpSpan sources = {}, Arg arg = {});
+  static UOp Make(Op op, DType dtype, UOpSpan sources, Arg arg, Tag tag);
 
-  explicit operator bool() const;
-  Op op() const;
-  bool is(Op op) const;
-  DType dtype() const;
-  UOpSpan sources() const;
-  const UOp& source(int i) const;
-  const Arg& arg() const;
+  // The number of nodes in the process.
+  static int64_t LiveCount();
+
+  explicit operator bool() const { return node_ != nullptr; }
+  Op op() const { return node_->op; }
+  bool is(Op op) const { return node_->op == op; }
+  bool is(OpSet set) const { return set.contains(node_->op); }
+  DType dtype() const { return node_->dtype; }
+  UOpSpan sources() const { return {reinterpret_cast<const UOp*>(node_ + 1), node_->source_count}; }
+  const UOp& source(size_t i) const { return sources().data()[i]; }
+  const Arg& arg() const { return node_->arg; }
   template <typename T>
   const T& arg_as() const {
     return std::get<T>(arg());
   }
-  uint64_t content_hash() const;
+  const Tag& tag() const;
+  bool has_tag() const { return node_->annotations && node_->annotations->tag.index() != 0; }
+
+  // Of the op, type, payload and the sources' hashes, but not of tags. The same in every process.
+  uint64_t content_hash() const { return node_->content_hash; }
+
+  // The ops of this node and of all that it depends on.
+  OpSet reachable_ops() const { return node_->reachable_ops; }
+  bool reaches(OpSet set) const { return node_->reachable_ops.intersects(set); }
 
   // Index scalars. Empty for scalars, vectors and effects.
-  UOpSpan shape() const;
+  UOpSpan shape() const { return {node_->shape, node_->rank}; }
 
   // Inclusive bounds over every lane of an integer or bool value, allowing for wrap-around; all of
   // int64 where nothing narrower is known or the value may not fit in one.
-  int64_t vmin() const;
-  int64_t vmax() const;
+  int64_t vmin() const { return node_->vmin; }
+  int64_t vmax() const { return node_->vmax; }
 
-  // The same op, payload and tag on other sources.
+  // Each changes one part of the node and keeps the rest, the tag included.
   UOp WithSources(UOpSpan sources) const;
+  UOp WithDType(DType dtype) const;
+  UOp WithArg(Arg arg) const;
+  UOp WithTag(Tag tag) const;
 
-  friend bool operator==(const UOp& a, const UOp& b);  // Identity. Also hashable by absl::Hash.
+  struct Changes {
+    std::optional<Op> op;
+    std::optional<DType> dtype;
+    std::optional<UOps> sources;
+    std::optional<Arg> arg;
+    std::optional<Tag> tag;
+  };
+  UOp Replace(const Changes& changes) const;
+
+  // A twin that carries `metadata`. It is not interned, so it equals no other node.
+  UOp WithMetadata(std::any metadata) const;
+  // Null if there is none, or none of type T.
+  const std::any* raw_metadata() const;
+  template <typename T>
+  const T* metadata() const {
+    return std::any_cast<T>(raw_metadata());
+  }
+
+  // Tells live nodes apart without keeping them alive. It differs from run to run, so nothing may
+  // be ordered by it.
+  const void* id() const { return node_; }
+
+  friend bool operator==(const UOp& a, const UOp& b) { return a.node_ == b.node_; }
+  template <typename H>
+  friend H AbslHashValue(H state, const UOp& u) {
+    return H::combine(std::move(state), reinterpret_cast<uintptr_t>(u.node_));
+  }
+
+ private:
+  friend class ir_internal::NodeFactory;
+
+  ir_internal::Node* node_ = nullptr;
 };
 
 }  // namespace uopd
