@@ -1,0 +1,1 @@
+"""The benchmark: six jobs and single kernels, on uopd and its peers."""
