@@ -4,6 +4,7 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/ir/polynomial.h"
 
 namespace uopd {
 namespace {
@@ -112,9 +113,17 @@ UOp MultiplyDimensions(const UOp& a, const UOp& b) {
 }
 
 UOp ElementCount(UOpSpan shape) {
-  UOp count = IndexConst(1);
-  for (const UOp& dimension : shape) count = MultiplyDimensions(count, dimension);
-  return count;
+  uint64_t constant = 1;
+  UOp symbolic;
+  for (const UOp& dimension : shape) {
+    if (const std::optional<int64_t> size = ConstInt(dimension)) {
+      constant *= static_cast<uint64_t>(*size);
+    } else {
+      symbolic = symbolic ? symbolic * dimension : dimension;
+    }
+  }
+  UOp count = IndexConst(static_cast<int64_t>(constant));
+  return symbolic ? MultiplyDimensions(symbolic, count) : count;
 }
 
 std::optional<int64_t> MaxElementCount(UOpSpan shape) {
@@ -124,6 +133,15 @@ std::optional<int64_t> MaxElementCount(UOpSpan shape) {
   }
   return count;
 }
+
+bool SameDimension(const UOp& a, const UOp& b) {
+  if (a == b) return true;
+  if (a.vmax() < b.vmin() || b.vmax() < a.vmin()) return false;
+  const auto [bounds, is_polynomial] = Subtract(a, b);
+  return is_polynomial ? bounds.min == 0 && bounds.max == 0 : bounds.min <= 0 && bounds.max >= 0;
+}
+
+bool SameShape(UOpSpan a, UOpSpan b) { return std::ranges::equal(a, b, SameDimension); }
 
 std::optional<Ints> ConstantShape(UOpSpan shape) {
   Ints sizes;

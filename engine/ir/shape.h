@@ -21,6 +21,11 @@ UOp ElementCount(UOpSpan shape);
 // The count with every dimension at its largest; none if that overflows.
 std::optional<int64_t> MaxElementCount(UOpSpan shape);
 
+// Symbolic dimensions are compared as polynomials in their variables. Two that differ only in
+// other terms, such as quotients, are taken to be the same unless their bounds say otherwise.
+bool SameDimension(const UOp& a, const UOp& b);
+bool SameShape(UOpSpan a, UOpSpan b);
+
 // None if a dimension is symbolic.
 std::optional<Ints> ConstantShape(UOpSpan shape);
 

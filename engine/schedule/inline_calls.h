@@ -1,0 +1,16 @@
+#ifndef UOPD_ENGINE_SCHEDULE_INLINE_CALLS_H_
+#define UOPD_ENGINE_SCHEDULE_INLINE_CALLS_H_
+
+#include "absl/status/statusor.h"
+#include "engine/ir/uop.h"
+
+namespace uopd {
+
+// Replaces each Call in a verified graph by its body, with the arguments in place of the parameters
+// and scratch storage of its own. A body that is a Sink becomes a Group. Kernels' bodies stay as
+// they are. INVALID_ARGUMENT if the calls expand to millions of nodes.
+absl::StatusOr<UOp> InlineCalls(const UOp& root);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_SCHEDULE_INLINE_CALLS_H_
