@@ -118,7 +118,7 @@ class Step:
                 tensor.replace(Tensor(arrays[name]).realize())
         self._inputs = [Tensor(arrays[name]).realize() for name in ("x", "y")[: 1 + job.trains]]
         if not job.trains:
-            self._step = TinyJit(lambda x: model(x).realize())
+            self.jit = TinyJit(lambda x: model(x).realize())
             return
         optimizer = nn.optim.Adam(nn.state.get_parameters(model), lr=LEARNING_RATE)
 
@@ -128,10 +128,10 @@ class Step:
                 loss = model(x).sparse_categorical_crossentropy(y).backward()
                 return loss.realize(*optimizer.schedule_step())
 
-        self._step = TinyJit(train)
+        self.jit = TinyJit(train)
 
     def __call__(self) -> None:
-        self._output = self._step(*self._inputs)
+        self._output = self.jit(*self._inputs)
         Device.default.synchronize()
 
     def result(self) -> np.ndarray:

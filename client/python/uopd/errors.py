@@ -19,3 +19,7 @@ class UnavailableError(UopdError):
 
 class SessionLostError(UopdError):
     """The worker, or the connection to it, went away and took its buffers with it."""
+
+
+class SettingsError(UopdError, ValueError):
+    """A UOPD_* environment variable, or a file that one names, is unusable."""

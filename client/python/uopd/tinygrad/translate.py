@@ -67,19 +67,18 @@ class Translation:
     graph: Graph | None = None  # None if the copies are all there is to do.
     # For each of the graph's parameters, its slot, or the COPY to a file that it stands for.
     parameters: list[int | UOp] = field(default_factory=list)
-    variables: list[int] = field(default_factory=list)
+    # For each of its variables, the slot, or the variable itself if the call does not bind it.
+    variables: list[int | UOp] = field(default_factory=list)
     # (destination, source) slots of whole-buffer copies between devices, to do before the graph.
     copies: list[tuple[int, int]] = field(default_factory=list)
 
 
-def translate(
-    body: UOp, alias_groups: Mapping[int, int], same_as: Mapping[int, int]
-) -> Translation:
-    """`body` is a SINK. `same_as` maps a variable's slot to an earlier one with the same value."""
+def translate(body: UOp, alias_groups: Mapping[int, int]) -> Translation:
+    """`body` is a SINK. Slots in one of `alias_groups` overlap."""
     # A copy can go first only if nothing needs what it overwrites, which shows only afterwards.
     in_order = set(alias_groups)
     while True:
-        translator = _Translator(alias_groups, same_as, in_order)
+        translator = _Translator(alias_groups, in_order)
         result = translator.run(body)
         if not translator.misordered:
             return result
@@ -113,17 +112,15 @@ def _is_storage(u: UOp) -> bool:
 class _Translator:
     """What the scopes of one graph share: the builder and the top-level arguments."""
 
-    def __init__(
-        self, alias_groups: Mapping[int, int], same_as: Mapping[int, int], in_order: set[int]
-    ) -> None:
+    def __init__(self, alias_groups: Mapping[int, int], in_order: set[int]) -> None:
         self.builder = GraphBuilder()
         self.saw_invalid = False
         self.misordered: set[int] = set()
         self._result = Translation()
         self._alias_groups = alias_groups
-        self._same_as = same_as
         self._in_order = in_order
         self._arguments: dict[int, Value] = {}
+        self._free_variables: dict[UOp, Value] = {}
         self._read_at_entry: set[int] = set()
 
     def run(self, body: UOp) -> Translation:
@@ -143,18 +140,15 @@ class _Translator:
         slot, device = param.arg.slot, param.arg.device
         if at_entry:
             self._read_at_entry.add(slot)
-        slot = self._same_as.get(slot, slot)
         if slot in self._arguments:
             return self._arguments[slot]
         dtype = SCALAR_TYPES[working_type(param.dtype, param.dtype)]
         if param.arg.addrspace is AddrSpace.ALU:
-            low, high = param.arg.vmin_vmax
-            self._result.variables.append(slot)
-            value = self.builder.variable(math.ceil(low), math.floor(high))
+            value = self._variable(param, slot)
         elif isinstance(device, tuple):
-            raise UnsupportedError("tensors that are sharded over several devices")
+            raise UnsupportedError("sharded tensors are not supported")
         elif not is_ours(device) and not device.startswith(_HOST_DEVICES):
-            raise UnsupportedError(f"computation on tinygrad's {device} device")
+            raise UnsupportedError(f"tinygrad's {device} device is not supported")
         elif 0 in param.shape:
             value = self.builder.expand(self.builder.constant(0, dtype), param.shape)
         else:
@@ -162,6 +156,17 @@ class _Translator:
             value = self.builder.parameter(dtype, param.shape, self._alias_groups.get(slot, 0))
         self._arguments[slot] = value
         return value
+
+    def free_variable(self, variable: UOp) -> Value:
+        if variable not in self._free_variables:
+            self._free_variables[variable] = self._variable(variable, variable)
+        return self._free_variables[variable]
+
+    def _variable(self, declaration: UOp, source: int | UOp) -> Value:
+        if dtypes.is_float(declaration.dtype):
+            raise UnsupportedError("variables must be integers")
+        self._result.variables.append(source)
+        return self.builder.variable(*map(int, declaration.arg.vmin_vmax))
 
     def copy_first(self, store: UOp) -> bool:
         """Takes on a STORE that only moves a whole buffer between devices."""
@@ -213,11 +218,10 @@ class _Scope:
             if weak and (number := (yield self._number(u))) is not None:
                 value = self._constant(number, dtype)
             elif (handler := _HANDLERS.get(u.op)) is None:
-                raise UnsupportedError(f"tinygrad's {u.op.name} op")
+                raise UnsupportedError(f"tinygrad's {u.op.name} op is not supported")
             else:
-                value = handler(self, u, dtype if weak else u.dtype)
-                if not isinstance(value, Value):
-                    value = yield value
+                made = handler(self, u, dtype if weak else u.dtype)
+                value = made if isinstance(made, Value) else (yield made)
             self._values[key] = value
         return self._builder.cast(value, SCALAR_TYPES[dtype])
 
@@ -240,7 +244,7 @@ class _Scope:
         if u.op is Ops.CALL:
             body = u.src[0]
             if body.op is not Ops.SINK or isinstance(body.arg, KernelInfo):
-                raise UnsupportedError("custom kernels")
+                raise UnsupportedError("custom kernels are not supported")
             return (yield from self._callee(u).effects(body.src))
         if u.op is Ops.COPY:
             return [self._translator.write_file(u, (yield from self.value(u)))]
@@ -252,7 +256,7 @@ class _Scope:
 
     def _store(self, u: UOp) -> Step[list[Value]]:
         if len(u.src) != 2:
-            raise UnsupportedError("gated stores")
+            raise UnsupportedError("gated stores are not supported")
         if not self._caller and self._translator.copy_first(u):
             self._copied_first.add(u)
             return []
@@ -274,6 +278,8 @@ class _Scope:
 
     def _after(self, u: UOp, dtype: DType) -> Step[Value]:
         view, first = u.src[:2]
+        if u.is_bound_var:
+            return self._translator.free_variable(u)
         stores_view = len(u.src) == 2 and first.op is Ops.STORE and first.src[0] is view
         if stores_view and not self._has_storage(view):
             return (yield from self.value(first.src[1], dtype))
@@ -320,8 +326,8 @@ class _Scope:
         return (yield from self._caller.value(argument, dtype))
 
     def _local_buffer(self, u: UOp, dtype: DType) -> Value:
-        if u.arg.addrspace is not AddrSpace.GLOBAL:
-            raise UnsupportedError("a variable that is not an argument of its function")
+        if u.is_variable:
+            return self._translator.free_variable(u)
         return self._builder.scratch(SCALAR_TYPES[dtype], u.shape)
 
     def _constant(self, number: float, dtype: DType) -> Value:
@@ -382,7 +388,7 @@ class _Scope:
 
     def _copy(self, u: UOp, dtype: DType) -> Step[Value]:
         if isinstance(u.arg, tuple):
-            raise UnsupportedError("tensors that are sharded over several devices")
+            raise UnsupportedError("sharded tensors are not supported")
         return self.value(u.src[0], dtype)
 
     def _contiguous(self, u: UOp, dtype: DType) -> Step[Value]:

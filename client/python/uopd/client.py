@@ -1,0 +1,81 @@
+"""Has the daemon compile graphs, to run here or on a worker.
+
+program = uopd.default_client().compile(graph)
+program.run([x.ctypes.data for x in arrays], [x.nbytes for x in arrays])
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from pathlib import Path
+
+from uopd import runtime
+from uopd import settings as environment
+from uopd.connection import Connection
+from uopd.errors import SettingsError
+from uopd.session import RemoteProgram, Session
+from uopd.settings import Settings
+from uopd.v1 import daemon_pb2 as pb
+from uopd.v1.graph_pb2 import Graph
+
+
+class Client:
+    """Connects on first use, and again after a fork or a daemon's restart. Thread-safe.
+
+    A malformed graph raises GraphError. If no daemon answers in time, calls raise UnavailableError.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._connection = Connection(settings)
+
+    def compile(self, graph: Graph, stable_sigmoid: bool = False) -> runtime.Program:
+        """The graph's program, loaded into this process. It no longer needs the daemon."""
+        request = self._request(graph, stable_sigmoid, runtime.host_target(), omit_program=False)
+        response = pb.CompileResponse.FromString(self._call("Compile", request))
+        return runtime.Program(response.program, self.settings.threads)
+
+    def open_session(self) -> Session:
+        """Storage on a worker with the settings' device."""
+        return self._connection.retry(lambda link: Session(link, self.settings.device))
+
+    def compile_for(
+        self, session: Session, graph: Graph, stable_sigmoid: bool = False
+    ) -> RemoteProgram:
+        """The graph's program, to run on the session's worker."""
+        request = self._request(graph, stable_sigmoid, session.target, omit_program=True)
+        return RemoteProgram(session, request)
+
+    def stats(self) -> dict[str, int]:
+        """What `uop stats` shows."""
+        return dict(pb.StatsResponse.FromString(self._call("Stats", b"")).values)
+
+    def _call(self, method: str, request: bytes) -> bytes:
+        return self._connection.retry(lambda link: link.call(method, request))
+
+    def _request(
+        self, graph: Graph, stable_sigmoid: bool, best_target: str, omit_program: bool
+    ) -> bytes:
+        if self.settings.dump_graphs:
+            _dump(graph, Path(self.settings.dump_graphs))
+        return pb.CompileRequest(
+            graph=graph,
+            target=self.settings.target or best_target,
+            options=pb.CompileOptions(stable_sigmoid=stable_sigmoid),
+            omit_program=omit_program,
+        ).SerializeToString()
+
+
+def _dump(graph: Graph, folder: Path) -> None:
+    data = graph.SerializeToString()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{hashlib.sha256(data).hexdigest()[:16]}.pb").write_bytes(data)
+    except OSError as error:
+        raise SettingsError(f"cannot write to UOPD_DUMP_GRAPHS: {error}") from None
+
+
+@functools.cache
+def default() -> Client:
+    return Client(environment.current())

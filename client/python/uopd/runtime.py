@@ -1,0 +1,164 @@
+"""Runs compiled programs in this process, on the caller's own memory."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_void_p
+from pathlib import Path
+from typing import NamedTuple
+
+from uopd.errors import GraphError, UopdError
+
+_ABI_VERSION = 1
+_INVALID_ARGUMENT = 3
+_RESOURCE_EXHAUSTED = 8
+
+
+class Parameter(NamedTuple):
+    bytes: int  # 0 for an unused position, which accepts any buffer.
+    dtype: str
+    read: bool  # Its contents at entry may matter.
+    written: bool
+
+
+class Launch(NamedTuple):
+    name: str
+    kernel: int  # Launches of one kernel have the same number.
+    tasks: int
+    flops: int
+    bytes_accessed: int
+
+
+class _Parameter(ctypes.Structure):
+    _fields_ = (
+        ("bytes", c_int64),
+        ("dtype", c_char_p),
+        ("read", c_int32),
+        ("written", c_int32),
+        ("alias_group", c_int32),
+    )
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("kernel", c_int64),
+        ("tasks", c_int64),
+        ("flops", c_int64),
+        ("bytes_accessed", c_int64),
+    )
+
+
+class _Description(ctypes.Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("arena_bytes", c_int64),
+        ("parameter_count", c_int64),
+        ("parameters", POINTER(_Parameter)),
+        ("variable_count", c_int64),
+        ("variables", c_void_p),
+        ("launch_count", c_int64),
+        ("launches", POINTER(_Launch)),
+    )
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    path = Path(__file__).with_name("libuopd_runtime.so")
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise UopdError(f"cannot load the runtime ({error}); ./dev build makes it") from None
+    if library.uopd_abi_version() != _ABI_VERSION:
+        raise UopdError(f"{path} is from another version of uopd; ./dev build replaces it")
+    library.uopd_last_error.restype = library.uopd_host_target.restype = c_char_p
+    library.uopd_load.argtypes = (c_char_p, c_int64, POINTER(c_void_p))
+    library.uopd_describe.restype = POINTER(_Description)
+    library.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
+    return library
+
+
+def _failure(code: int) -> Exception:
+    kinds = {_INVALID_ARGUMENT: GraphError, _RESOURCE_EXHAUSTED: MemoryError}
+    return kinds.get(code, UopdError)(_library().uopd_last_error().decode(errors="replace"))
+
+
+def host_target() -> str:
+    """The best target for this CPU."""
+    return _library().uopd_host_target().decode()
+
+
+class Program:
+    """A loaded program. Thread-safe, and it keeps working in the child of a fork."""
+
+    _handle = None
+
+    def __init__(self, serialized: bytes, threads: int = 0) -> None:
+        library, handle = _library(), c_void_p()
+        library.uopd_set_threads(min(threads, 2**31 - 1))
+        if code := library.uopd_load(serialized, len(serialized), handle):
+            raise _failure(code)
+        self._free, self._handle = library.uopd_free, handle
+        about = library.uopd_describe(handle).contents
+        self.target: str = about.target.decode()
+        self.arena_bytes: int = about.arena_bytes
+        self.parameters = [
+            Parameter(p.bytes, p.dtype.decode(), bool(p.read), bool(p.written))
+            for p in about.parameters[: about.parameter_count]
+        ]
+        self.launches = [
+            Launch(k.name.decode(), k.kernel, k.tasks, k.flops, k.bytes_accessed)
+            for k in about.launches[: about.launch_count]
+        ]
+
+    def __del__(self) -> None:
+        if self._handle:
+            self._free(self._handle)
+
+    def bind(self, addresses: Sequence[int], sizes: Sequence[int]) -> Call:
+        """Prepares for many runs on the same buffers. Sizes are in bytes."""
+        return Call(self, addresses, sizes)
+
+    def run(
+        self, addresses: Sequence[int], sizes: Sequence[int], variables: Sequence[int] = ()
+    ) -> None:
+        """Raises GraphError, having run nothing, if the arguments do not fit the program."""
+        Call(self, addresses, sizes).run(variables)
+
+
+class Call:
+    """A program with its buffers, which the caller keeps alive. Runs release the GIL."""
+
+    def __init__(self, program: Program, addresses: Sequence[int], sizes: Sequence[int]) -> None:
+        if len(addresses) != len(sizes):
+            raise GraphError(f"{len(addresses)} addresses were given with {len(sizes)} sizes")
+        self.program = program
+        self._run = _library().uopd_run
+        self._addresses = (c_void_p * len(addresses))(*addresses)
+        self._sizes = (c_int64 * len(sizes))(*sizes)
+
+    def replace(self, position: int, address: int, size: int) -> None:
+        self._addresses[position], self._sizes[position] = address, size
+
+    def run(self, variables: Sequence[int] = ()) -> None:
+        self._launch(variables, None)
+
+    def profile(self, variables: Sequence[int] = ()) -> list[float]:
+        """Runs, and returns the seconds that each of `program.launches` took."""
+        nanoseconds = (c_int64 * len(self.program.launches))()
+        self._launch(variables, nanoseconds)
+        return [each * 1e-9 for each in nanoseconds]
+
+    def _launch(self, variables: Sequence[int], times: ctypes.Array[c_int64] | None) -> None:
+        values = None
+        if variables:
+            values = (c_int64 * len(variables))(*variables)
+            if list(values) != list(variables):
+                raise GraphError(f"variables {list(variables)} do not fit in 64 bits")
+        handle, sizes = self.program._handle, self._sizes
+        if code := self._run(
+            handle, self._addresses, sizes, len(sizes), values, len(variables), times
+        ):
+            raise _failure(code)

@@ -1,0 +1,79 @@
+"""The UOPD_* environment variables. Nothing else in the package reads them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from uopd.errors import SettingsError
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/tinygrad.md gives the variable for each."""
+
+    addresses: tuple[str, ...] = ()  # Equivalent daemons. None means the per-user one.
+    token_file: str = ""
+    tls_ca: str = ""
+    tls_cert: str = ""
+    tls_key: str = ""
+    tls_server_name: str = ""
+    # How long a call that is safe to repeat keeps trying: until a daemon has first answered, so
+    # that a wrong address fails soon, and from then on, so that a restart is survived.
+    first_retry_seconds: float = 1.0
+    retry_seconds: float = 30.0
+
+    on_worker: bool = False
+    device: str = "cpu"
+    target: str = ""  # Empty means the best that the device runs.
+    threads: int = 0  # For local runs; 0 means every available CPU.
+    strict: bool = False
+    dump_graphs: str = ""  # A folder for a copy of each graph that is sent.
+
+
+def current() -> Settings:
+    return parse(os.environ)
+
+
+def parse(environment: Mapping[str, str]) -> Settings:
+    def text(name: str) -> str:
+        return environment.get(f"UOPD_{name}", "").strip()
+
+    def choice(name: str, choices: Sequence[str]) -> str:
+        if (value := text(name).lower()) and value not in choices:
+            raise SettingsError(f"UOPD_{name} is {text(name)!r}; use one of {', '.join(choices)}")
+        return value
+
+    def number(name: str, kind: type[float], default: float) -> float:
+        try:
+            if 0 <= (value := kind(text(name) or default)) < math.inf:
+                return value
+        except ValueError:
+            pass
+        whole = "whole " if kind is int else ""
+        raise SettingsError(f"UOPD_{name} is {text(name)!r}; use a {whole}number, 0 or more")
+
+    device = choice("DEVICE", ("cpu", "opencl", "cuda")) or "cpu"
+    execute = choice("EXECUTE", ("local", "worker"))
+    if execute == "local" and device != "cpu":
+        raise SettingsError(f"UOPD_DEVICE={device} needs UOPD_EXECUTE=worker")
+    if bool(text("TLS_CERT")) != bool(text("TLS_KEY")):
+        raise SettingsError("UOPD_TLS_CERT and UOPD_TLS_KEY must be set together")
+    return Settings(
+        addresses=tuple(filter(None, map(str.strip, text("ADDRESS").split(",")))),
+        token_file=text("TOKEN_FILE"),
+        tls_ca=text("TLS_CA"),
+        tls_cert=text("TLS_CERT"),
+        tls_key=text("TLS_KEY"),
+        tls_server_name=text("TLS_SERVER_NAME"),
+        first_retry_seconds=number("RETRY_SECONDS", float, Settings.first_retry_seconds),
+        retry_seconds=number("RETRY_SECONDS", float, Settings.retry_seconds),
+        on_worker=execute == "worker" or device != "cpu",
+        device=device,
+        target=text("TARGET"),
+        threads=int(number("THREADS", int, 0)),
+        strict=choice("STRICT", ("1", "true", "0", "false")) in ("1", "true"),
+        dump_graphs=text("DUMP_GRAPHS"),
+    )

@@ -1,0 +1,101 @@
+"""Stands in for tinygrad's CPU device. It needs no C compiler unless a graph falls back."""
+
+from __future__ import annotations
+
+import functools
+import platform
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from tinygrad.device import BufferSpec, Compiled, Device, TinyELF
+from tinygrad.renderer.cstyle import ClangRenderer
+
+from uopd import client
+from uopd.runtime import Program
+from uopd.session import RemoteProgram, Session
+from uopd.tinygrad.memory import LocalAllocator, Region, WorkerAllocator
+from uopd.tinygrad.translate import is_ours
+from uopd.v1.graph_pb2 import Graph
+
+# A program's binary, as tinygrad sees it, is this and the graph. So a pickled TinyJit runs on any
+# machine that can reach a daemon.
+_MAGIC = b"uopd.v1.Graph\n"
+_by_binary: weakref.WeakValueDictionary[bytes, Executable] = weakref.WeakValueDictionary()
+
+
+@functools.cache
+def _session() -> Session:
+    return client.default().open_session()
+
+
+class Executable:
+    """A compiled graph, callable as tinygrad calls a kernel."""
+
+    def __init__(self, graph: Graph) -> None:
+        daemon = client.default()
+        self.program: Program | RemoteProgram
+        # tinygrad's sigmoid, tanh and gelu gradients rely on this rewrite to stay finite.
+        if daemon.settings.on_worker:
+            self.program = daemon.compile_for(_session(), graph, stable_sigmoid=True)
+        else:
+            self.program = daemon.compile(graph, stable_sigmoid=True)
+        self.binary = _MAGIC + graph.SerializeToString()
+        _by_binary[self.binary] = self
+
+    def bind(self, regions: Sequence[Region]) -> Any:
+        return self.program.bind([r.va_addr for r in regions], [r.size for r in regions])
+
+    def __call__(
+        self, *regions: Region, vals: Sequence[int] = (), wait: bool = False, **launch: object
+    ) -> float | None:
+        start = time.perf_counter()
+        self.bind(regions).run(vals)
+        return time.perf_counter() - start if wait else None
+
+
+class _StagedKernel:
+    """Runs a kernel of tinygrad's own here, on copies of a worker's buffers."""
+
+    def __init__(self, device: UopdDevice, kernel: Any) -> None:
+        self._remote, self._local, self._kernel = device.allocator, LocalAllocator(device), kernel
+
+    def __call__(self, *regions: Region, **launch: object) -> float | None:
+        copies = {region: self._local.alloc(region.size) for region in regions}
+        try:
+            views = {region: self._local._as_buffer(copy) for region, copy in copies.items()}
+            for region, view in views.items():
+                self._remote._copyout(view, region)
+            before = {region: bytes(view) for region, view in views.items()}
+            seconds = self._kernel(*(copies[region] for region in regions), **launch)
+            for region, view in views.items():
+                # Regions may overlap, so one that was only read must not be written back.
+                if bytes(view) != before[region]:
+                    self._remote._copyin(region, view)
+            return seconds
+        finally:
+            for copy in copies.values():
+                self._local.free(copy, copy.size, BufferSpec())
+
+
+class UopdDevice(Compiled):
+    def __init__(self, name: str) -> None:
+        self._on_worker = client.default().settings.on_worker
+        allocator = WorkerAllocator(self, _session()) if self._on_worker else LocalAllocator(self)
+        machine = platform.machine().replace("aarch64", "arm64")
+        super().__init__(name, allocator, [ClangRenderer], None, arch=f"{machine},native")
+
+    def runtime(self, elf: TinyELF) -> Any:
+        if elf.lib.startswith(_MAGIC):
+            return _by_binary.get(elf.lib) or Executable(Graph.FromString(elf.lib[len(_MAGIC) :]))
+
+        from tinygrad.runtime.ops_cpu import CPUProgram
+
+        kernel = CPUProgram(self, elf)
+        return _StagedKernel(self, kernel) if self._on_worker else kernel
+
+
+def install() -> None:
+    tinygrads = Device.get_class
+    Device.get_class = lambda name: UopdDevice if is_ours(name) else tinygrads(name)

@@ -1,0 +1,155 @@
+"""Stands in for tinygrad's scheduler: each realization becomes one call of a uopd program."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import tinygrad.tensor
+from tinygrad.engine.realize import capturing
+from tinygrad.helpers import CAPTURING
+from tinygrad.renderer import Estimates
+from tinygrad.schedule import create_linear_with_vars as tinygrads_schedule
+from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo, UOp
+
+from uopd.errors import SessionLostError, SettingsError, UnavailableError, UopdError
+from uopd.fallback import fall_back
+from uopd.runtime import Program
+from uopd.tinygrad.device import Executable
+from uopd.tinygrad.translate import Translation, is_ours, translate
+
+# After falling back for want of a daemon, how long to go without waiting for one again.
+_OFFLINE_SECONDS = 60.0
+_offline_until = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    translation: Translation
+    executable: Executable | None
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(body: UOp, alias_groups: tuple[tuple[int, int], ...]) -> _Plan:
+    """UOps are interned and bodies name no buffers, so a repeated computation is one look-up."""
+    translation = translate(body, dict(alias_groups))
+    if translation.graph is None:
+        return _Plan(translation, None)
+    if time.monotonic() < _offline_until:
+        raise _Offline
+    executable, translation.graph = Executable(translation.graph), None
+    return _Plan(translation, executable)
+
+
+class _Offline(Exception):
+    pass
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(executable: Executable, variables: tuple[UOp, ...]) -> UOp:
+    """What tinygrad takes for one kernel, already compiled."""
+    program = executable.program
+    launches = program.launches if isinstance(program, Program) else []
+    traffic = sum(launch.bytes_accessed for launch in launches)
+    estimates = Estimates(sum(launch.flops for launch in launches), traffic, traffic)
+    info = ProgramInfo(
+        "uopd",
+        local_size=(1, 1, 1),
+        vars=variables,
+        globals=tuple(range(len(program.parameters))),
+        outs=tuple(i for i, parameter in enumerate(program.parameters) if parameter.written),
+        ins=tuple(i for i, parameter in enumerate(program.parameters) if parameter.read),
+    )
+    parts = (
+        UOp(Ops.SINK, arg=KernelInfo("uopd", estimates=estimates)),
+        UOp(Ops.LINEAR),
+        UOp(Ops.SOURCE, arg=""),
+        UOp(Ops.BINARY, arg=executable.binary),
+    )
+    return UOp(Ops.PROGRAM, src=parts, arg=info)
+
+
+def _alias_groups(arguments: Sequence[UOp]) -> tuple[tuple[int, int], ...]:
+    """(slot, group) for each argument that overlaps another, which only views can bring about."""
+    roots = {u.buf_uop for u in arguments if u.op in (Ops.SHRINK, Ops.BITCAST)}
+    spans: dict[UOp, list[tuple[int, int, int]]] = {root: [] for root in roots}
+    for slot, argument in enumerate(arguments if roots else ()):
+        if argument.buf_uop in roots and not isinstance(argument.device, tuple):
+            buffer = argument.buffer
+            spans[argument.buf_uop].append((buffer.offset, buffer.offset + buffer.nbytes, slot))
+    groups: list[list[int]] = []
+    for views in spans.values():
+        reach = -1
+        for start, end, slot in sorted(views):
+            if start >= reach:
+                groups.append([])
+            groups[-1].append(slot)
+            reach = max(reach, end)
+    overlapping = sorted(sorted(group) for group in groups if len(group) > 1)
+    return tuple((slot, number) for number, group in enumerate(overlapping, 1) for slot in group)
+
+
+def _copy(destination: UOp, source: UOp) -> UOp:
+    transfer = UOp(Ops.COPY, src=(source.param_like(1),), arg=destination.device)
+    return UOp(Ops.CALL, src=(transfer, destination, source))
+
+
+def _bindings(plan: _Plan, arguments: Sequence[UOp]) -> tuple[tuple[UOp, ...], dict[str, int]]:
+    variables = []
+    values: dict[str, int] = {}
+    for source in plan.translation.variables:
+        variable = arguments[source] if isinstance(source, int) else source
+        if variable.is_bound_var:
+            variable, value = variable.unbind()
+            if (other := values.setdefault(variable.expr, value)) != value:
+                raise RuntimeError(f"bind mismatch on {variable.expr}, {other} != {value}")
+        variables.append(variable)
+    return tuple(variables), values
+
+
+def _calls(plan: _Plan, arguments: Sequence[UOp], variables: tuple[UOp, ...]) -> list[UOp]:
+    before = [_copy(arguments[to], arguments[source]) for to, source in plan.translation.copies]
+    if plan.executable is None:
+        return before
+    buffers, after = [], []
+    parameters = plan.executable.program.parameters
+    for source, parameter in zip(plan.translation.parameters, parameters, strict=True):
+        if isinstance(source, int):
+            buffer = arguments[source]
+        else:
+            buffer = UOp.new_buffer(source.device, source.max_numel(), source.dtype)
+        if not is_ours(buffer.device):  # A file, or Python's or numpy's memory.
+            home, buffer = buffer, UOp.new_buffer("CPU", buffer.max_numel(), buffer.dtype)
+            before += [_copy(buffer, home)] if parameter.read else []
+            after += [_copy(home, buffer)] if parameter.written else []
+        buffers.append(buffer)
+    return [*before, UOp(Ops.CALL, src=(_program(plan.executable, variables), *buffers)), *after]
+
+
+def schedule(call: UOp) -> tuple[UOp, dict[str, int]]:
+    """CALL(body, arguments...) to a LINEAR of calls, and the values of their variables."""
+    global _offline_until
+    body, *arguments = call.src
+    try:
+        plan = _plan(body, _alias_groups(arguments))
+    except _Offline:
+        return tinygrads_schedule(call)
+    except (SessionLostError, SettingsError):
+        raise
+    except UopdError as error:
+        fall_back(error)
+        if isinstance(error, UnavailableError):
+            _offline_until = time.monotonic() + _OFFLINE_SECONDS
+        return tinygrads_schedule(call)
+    variables, values = _bindings(plan, arguments)
+    linear = UOp(Ops.LINEAR, src=tuple(_calls(plan, arguments, variables)))
+    if capturing and CAPTURING:
+        capturing[0].add_linear(linear, values)
+        return UOp(Ops.LINEAR), values
+    return linear, values
+
+
+def install() -> None:
+    tinygrad.tensor.create_linear_with_vars = schedule

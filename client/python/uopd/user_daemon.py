@@ -1,0 +1,116 @@
+"""Starts the per-user daemon, which listens on a private Unix socket and exits when idle."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import time
+from pathlib import Path
+
+from uopd.errors import UnavailableError
+
+_IDLE_TIMEOUT = "10m"
+_START_SECONDS = 60
+_EXIT_IN_USE = 3  # The address or the cache folder is another process's.
+
+
+def find_program(name: str) -> Path:
+    """One of uopd's programs: the installed package's, else the checkout's, else one on PATH."""
+    package = Path(__file__).resolve().parent
+    for folder in (package / "bin", package / "../../../dist/bin"):
+        if (folder / name).is_file():
+            return (folder / name).resolve()
+    if found := shutil.which(name):
+        return Path(found)
+    raise UnavailableError(f"cannot find the {name} program; ./dev build makes it")
+
+
+def address() -> str:
+    return f"unix:{_folder() / 'daemon.sock'}"
+
+
+def ensure_running() -> None:
+    """Returns once the daemon listens. Of any number of concurrent callers, one starts it."""
+    try:
+        folder = _private_folder()
+        if _is_listening(folder):
+            return
+        with open(folder / "start.lock", "wb") as lock:
+            # Unlike flock, this is not inherited by a process that forks meanwhile.
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            if not _is_listening(folder):
+                _start(folder)
+    except OSError as error:
+        raise UnavailableError(f"cannot start a daemon at {address()}: {error}") from None
+
+
+def _folder() -> Path:
+    if base := os.environ.get("XDG_RUNTIME_DIR"):
+        return Path(base).absolute() / "uopd"
+    return Path(f"/tmp/uopd-{os.getuid()}")
+
+
+def _private_folder() -> Path:
+    """Clients run the code that the daemon sends, so nobody else may be able to listen here."""
+    folder = _folder()
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise UnavailableError(f"{folder} must be a folder of your own, with mode 700")
+    return folder
+
+
+def _is_listening(folder: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(folder / "daemon.sock")) == 0
+
+
+def _start(folder: Path) -> None:
+    # Not the default cache folder, which a daemon started by hand would then find locked. The
+    # host's name is in it because machines often share a home folder.
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    command = [
+        str(find_program("uopd")),
+        f"--listen={address()}",
+        f"--cache_dir={caches / 'uopd-user' / socket.gethostname()}",
+        f"--idle_timeout={_IDLE_TIMEOUT}",
+    ]
+    log = folder / "daemon.log"
+    deadline = time.monotonic() + _START_SECONDS
+    # A predecessor closes its socket a moment before it lets go of the cache.
+    for pause in (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 0):
+        status = _run_until_listening(command, log, deadline)
+        if status is None:
+            return
+        if status != _EXIT_IN_USE:
+            break
+        time.sleep(pause)
+    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    raise UnavailableError(f"the daemon exited with status {status}: {last_line} (see {log})")
+
+
+def _run_until_listening(command: list[str], log: Path, deadline: float) -> int | None:
+    """The daemon's exit status, or None if it is serving."""
+    with open(log, "wb") as output:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            start_new_session=True,
+        )
+    while not _is_listening(log.parent):
+        if process.poll() is not None:
+            return process.returncode
+        if time.monotonic() > deadline:
+            process.kill()
+            process.wait()
+            raise UnavailableError(f"the daemon did not start in {_START_SECONDS} s (see {log})")
+        time.sleep(0.005)
+    process.returncode = 0  # It outlives this process, so Popen should not warn that it still runs.
+    return None

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.daemon_process import Daemon
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    """A real daemon with one worker, which this process and its children use, strictly."""
+    with (
+        Daemon(tmp_path_factory.mktemp("daemon")) as running,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("UOPD_ADDRESS", running.address)
+        patch.setenv("UOPD_STRICT", "1")
+        yield running

@@ -1,0 +1,87 @@
+"""The six jobs in PyTorch, eager or under Inductor."""
+
+import torch
+from torch.nn import functional as F
+
+from tests.bench.jobs import LEARNING_RATE, residual_blocks
+
+
+def linear(w, name, x):
+    return F.linear(x, w[f"{name}.weight"], w[f"{name}.bias"])
+
+
+def layer_norm(w, name, x):
+    return F.layer_norm(x, x.shape[-1:], w[f"{name}.weight"], w[f"{name}.bias"])
+
+
+def conv_norm(job, w, name, x, stride=1):
+    kernel = w[f"{name}.conv.weight"]
+    x = F.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+    state = (w[f"{name}.norm.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+    return F.batch_norm(x, *state, training=job.trains)
+
+
+def mlp(job, w, x):
+    return linear(w, "head", linear(w, "second", linear(w, "first", x).relu()).relu())
+
+
+def gpt(job, w, tokens):
+    x = F.embedding(tokens, w["token.weight"]) + w["position.weight"]
+    for i in range(job.sizes["blocks"]):
+        block = f"blocks.{i}"
+        qkv = linear(w, f"{block}.qkv", layer_norm(w, f"{block}.attention_norm", x))
+        heads = (
+            p.unflatten(-1, (job.sizes["heads"], -1)).transpose(1, 2) for p in qkv.chunk(3, -1)
+        )
+        attended = F.scaled_dot_product_attention(*heads, is_causal=True)
+        x = x + linear(w, f"{block}.out", attended.transpose(1, 2).flatten(2))
+        hidden = linear(w, f"{block}.up", layer_norm(w, f"{block}.mlp_norm", x))
+        x = x + linear(w, f"{block}.down", F.gelu(hidden, approximate="tanh"))
+    return linear(w, "head", layer_norm(w, "norm", x))
+
+
+def resnet(job, w, x):
+    x = F.max_pool2d(conv_norm(job, w, "stem", x, 2).relu(), 3, stride=2, padding=1)
+    for i, (_, _, stride) in enumerate(residual_blocks(job.sizes["width"], job.sizes["blocks"])):
+        skipped = x if stride == 1 else conv_norm(job, w, f"blocks.{i}.shortcut", x, stride)
+        x = conv_norm(job, w, f"blocks.{i}.first", x, stride).relu()
+        x = (conv_norm(job, w, f"blocks.{i}.second", x) + skipped).relu()
+    return linear(w, "head", x.mean((2, 3)))
+
+
+MODELS = {
+    "matmul": lambda job, w, x: x @ w["weight"],
+    "softmax": lambda job, w, x: x.softmax(-1),
+    "mlp_train": mlp,
+    "gpt_train": gpt,
+    "resnet_infer": resnet,
+    "resnet_train": resnet,
+}
+
+
+class Step:
+    def __init__(self, job, arrays, compiled=False):
+        weights = {name: torch.tensor(array) for name, array in arrays.items()}
+        x, y, model = weights.pop("x"), weights.pop("y", None), MODELS[job.name]
+        self._optimizer = None
+        if job.trains:
+            y = y.long().flatten()
+            trained = [w.requires_grad_() for name, w in weights.items() if "running" not in name]
+            self._optimizer = torch.optim.Adam(trained, lr=LEARNING_RATE, fused=True)
+
+        def forward():
+            output = model(job, weights, x)
+            return F.cross_entropy(output.flatten(0, -2), y) if job.trains else output
+
+        self._forward = torch.compile(forward, fullgraph=True) if compiled else forward
+
+    def __call__(self):
+        self._output = None  # Lets the allocator reuse its memory.
+        self._output = self._forward()
+        if self._optimizer:
+            self._output.backward()
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+
+    def result(self):
+        return self._output.detach().numpy().copy()
