@@ -4,6 +4,8 @@
 #include <bit>
 #include <limits>
 
+#include "engine/ir/evaluate.h"
+
 namespace uopd {
 namespace {
 
@@ -249,6 +251,20 @@ Bounds Narrow(const Interval& interval) {
 Bounds TypeBounds(DType dtype) {
   const DType type = dtype.base();
   return type.is_int() || type.is_bool() ? Narrow(TypeInterval(type)) : kAnyInt64;
+}
+
+ValueBounds ValueBoundsOf(const UOp& u) {
+  const ScalarType type = u.dtype().scalar();
+  if (type == ScalarType::kVoid) return {};
+  if (u.is(Op::kConst)) return {u.arg_as<Scalar>(), u.arg_as<Scalar>()};
+  // Rounding is monotonic, so an integer's bounds carry over to a float made from it.
+  const bool is_float = u.dtype().base().is_float();
+  const UOp& exact = is_float && u.is(Op::kCast) ? u.source(0) : u;
+  const DType exact_type = exact.dtype().base();
+  if (exact_type.is_float() || (exact_type.is_unsigned() && exact.vmin() < 0)) {
+    return {LowestValue(type), HighestValue(type)};
+  }
+  return {Normalize(exact.vmin(), type), Normalize(exact.vmax(), type)};
 }
 
 Bounds InferBounds(Op op, DType dtype, UOpSpan sources, const Arg& arg) {

@@ -16,6 +16,13 @@ struct Bounds {
 // What any value of the type, or behind a pointer of it, lies within.
 Bounds TypeBounds(DType dtype);
 
+// Bounds in the node's own type, so also for floats and for all of uint64. A float may be NaN too.
+struct ValueBounds {
+  Scalar min;
+  Scalar max;
+};
+ValueBounds ValueBoundsOf(const UOp& u);
+
 // The bounds of a node with these valid fields, from its sources' bounds. Makes no nodes.
 Bounds InferBounds(Op op, DType dtype, UOpSpan sources, const Arg& arg);
 

@@ -21,6 +21,7 @@ class Scalar {
   constexpr Scalar(T value) : bits_(value), kind_(Kind::kUInt) {}
   constexpr Scalar(double value)
       : bits_(__builtin_bit_cast(uint64_t, value)), kind_(Kind::kFloat) {}
+  Scalar(const void*) = delete;  // Would be taken for a bool.
   // NOLINTEND(google-explicit-constructor)
 
   constexpr Kind kind() const { return kind_; }

@@ -11,9 +11,16 @@
 #include "engine/ir/bounds.h"
 #include "engine/ir/field_writer.h"
 #include "engine/ir/shape.h"
+#include "engine/ir/traverse.h"
 
 namespace uopd {
 namespace ir_internal {
+
+// Holds no references: the node keeps all that it depends on alive.
+struct Slice {
+  absl::flat_hash_set<const void*> ids;
+};
+
 namespace {
 
 class Hasher {
@@ -179,6 +186,7 @@ class NodeFactory {
           retire(handle.node_);
         }
       }
+      delete node->slice.load(std::memory_order_relaxed);
       node->~Node();
       ::operator delete(node);
     }
@@ -221,6 +229,20 @@ int64_t UOp::LiveCount() {
 const Tag& UOp::tag() const {
   static const Tag* const kAbsent = new Tag;
   return node_->annotations ? node_->annotations->tag : *kAbsent;
+}
+
+bool UOp::DependsOn(const UOp& other) const {
+  if (!reaches(other.op())) return false;
+  const ir_internal::Slice* slice = node_->slice.load(std::memory_order_acquire);
+  if (slice == nullptr) {
+    auto made = std::make_unique<ir_internal::Slice>();
+    VisitPostOrder(
+        *this, [](const UOp&) { return true; }, [&](const UOp& u) { made->ids.insert(u.id()); });
+    if (node_->slice.compare_exchange_strong(slice, made.get(), std::memory_order_acq_rel)) {
+      slice = made.release();
+    }
+  }
+  return slice->ids.contains(other.id());
 }
 
 UOp UOp::WithSources(UOpSpan sources) const {

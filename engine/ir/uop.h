@@ -29,8 +29,10 @@ struct Annotations {
   std::any metadata;
 };
 
+struct Slice;
+
 // One allocation: this header, the sources, then any dimensions that the node's shape does not
-// borrow from a source. Only `references` and `next` change once it is made.
+// borrow from a source. Only `references`, `next` and `slice` change once it is made.
 struct Node {
   std::atomic<uint32_t> references = 1;
   Op op = Op::kNoop;
@@ -46,6 +48,7 @@ struct Node {
   const UOp* shape = nullptr;
   size_t rank = 0;
   std::unique_ptr<const Annotations> annotations;
+  std::atomic<const Slice*> slice = nullptr;  // Owned; made by the first DependsOn.
   Arg arg;
 };
 
@@ -103,6 +106,10 @@ class UOp {
   // The ops of this node and of all that it depends on.
   OpSet reachable_ops() const { return node_->reachable_ops; }
   bool reaches(OpSet set) const { return node_->reachable_ops.intersects(set); }
+
+  // Whether `other` is this node or one that it depends on. The first call walks the graph and
+  // leaves the answers on this node alone; later ones are O(1).
+  bool DependsOn(const UOp& other) const;
 
   // Index scalars. Empty for scalars, vectors and effects.
   UOpSpan shape() const { return {node_->shape, node_->rank}; }
