@@ -1,0 +1,39 @@
+#include "client/cpp/client.h"
+
+#include "client/cpp/connection.h"
+#include "client/cpp/session_internal.h"
+
+namespace uopd::client {
+
+absl::StatusOr<Client> Client::Create(ConnectionOptions options) {
+  UOPD_ASSIGN_OR_RETURN(auto connection, Connection::Create(std::move(options)));
+  return Client(std::move(connection));
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Client::OpenSession(const SessionOptions& options) const {
+  return options.placement == Placement::kLocal ? OpenLocalSession(connection_, options)
+                                                : OpenWorkerSession(*connection_, options);
+}
+
+absl::StatusOr<v1::CompileResponse> Client::Compile(const v1::CompileRequest& request) const {
+  return connection_->Call(&v1::Daemon::Stub::Compile, request);
+}
+
+absl::Status Client::Ping() const { return connection_->Reach().status(); }
+
+absl::StatusOr<v1::StatsResponse> Client::Stats() const {
+  return connection_->Call(&v1::Daemon::Stub::Stats, v1::StatsRequest());
+}
+
+absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers() const {
+  return connection_->Call(&v1::Daemon::Stub::ListWorkers, v1::ListWorkersRequest());
+}
+
+absl::StatusOr<std::unique_ptr<Session>> OpenSessionFromEnvironment() {
+  UOPD_ASSIGN_OR_RETURN(ConnectionOptions connection, ConnectionOptionsFromEnvironment());
+  UOPD_ASSIGN_OR_RETURN(const SessionOptions session, SessionOptionsFromEnvironment());
+  UOPD_ASSIGN_OR_RETURN(const Client client, Client::Create(std::move(connection)));
+  return client.OpenSession(session);
+}
+
+}  // namespace uopd::client

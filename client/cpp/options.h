@@ -1,0 +1,57 @@
+#ifndef UOPD_CLIENT_CPP_OPTIONS_H_
+#define UOPD_CLIENT_CPP_OPTIONS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+
+namespace uopd::client {
+
+// How to reach a daemon.
+struct ConnectionOptions {
+  // Equivalent daemons, tried in order: HOST:PORT, dns:///NAME:PORT or unix:PATH.
+  std::vector<std::string> addresses;
+
+  std::string token_file;  // Holds a bearer token.
+  // PEM files. Any of the three turns TLS on; without `tls_ca`, the system's authorities are used.
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_server_name;  // The name in the daemon's certificate, if not the address's.
+
+  // How long a call that is safe to repeat keeps trying: until a daemon has first answered, so that
+  // a wrong address fails soon, and from then on, so that a restart is survived.
+  absl::Duration first_retry_time = absl::Seconds(1);
+  absl::Duration retry_time = absl::Seconds(30);
+};
+
+enum class Placement : uint8_t { kLocal, kWorker };
+
+// Where programs run.
+struct SessionOptions {
+  Placement placement = Placement::kLocal;
+  std::string device = "cpu";
+  std::string target;  // What to compile for. Empty means the best that the device runs.
+  int threads = 0;     // For local runs. 0 means one for each available CPU.
+};
+
+// From UOPD_ADDRESS, UOPD_TOKEN_FILE, UOPD_TLS_* and UOPD_RETRY_SECONDS. Without an address: the
+// per-user daemon's socket if there is one, then a daemon started with no flags.
+absl::StatusOr<ConnectionOptions> ConnectionOptionsFromEnvironment();
+
+// From UOPD_EXECUTE, UOPD_DEVICE and UOPD_THREADS.
+absl::StatusOr<SessionOptions> SessionOptionsFromEnvironment();
+
+// Splits a list at its commas.
+std::vector<std::string> SplitAddresses(absl::string_view list);
+
+// "local" or "worker".
+absl::StatusOr<Placement> ParsePlacement(absl::string_view name);
+
+}  // namespace uopd::client
+
+#endif  // UOPD_CLIENT_CPP_OPTIONS_H_
