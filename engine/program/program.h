@@ -10,8 +10,9 @@
 
 namespace uopd {
 
-// The entry point of a CPU kernel. Runs tasks [begin, end). `scratch` is this thread's own,
-// 64-byte aligned, with unspecified contents. Buffers need only their element's alignment.
+// The entry point of a CPU kernel. Runs tasks [begin, end), at least one. `scratch` is this
+// thread's own, 64-byte aligned, with unspecified contents. Buffers need only their element's
+// alignment.
 using CpuKernelFn = void (*)(void* const* buffers, const int64_t* variables, int64_t begin,
                              int64_t end, void* scratch);
 

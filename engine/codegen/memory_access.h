@@ -1,0 +1,23 @@
+#ifndef UOPD_ENGINE_CODEGEN_MEMORY_ACCESS_H_
+#define UOPD_ENGINE_CODEGEN_MEMORY_ACCESS_H_
+
+#include "engine/codegen/llvm_builder.h"
+#include "engine/ir/dtype.h"
+
+namespace uopd {
+
+struct MemoryAccess {
+  DType dtype;
+  LLVMValueRef address = nullptr;
+  LLVMValueRef indices = nullptr;  // Signed, one for each lane; null for consecutive elements.
+  LLVMValueRef gate = nullptr;     // Null, a scalar, or one flag for each lane.
+};
+
+// Neither touches the memory of a lane whose gate is false. Both use only instructions that the CPU
+// has, so LLVM need not run the passes that expand the others.
+LLVMValueRef EmitLoad(LlvmBuilder& llvm, MemoryAccess access, LLVMValueRef otherwise_or_null);
+void EmitStore(LlvmBuilder& llvm, MemoryAccess access, LLVMValueRef value);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_CODEGEN_MEMORY_ACCESS_H_

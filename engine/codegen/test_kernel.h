@@ -1,0 +1,40 @@
+#ifndef UOPD_ENGINE_CODEGEN_TEST_KERNEL_H_
+#define UOPD_ENGINE_CODEGEN_TEST_KERNEL_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/lower/loop_nest.h"
+#include "engine/program/target.h"
+#include "engine/runtime/device.h"
+
+// For tests: writes loop nests by hand and runs them.
+
+namespace uopd {
+
+Statement Do(UOps stores);
+Statement For(const UOp& range, std::vector<Statement> body);
+Statement When(const UOp& condition, std::vector<Statement> body);
+// With one task, unless `task` is given.
+LoopNest Nest(std::vector<Statement> body, const UOp& task = {});
+
+// The variable of a launch at `slot`.
+UOp VariableAt(int slot, int64_t min, int64_t max);
+
+std::vector<Target> CpuTargets();
+
+template <typename T>
+Region RegionOf(std::vector<T>& values) {
+  return {values.data(), static_cast<int64_t>(values.size() * sizeof(T))};
+}
+
+// Compiles for `target`, and runs the result if this CPU can.
+absl::Status CompileAndRun(const LoopNest& nest, const Target& target,
+                           const std::vector<Region>& buffers,
+                           const std::vector<int64_t>& variables = {});
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_CODEGEN_TEST_KERNEL_H_

@@ -1,0 +1,33 @@
+#ifndef UOPD_ENGINE_LOWER_INTRINSIC_H_
+#define UOPD_ENGINE_LOWER_INTRINSIC_H_
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "engine/ir/uop.h"
+
+namespace uopd {
+
+// Pure operations that a code generator provides and that no graph can name. Each is a Customi node
+// whose payload is a number instead of text.
+enum class Intrinsic : uint8_t {
+  // (x, remainder, quadrant, limit): Cat(remainder, quadrant), in which each lane where x exceeds
+  // `limit` is computed anew, so that x = remainder + (quadrant + 4k) * pi/2 for some integer k.
+  // A quadrant is the low two bits of a float's representation. Cheap if no lane is that large.
+  kReduceLargeAngles,
+};
+
+inline UOp MakeIntrinsic(Intrinsic intrinsic, DType dtype, UOpSpan operands) {
+  return UOp::Make(Op::kCustomi, dtype, operands, static_cast<int64_t>(intrinsic));
+}
+
+inline std::optional<Intrinsic> IntrinsicOf(const UOp& u) {
+  const int64_t* number = std::get_if<int64_t>(&u.arg());
+  if (!u.is(Op::kCustomi) || number == nullptr) return std::nullopt;
+  return static_cast<Intrinsic>(*number);
+}
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_LOWER_INTRINSIC_H_
