@@ -48,6 +48,33 @@ pkg_config_library(
     packages = ["rocksdb"],
 )
 
+pkg_config_library(
+    name = "absl_flags",
+    packages = [
+        "absl_flags",
+        "absl_flags_parse",
+        "absl_flags_usage",
+    ],
+)
+
+pkg_config_library(
+    name = "glog",
+    packages = ["libglog"],
+)
+
+pkg_config_library(
+    name = "hiredis",
+    packages = ["hiredis"],
+)
+
+pkg_config_library(
+    name = "prometheus",
+    packages = [
+        "prometheus-cpp-pull",
+        "prometheus-cpp-core",
+    ],
+)
+
 llvm_library(
     name = "llvm",
     llvm_config = "llvm-config-19",

@@ -1,0 +1,126 @@
+#include "cache/cache.h"
+
+#include <utility>
+#include <vector>
+
+#include "absl/synchronization/notification.h"
+#include "engine/program/status_macros.h"
+
+namespace uopd {
+namespace {
+
+constexpr int64_t kResidentOverhead = 256;
+
+}  // namespace
+
+struct Cache::Flight {
+  absl::Notification landed;
+  absl::StatusOr<Cached> result;
+};
+
+Cache::Cache(int64_t memory_bytes, std::unique_ptr<DiskStore> disk,
+             std::unique_ptr<SharedTier> shared)
+    : memory_(memory_bytes), disk_(std::move(disk)), shared_(std::move(shared)) {}
+
+Cached Cache::Keep(Entry entry, Origin origin) {
+  if (origin == Origin::kDisk) {
+    disk_->Touch(entry.key);
+  } else {
+    // The store counts and logs its failures, and the caller has its result regardless.
+    disk_->Put(entry.kind, entry.key, entry.payload).IgnoreError();
+  }
+  const int64_t cost = static_cast<int64_t>(entry.payload.capacity()) + kResidentOverhead;
+  const Blob payload = std::make_shared<const std::string>(std::move(entry.payload));
+  memory_.Put(entry.key, {entry.kind, payload}, cost);
+  return {payload, origin};
+}
+
+std::optional<Cached> Cache::FindInMemory(EntryKind kind, const Key& key) {
+  std::optional<Resident> resident = memory_.Get(key);
+  if (!resident || resident->kind != kind) return std::nullopt;
+  disk_->Touch(key);
+  return Cached{std::move(resident->payload), Origin::kMemory};
+}
+
+std::optional<Cached> Cache::FindLocally(EntryKind kind, const Key& key) {
+  if (std::optional<Cached> cached = FindInMemory(kind, key)) return cached;
+  std::optional<Entry> entry = disk_->Read(key);
+  if (!entry || entry->kind != kind) return std::nullopt;
+  return Keep(*std::move(entry), Origin::kDisk);
+}
+
+std::optional<Cached> Cache::Find(EntryKind kind, const Key& key) {
+  if (std::optional<Cached> cached = FindLocally(kind, key)) return cached;
+  std::optional<Entry> entry = shared_ ? shared_->Fetch(key) : std::nullopt;
+  if (!entry || entry->kind != kind) return std::nullopt;
+  return Keep(*std::move(entry), Origin::kShared);
+}
+
+absl::StatusOr<Cached> Cache::Lead(EntryKind kind, const Key& key, GaveUp gave_up,
+                                   CompileFn compile) {
+  if (std::optional<Cached> cached = FindLocally(kind, key)) return *std::move(cached);
+  if (shared_) {
+    UOPD_ASSIGN_OR_RETURN(std::optional<Entry> entry, shared_->FetchOrLease(key, gave_up));
+    if (entry && entry->kind == kind) return Keep(*std::move(entry), Origin::kShared);
+  }
+  absl::StatusOr<std::string> payload = compile();
+  if (shared_) {
+    if (payload.ok()) shared_->Publish(kind, key, *payload);
+    shared_->Release(key);
+  }
+  if (!payload.ok()) return payload.status();
+  return Keep({kind, key, *std::move(payload)}, Origin::kCompiled);
+}
+
+absl::StatusOr<Cached> Cache::GetOrCompile(EntryKind kind, const Key& key, GaveUp gave_up,
+                                           CompileFn compile) {
+  while (!gave_up()) {
+    mutex_.Lock();
+    const auto [slot, leading] = flights_.try_emplace(key);
+    if (leading) slot->second = std::make_shared<Flight>();
+    const std::shared_ptr<Flight> flight = slot->second;
+    mutex_.Unlock();
+
+    if (leading) {
+      flight->result = Lead(kind, key, gave_up, compile);
+      const absl::MutexLock lock(&mutex_);
+      flights_.erase(key);
+      flight->landed.Notify();
+      return flight->result;
+    }
+    if (!AwaitUnless(gave_up, flight->landed)) break;
+    if (absl::IsCancelled(flight->result.status())) continue;
+    if (!flight->result.ok()) return flight->result;
+    return Cached{flight->result->payload, Origin::kMemory};
+  }
+  return GaveUpError();
+}
+
+absl::StatusOr<bool> Cache::Import(const Entry& entry) {
+  if (shared_) shared_->Publish(entry.kind, entry.key, entry.payload);
+  if (disk_->Read(entry.key)) return false;
+  UOPD_RETURN_IF_ERROR(disk_->Put(entry.kind, entry.key, entry.payload));
+  return true;
+}
+
+absl::Status Cache::Purge(absl::Span<const Key> keys) {
+  // From the bottom up, or a request could copy an entry back into a tier that is already clean.
+  absl::Status status;
+  if (shared_) {
+    for (const Key& key : keys) status.Update(shared_->Remove(key));
+  }
+  status.Update(disk_->Remove(keys));
+  for (const Key& key : keys) memory_.Erase(key);
+  return status;
+}
+
+absl::Status Cache::PurgeAll() {
+  absl::Status status = shared_ ? shared_->RemoveAll() : absl::OkStatus();
+  std::vector<Key> keys;
+  for (const EntryInfo& info : disk_->List()) keys.push_back(info.key);
+  status.Update(disk_->Remove(keys));
+  memory_.Clear();
+  return status;
+}
+
+}  // namespace uopd

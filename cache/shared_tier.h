@@ -1,0 +1,86 @@
+#ifndef UOPD_CACHE_SHARED_TIER_H_
+#define UOPD_CACHE_SHARED_TIER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
+#include "cache/entry.h"
+#include "cache/gave_up.h"
+#include "cache/redis_client.h"
+
+namespace uopd {
+
+// The entries that a cluster's daemons share in Redis, and the leases by which they agree who
+// compiles a missing one. A holder renews its leases, so they expire only when it has died.
+//
+// A lease only saves work: compiles are deterministic, so two of one key do no harm. When the tier
+// fails or is slow, every method returns at once as if it were empty and nobody else were
+// compiling, until a background probe finds it well again. Thread-safe.
+class SharedTier {
+ public:
+  struct Options {
+    RedisAddress address;
+    std::string password;
+    std::string secret;  // If set, entries carry an HMAC, and those without a right one are misses.
+    absl::Duration timeout = absl::Seconds(1);
+    absl::Duration lease = absl::Seconds(5);
+  };
+
+  struct Counters {
+    std::atomic<int64_t> errors;
+    std::atomic<int64_t> rejected_entries;
+    std::atomic<int64_t> lease_waits;
+  };
+
+  explicit SharedTier(Options options);
+  ~SharedTier();
+
+  std::optional<Entry> Fetch(const Key& key);
+
+  // Returns the entry, waiting while another daemon compiles it. If it returns none, the caller is
+  // to compile it and then call Release. CANCELLED if the caller gives up.
+  absl::StatusOr<std::optional<Entry>> FetchOrLease(const Key& key, GaveUp gave_up);
+  void Publish(EntryKind kind, const Key& key, absl::string_view payload);
+  void Release(const Key& key);
+
+  absl::Status Remove(const Key& key);
+  absl::Status RemoveAll();
+
+  bool connected() const { return connected_; }
+  const Counters& counters() const { return counters_; }
+
+ private:
+  absl::StatusOr<RedisReply> Command(absl::Span<const absl::string_view> words);
+  void Disconnect(absl::string_view why);
+  std::string Signature(absl::string_view sealed) const;
+  // NOT_FOUND if the tier has no answer, DATA_LOSS if it has a bad one.
+  absl::StatusOr<Entry> Read(const Key& key);
+  // False only if another daemon is known to hold the lease.
+  bool TryLease(const Key& key);
+  void RenewAndProbe();
+
+  const Options options_;
+  const std::string holder_;  // Tells our leases from others'.
+  RedisClient redis_;
+  Counters counters_;
+  std::atomic<bool> connected_ = true;
+  std::atomic<int> slow_commands_ = 0;  // In a row.
+
+  absl::Mutex mutex_;
+  absl::flat_hash_set<Key> leases_;
+
+  absl::Notification stopping_;
+  std::thread keeper_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_CACHE_SHARED_TIER_H_
