@@ -1,0 +1,49 @@
+#ifndef UOPD_SERVER_AUTH_AUTHENTICATOR_H_
+#define UOPD_SERVER_AUTH_AUTHENTICATOR_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "absl/synchronization/mutex.h"
+
+namespace uopd {
+
+// Bits. An admin is a client too; a worker is only a worker.
+enum class Role : uint8_t { kClient = 1, kWorker = 2, kAdmin = 4 };
+
+// Decides what a caller may do: by its token if there is a token file, else by its certificate if
+// those are required, and otherwise anyone may do anything. Thread-safe.
+class Authenticator {
+ public:
+  struct Credentials {
+    absl::string_view authorization;        // The metadata value: "Bearer TOKEN".
+    absl::string_view certificate_subject;  // As RFC 2253 writes it. TLS has verified it.
+  };
+
+  Authenticator(std::string token_file, bool certificates_required)
+      : token_file_(std::move(token_file)), certificates_required_(certificates_required) {}
+
+  // Reads the token file, if there is one: lines of "ROLE TOKEN", with # for comments. After an
+  // error, which never quotes the file, the earlier tokens stay.
+  absl::Status LoadTokens();
+
+  bool uses_certificates() const { return token_file_.empty() && certificates_required_; }
+
+  // UNAUTHENTICATED or PERMISSION_DENIED.
+  absl::Status Check(const Credentials& credentials, Role needed) const;
+
+ private:
+  const std::string token_file_;
+  const bool certificates_required_;
+
+  mutable absl::Mutex mutex_;
+  // By the token's SHA-256, so that the time of a look-up says nothing about any token.
+  absl::flat_hash_map<std::string, uint8_t> roles_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_AUTH_AUTHENTICATOR_H_

@@ -1,0 +1,123 @@
+#include "server/compile/compile_step.h"
+
+#include <malloc.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+#include <utility>
+
+#include "engine/program/serialize.h"
+#include "engine/program/status_macros.h"
+#include "proto/graph_codec.h"
+#include "server/process/child_process.h"
+
+namespace uopd {
+namespace {
+
+// A step's fields. One without a key asks for a plan.
+enum StepField : uint8_t { kTarget, kSwitches, kGraph, kKey };
+// An answer is a status code, then the message or the result. A plan goes on with a key and a graph
+// for each job.
+enum AnswerField : uint8_t { kCode, kBody, kFirstJob };
+
+Frame Step(const CompileOptions& options, std::string graph) {
+  // Stops compiling when the options gain a field that is not sent.
+  const auto& [target, stable_sigmoid, allow_custom_code] = options;
+  return {target.name, {char{stable_sigmoid}, char{allow_custom_code}}, std::move(graph)};
+}
+
+absl::StatusOr<CompileOptions> OptionsOf(const Frame& step) {
+  UOPD_ASSIGN_OR_RETURN(Target target, ParseTarget(step[kTarget]));
+  return CompileOptions{std::move(target), step[kSwitches][0] != 0, step[kSwitches][1] != 0};
+}
+
+std::string Code(absl::StatusCode code) { return {static_cast<char>(code)}; }
+
+absl::Status StatusOf(const Frame& answer) {
+  const auto code = static_cast<absl::StatusCode>(answer.at(kCode).at(0));
+  return code == absl::StatusCode::kOk ? absl::OkStatus() : absl::Status(code, answer.at(kBody));
+}
+
+absl::StatusOr<Frame> AnswerPlan(const UOp& graph, const CompileOptions& options) {
+  UOPD_ASSIGN_OR_RETURN(ProgramPlan plan, PlanProgram(graph, options));
+  plan.program.kernels.assign(plan.jobs.size(), {.code = "?"});
+  Frame answer = {Code(absl::StatusCode::kOk), SerializeProgram(plan.program)};
+  for (const auto& [key, ast] : plan.jobs) {
+    answer.emplace_back(key.bytes());
+    answer.push_back(EncodeGraph(ast).SerializeAsString());
+  }
+  return answer;
+}
+
+absl::StatusOr<Frame> Answer(const Frame& step) {
+  UOPD_ASSIGN_OR_RETURN(const CompileOptions options, OptionsOf(step));
+  UOPD_ASSIGN_OR_RETURN(UOp graph, DecodeTrustedGraph(step[kGraph]));
+  if (step.size() == kKey) return AnswerPlan(graph, options);
+  UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(step[kKey]));
+  UOPD_ASSIGN_OR_RETURN(const Kernel kernel, CompileKernel({key, std::move(graph)}, options));
+  return Frame{Code(absl::StatusCode::kOk), SerializeKernel(kernel)};
+}
+
+pid_t parent_pid = 0;
+
+// A step that runs away must not outlive a daemon that was killed.
+void ExitIfOrphaned(int /*signal*/) {
+  if (getppid() != parent_pid) std::_Exit(1);
+  alarm(1);
+}
+
+}  // namespace
+
+void RunCompilerProcess() {
+  prctl(PR_SET_NAME, "uopd-compiler");
+  std::ofstream("/proc/self/oom_score_adj")
+      << 1000;                          // Short of memory, lose this and not the rest.
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);  // Each step would fault its heap in again.
+  parent_pid = getppid();
+  std::signal(SIGALRM, ExitIfOrphaned);
+  const auto forever = [] { return absl::OkStatus(); };
+  while (true) {
+    AwaitFrame(ChildProcess::kChildSocket);
+    const absl::StatusOr<Frame> step = ReadFrame(ChildProcess::kChildSocket, forever);
+    if (!step.ok()) break;
+    alarm(1);
+    absl::StatusOr<Frame> answer = Answer(*step);
+    alarm(0);
+    if (!answer.ok()) {
+      answer = Frame{Code(answer.status().code()), std::string(answer.status().message())};
+    }
+    if (!WriteFrame(ChildProcess::kChildSocket, *answer, forever).ok()) break;
+  }
+  std::_Exit(0);
+}
+
+Frame PlanStep(const UOp& graph, const CompileOptions& options) {
+  return Step(options, EncodeGraph(graph).SerializeAsString());
+}
+
+absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer) {
+  UOPD_RETURN_IF_ERROR(StatusOf(answer));
+  EncodedPlan plan;
+  UOPD_ASSIGN_OR_RETURN(plan.program, DeserializeProgram(answer.at(kBody)));
+  for (size_t i = kFirstJob; i + 1 < answer.size(); i += 2) {
+    UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(answer[i]));
+    plan.jobs.push_back({key, std::move(answer[i + 1])});
+  }
+  return plan;
+}
+
+Frame KernelStep(const EncodedJob& job, const CompileOptions& options) {
+  Frame step = Step(options, job.ast);
+  step.emplace_back(job.key.bytes());
+  return step;
+}
+
+absl::StatusOr<std::string> KernelFromAnswer(Frame answer) {
+  UOPD_RETURN_IF_ERROR(StatusOf(answer));
+  return std::move(answer.at(kBody));
+}
+
+}  // namespace uopd

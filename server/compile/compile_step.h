@@ -1,0 +1,42 @@
+#ifndef UOPD_SERVER_COMPILE_COMPILE_STEP_H_
+#define UOPD_SERVER_COMPILE_COMPILE_STEP_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/compiler.h"
+#include "server/compile/frame.h"
+
+// The two halves of a compile as messages, and the process that answers them.
+
+namespace uopd {
+
+// With this as its only argument, the daemon's program is a compiler process.
+inline constexpr char kCompilerProcessFlag[] = "--internal_compiler_process";
+
+// Answers steps on the socket to the parent until it closes.
+[[noreturn]] void RunCompilerProcess();
+
+// A KernelJob, with a graph that the daemon only passes on.
+struct EncodedJob {
+  Key key;
+  std::string ast;
+};
+
+// `program.kernels` holds a placeholder for each job.
+struct EncodedPlan {
+  Program program;
+  std::vector<EncodedJob> jobs;
+};
+
+Frame PlanStep(const UOp& graph, const CompileOptions& options);
+absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer);
+
+Frame KernelStep(const EncodedJob& job, const CompileOptions& options);
+// As SerializeKernel writes it.
+absl::StatusOr<std::string> KernelFromAnswer(Frame answer);
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_COMPILE_COMPILE_STEP_H_

@@ -1,0 +1,83 @@
+#include "server/compile/graph_request.h"
+
+#include <google/protobuf/arena.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "engine/program/status_macros.h"
+
+namespace uopd {
+namespace {
+
+namespace pb = google::protobuf;
+using Wire = pb::internal::WireFormatLite;
+
+// Stops at damage, which the parser then reports.
+void ForEachSubmessage(absl::string_view message, int field,
+                       absl::FunctionRef<void(absl::string_view)> visit) {
+  pb::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(message.data()),
+                                 static_cast<int>(message.size()));
+  while (const uint32_t tag = input.ReadTag()) {
+    int size = 0;
+    if (tag != Wire::MakeTag(field, Wire::WIRETYPE_LENGTH_DELIMITED)) {
+      if (!Wire::SkipField(&input, tag)) return;
+    } else if (input.ReadVarintSizeAsInt(&size) && input.Skip(size)) {
+      visit(message.substr(input.CurrentPosition() - size, size));
+    } else {
+      return;
+    }
+  }
+}
+
+// A node of two bytes takes a hundred once parsed, so they are counted first.
+int64_t CountNodes(absl::string_view request) {
+  int64_t nodes = 0;
+  ForEachSubmessage(request, v1::CompileRequest::kGraphFieldNumber, [&](absl::string_view graph) {
+    ForEachSubmessage(graph, v1::Graph::kNodesFieldNumber, [&](absl::string_view) { ++nodes; });
+  });
+  return nodes;
+}
+
+}  // namespace
+
+absl::StatusOr<GraphRequest> GraphRequest::Parse(absl::string_view bytes,
+                                                 const GraphLimits& limits) {
+  if (std::ssize(bytes) > 2 * limits.nodes && CountNodes(bytes) > limits.nodes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the graph has over ", limits.nodes, " nodes (--max_nodes)"));
+  }
+  pb::ArenaOptions blocks;
+  blocks.start_block_size = 4 << 10;
+  blocks.max_block_size = 64 << 10;
+  pb::Arena arena(blocks);
+  auto& message = *pb::Arena::CreateMessage<v1::CompileRequest>(&arena);
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    return absl::InvalidArgumentError("the request is not a valid uopd.v1.CompileRequest");
+  }
+  GraphRequest request;
+  request.omit_program_ = message.omit_program();
+  request.options_.stable_sigmoid = message.options().stable_sigmoid();
+  UOPD_ASSIGN_OR_RETURN(request.options_.target,
+                        message.target().empty() ? HostTarget() : ParseTarget(message.target()));
+  UOPD_ASSIGN_OR_RETURN(const UOp graph, DecodeGraph(message.graph(), limits));
+  // Only where it matters, so that daemons which differ in the flag share everything else.
+  request.options_.allow_custom_code = graph.reaches(kCustomCode);
+  UOPD_ASSIGN_OR_RETURN(request.canonical_, Canonicalize(graph));
+  request.key_ = ProgramKey(request.canonical_.graph, request.options_);
+  return request;
+}
+
+void GraphRequest::NameArguments(v1::Signature& signature) const {
+  for (const auto& [slot, id] : canonical_.buffers) {
+    if (slot < signature.parameters_size()) signature.mutable_parameters(slot)->set_buffer(id);
+  }
+  for (int i = 0; i < signature.variables_size() && i < std::ssize(canonical_.variables); ++i) {
+    const CanonicalGraph::Variable& variable = canonical_.variables[i];
+    signature.mutable_variables(i)->set_name(variable.name);
+    if (variable.value) signature.mutable_variables(i)->set_value(*variable.value);
+  }
+}
+
+}  // namespace uopd

@@ -1,0 +1,161 @@
+#include "server/compile/program_source.h"
+
+#include <glog/logging.h>
+#include <openssl/evp.h>
+
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "engine/program/serialize.h"
+#include "engine/program/status_macros.h"
+
+namespace uopd {
+namespace {
+
+constexpr int64_t kMemoBytes = 16 << 20;
+
+int64_t MemoCost(const v1::Signature& signature) {
+  return 512 + 128 * int64_t{signature.parameters_size()} + 64 * signature.variables_size() +
+         static_cast<int64_t>(signature.ByteSizeLong());
+}
+
+Key Digest(absl::string_view bytes) {
+  static const EVP_MD* const sha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  Key key;
+  CHECK(EVP_Digest(bytes.data(), bytes.size(), key.digest.data(), nullptr, sha256, nullptr));
+  return key;
+}
+
+}  // namespace
+
+v1::Signature SignatureOf(const Program& program) {
+  v1::Signature signature;
+  signature.set_target(program.target.name);
+  for (const Parameter& parameter : program.parameters) {
+    v1::Signature::Parameter& out = *signature.add_parameters();
+    out.set_bytes(parameter.bytes);
+    out.set_dtype(parameter.dtype);
+    out.set_read(parameter.read);
+    out.set_written(parameter.written);
+    out.set_alias_group(parameter.alias_group);
+  }
+  for (const Variable& variable : program.variables) {
+    v1::Signature::Variable& out = *signature.add_variables();
+    out.set_min(variable.min);
+    out.set_max(variable.max);
+  }
+  signature.set_arena_bytes(program.arena_bytes);
+  signature.set_kernels(static_cast<uint32_t>(program.kernels.size()));
+  signature.set_launches(static_cast<uint32_t>(program.launches.size()));
+  return signature;
+}
+
+ProgramSource::ProgramSource(const Options& options, Cache& cache, CompilerPool& compilers,
+                             Metrics& metrics)
+    : options_(options),
+      cache_(cache),
+      metrics_(metrics),
+      builder_(cache, compilers, metrics),
+      program_counts_("program", metrics),
+      recalled_(kMemoBytes),
+      signatures_(kMemoBytes) {
+  metrics.AddCounter("compile_errors", "Verified graphs that failed to compile.", errors_);
+  metrics.AddCounter("queue_refusals", "Compiles refused for a full queue.", refusals_);
+  metrics.AddGauge("compile_queue", "Programs that are being compiled, or wait to be.",
+                   [this] { return queued_.load(); });
+}
+
+absl::StatusOr<std::shared_ptr<const v1::Signature>> ProgramSource::Signature(
+    const Key& key, const Cached& program) {
+  if (auto known = signatures_.Get(key)) return *std::move(known);
+  const absl::StatusOr<Program> parsed = DeserializeProgram(*program.payload);
+  if (!parsed.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat("this version cannot read program ",
+                                                      key.Hex(), ": ", parsed.status().message()));
+  }
+  const auto signature = std::make_shared<const v1::Signature>(SignatureOf(*parsed));
+  signatures_.Put(key, signature, MemoCost(*signature));
+  return signature;
+}
+
+absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
+                                            absl::string_view request_id, GaveUp gave_up,
+                                            v1::CompileResponse& response) {
+  const auto build = [&]() -> absl::StatusOr<std::string> {
+    const absl::Cleanup leave_queue = [this] { --queued_; };
+    if (++queued_ > options_.max_queued_compiles) {
+      ++refusals_;
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the compile queue is full, with ", options_.max_queued_compiles,
+                       " programs (--max_queued_compiles); try again shortly"));
+    }
+    const absl::Time start = absl::Now();
+    absl::StatusOr<ProgramBuilder::Built> built =
+        builder_.Build(request.graph(), request.options(), gave_up);
+    if (!built.ok()) {
+      errors_ += !absl::IsCancelled(built.status());
+      return built.status();
+    }
+    const absl::Duration time = absl::Now() - start;
+    metrics_.Observe(Phase::kCompile, time);
+    LOG(INFO) << "[" << request_id << "] compiled " << request.key().Hex().substr(0, 16) << " for "
+              << request.options().target.name << " in " << absl::ToInt64Milliseconds(time)
+              << " ms: " << built->kernels_compiled << " of " << built->kernels << " kernels new";
+    response.set_kernels_compiled(built->kernels_compiled);
+    return std::move(built->program);
+  };
+  return cache_.GetOrCompile(EntryKind::kProgram, request.key(), gave_up, build);
+}
+
+void ProgramSource::Respond(const Recalled& recalled, const Cached& program,
+                            v1::CompileResponse& response) {
+  program_counts_.Count(program.origin);
+  response.set_key(std::string(recalled.key.bytes()));
+  if (!recalled.omit_program) response.set_program(*program.payload);
+  *response.mutable_signature() = recalled.signature;
+  response.set_origin(static_cast<v1::CompileResponse::Origin>(program.origin));
+}
+
+absl::Status ProgramSource::Compile(absl::string_view bytes, absl::string_view request_id,
+                                    GaveUp gave_up, v1::CompileResponse& response) {
+  const absl::Time start = absl::Now();
+  const Key digest = Digest(bytes);
+  if (const auto recalled = recalled_.Get(digest)) {
+    if (const auto program = cache_.FindLocally(EntryKind::kProgram, (*recalled)->key)) {
+      Respond(**recalled, *program, response);
+      return absl::OkStatus();
+    }
+  }
+  UOPD_ASSIGN_OR_RETURN(const GraphRequest request, GraphRequest::Parse(bytes, options_.limits));
+  metrics_.Observe(Phase::kDecode, absl::Now() - start);
+  UOPD_ASSIGN_OR_RETURN(const Cached program, Build(request, request_id, gave_up, response));
+  UOPD_ASSIGN_OR_RETURN(const auto signature, Signature(request.key(), program));
+
+  const auto recalled =
+      std::make_shared<Recalled>(request.key(), *signature, request.omit_program());
+  request.NameArguments(recalled->signature);
+  recalled_.Put(digest, recalled, MemoCost(recalled->signature));
+  Respond(*recalled, program, response);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Cached> ProgramSource::FindProgram(absl::string_view key_bytes) {
+  UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(key_bytes));
+  if (std::optional<Cached> program = cache_.Find(EntryKind::kProgram, key)) {
+    return *std::move(program);
+  }
+  return absl::NotFoundError(absl::StrCat("no program has the key ", key.Hex()));
+}
+
+absl::Status ProgramSource::GetProgram(absl::string_view key, v1::GetProgramResponse& response) {
+  UOPD_ASSIGN_OR_RETURN(const Cached program, FindProgram(key));
+  UOPD_ASSIGN_OR_RETURN(const auto signature, Signature(*Key::FromBytes(key), program));
+  program_counts_.Count(program.origin);
+  response.set_program(*program.payload);
+  *response.mutable_signature() = *signature;
+  return absl::OkStatus();
+}
+
+}  // namespace uopd

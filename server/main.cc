@@ -1,0 +1,219 @@
+#include <malloc.h>
+#include <sys/resource.h>
+
+#include <climits>
+#include <cstdlib>
+
+#include "absl/flags/flag.h"
+#include "absl/strings/str_cat.h"
+#include "engine/program/status_macros.h"
+#include "engine/runtime/available_cpus.h"
+#include "server/compile/compile_step.h"
+#include "server/daemon.h"
+#include "server/process/command_line.h"
+#include "server/process/signals.h"
+
+using uopd::ByteSize;
+using uopd::Period;
+
+ABSL_FLAG(std::string, listen, "127.0.0.1:7411",
+          "HOST:PORT or unix:PATH. Port 0 picks a free one.");
+ABSL_FLAG(std::string, address_file, "", "A file that gets the address once the daemon serves.");
+ABSL_FLAG(std::string, metrics_listen, "", "HOST:PORT for Prometheus's /metrics.");
+ABSL_FLAG(std::string, health_listen, "", "HOST:PORT for the gRPC health service without TLS.");
+ABSL_FLAG(Period, idle_timeout, {}, "Exit after this long with no call and no session. 0: never.");
+ABSL_FLAG(Period, drain_timeout, {absl::Seconds(25)},
+          "How long SIGTERM waits for calls in flight.");
+
+ABSL_FLAG(std::string, cache_dir, "", "The cache's folder. By default, $XDG_CACHE_HOME/uopd.");
+ABSL_FLAG(ByteSize, cache_size, {int64_t{10} << 30}, "The bound on that folder.");
+ABSL_FLAG(ByteSize, memory_cache_size, {128 << 20}, "The bound on entries kept in memory.");
+ABSL_FLAG(std::string, shared_cache, "", "The cluster's tier: redis://[USER@]HOST[:PORT][/DB].");
+ABSL_FLAG(std::string, shared_cache_password_file, "", "A file that holds its password.");
+ABSL_FLAG(Period, shared_cache_timeout, {absl::Seconds(1)}, "Serve alone if it is silent so long.");
+ABSL_FLAG(Period, shared_cache_lease, {absl::Seconds(5)}, "How long a dead daemon's lease lasts.");
+ABSL_FLAG(std::string, cluster_secret_file, "",
+          "A file with the secret that signs shared entries.");
+
+ABSL_FLAG(std::string, tls_cert, "", "The daemon's certificate chain (PEM).");
+ABSL_FLAG(std::string, tls_key, "", "The key of --tls_cert (PEM).");
+ABSL_FLAG(std::string, tls_client_ca, "",
+          "Require peers' certificates, from this authority (PEM).");
+ABSL_FLAG(std::string, token_file, "", "Lines of `client|worker|admin TOKEN`. SIGHUP rereads it.");
+ABSL_FLAG(bool, insecure, false, "Listen beyond loopback without TLS and credentials.");
+ABSL_FLAG(bool, allow_custom_code, false,
+          "Accept Custom, Customi and Getaddr, which are unchecked.");
+
+ABSL_FLAG(int, compile_jobs, 0, "Compiler processes. 0 means one for each available CPU.");
+ABSL_FLAG(Period, compile_timeout, {absl::Minutes(2)}, "Most time to plan, or compile one kernel.");
+ABSL_FLAG(ByteSize, compile_memory, {int64_t{4} << 30}, "Most memory for the same.");
+ABSL_FLAG(int, max_queued_compiles, 256, "Most distinct programs being compiled or waiting.");
+ABSL_FLAG(ByteSize, max_message_bytes, {256 << 20}, "The largest request.");
+ABSL_FLAG(int, max_nodes, 2'000'000, "Most nodes in a graph.");
+ABSL_FLAG(int, max_rank, 32, "Most dimensions of a tensor.");
+ABSL_FLAG(ByteSize, max_tensor_bytes, {int64_t{1} << 40}, "The largest buffer.");
+
+ABSL_FLAG(int, local_workers, 1, "CPU workers to run as child processes.");
+ABSL_FLAG(int, max_session_buffers, 100'000, "Most buffers that one session holds on a worker.");
+ABSL_FLAG(Period, execute_timeout, {absl::Minutes(10)}, "Most time for a program on a worker.");
+ABSL_FLAG(Period, worker_timeout, {absl::Seconds(15)}, "Drop a worker that is silent so long.");
+ABSL_FLAG(Period, client_timeout, {absl::Minutes(2)}, "Drop a connection that answers no ping.");
+
+namespace uopd {
+namespace {
+
+constexpr int kExitInUse = 3;
+constexpr int kMaxProcesses = 4096;
+constexpr size_t kShortestSecret = 16;
+
+absl::Status CheckRanges() {
+  const auto must = [](absl::string_view name, absl::string_view be) {
+    return absl::InvalidArgumentError(absl::StrCat("--", name, " must be ", be));
+  };
+  for (const auto* flag : {&FLAGS_compile_jobs, &FLAGS_local_workers}) {
+    if (const int count = absl::GetFlag(*flag); count < 0 || count > kMaxProcesses) {
+      return must(flag->Name(), absl::StrCat("from 0 to ", kMaxProcesses));
+    }
+  }
+  for (const auto* flag : {&FLAGS_max_queued_compiles, &FLAGS_max_nodes, &FLAGS_max_rank,
+                           &FLAGS_max_session_buffers}) {
+    if (absl::GetFlag(*flag) < 1) return must(flag->Name(), "1 or more");
+  }
+  for (const auto* flag :
+       {&FLAGS_shared_cache_timeout, &FLAGS_shared_cache_lease, &FLAGS_compile_timeout,
+        &FLAGS_execute_timeout, &FLAGS_worker_timeout, &FLAGS_client_timeout}) {
+    const absl::Duration time = absl::GetFlag(*flag).duration;
+    if (time < absl::Milliseconds(10) || time > absl::Hours(24 * 365)) {
+      return must(flag->Name(), "from 10ms to a year");
+    }
+  }
+  for (const auto* flag : {&FLAGS_cache_size, &FLAGS_compile_memory, &FLAGS_max_message_bytes}) {
+    if (absl::GetFlag(*flag).bytes < 1 << 20) return must(flag->Name(), "1M or more");
+  }
+  if (absl::GetFlag(FLAGS_max_message_bytes).bytes > INT_MAX) {
+    return must(FLAGS_max_message_bytes.Name(), "under 2G");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<ListenAddress>> OptionalPort(const absl::Flag<std::string>& flag) {
+  if (absl::GetFlag(flag).empty()) return std::nullopt;
+  UOPD_ASSIGN_OR_RETURN(ListenAddress address, ListenAddress::Parse(absl::GetFlag(flag)));
+  if (!address.is_unix()) return address;
+  return absl::InvalidArgumentError(absl::StrCat("--", flag.Name(), " must be HOST:PORT"));
+}
+
+absl::Status ReadListenFlags(DaemonOptions& options) {
+  UOPD_ASSIGN_OR_RETURN(options.listen, ListenAddress::Parse(absl::GetFlag(FLAGS_listen)));
+  UOPD_ASSIGN_OR_RETURN(options.metrics_listen, OptionalPort(FLAGS_metrics_listen));
+  UOPD_ASSIGN_OR_RETURN(options.health_listen, OptionalPort(FLAGS_health_listen));
+  options.address_file = absl::GetFlag(FLAGS_address_file);
+  options.token_file = absl::GetFlag(FLAGS_token_file);
+
+  Listener::Options& listener = options.listener;
+  listener.address = options.listen.ToString();
+  listener.max_message_bytes = static_cast<int>(absl::GetFlag(FLAGS_max_message_bytes).bytes);
+  listener.peer_timeout = absl::GetFlag(FLAGS_client_timeout).duration;
+  UOPD_ASSIGN_OR_RETURN(
+      listener.tls, ReadTlsIdentity(absl::GetFlag(FLAGS_tls_cert), absl::GetFlag(FLAGS_tls_key)));
+  UOPD_ASSIGN_OR_RETURN(listener.tls_client_ca,
+                        ReadCertificates(absl::GetFlag(FLAGS_tls_client_ca)));
+  const bool has_tls = !listener.tls.key.empty();
+  if (!has_tls && !listener.tls_client_ca.empty()) {
+    return absl::InvalidArgumentError("--tls_client_ca needs --tls_cert and --tls_key");
+  }
+  const bool has_credentials = !options.token_file.empty() || !listener.tls_client_ca.empty();
+  if (!options.listen.is_local() && !(has_tls && has_credentials) &&
+      !absl::GetFlag(FLAGS_insecure)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "other machines can reach ", listener.address,
+        ", and clients run what the daemon sends: give --tls_cert and --tls_key, with --token_file "
+        "or --tls_client_ca; or --insecure on a network that you trust"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> CacheDir() {
+  if (std::string given = absl::GetFlag(FLAGS_cache_dir); !given.empty()) return given;
+  if (const char* xdg = std::getenv("XDG_CACHE_HOME"); xdg != nullptr && xdg[0] == '/') {
+    return absl::StrCat(xdg, "/uopd");
+  }
+  if (const char* home = std::getenv("HOME"); home != nullptr && home[0] != '\0') {
+    return absl::StrCat(home, "/.cache/uopd");
+  }
+  return absl::InvalidArgumentError("neither XDG_CACHE_HOME nor HOME is set; give --cache_dir");
+}
+
+absl::Status ReadCacheFlags(DaemonOptions& options) {
+  UOPD_ASSIGN_OR_RETURN(options.cache_dir, CacheDir());
+  options.cache_bytes = absl::GetFlag(FLAGS_cache_size).bytes;
+  options.memory_cache_bytes =
+      std::min(options.cache_bytes, absl::GetFlag(FLAGS_memory_cache_size).bytes);
+  if (absl::GetFlag(FLAGS_shared_cache).empty()) return absl::OkStatus();
+
+  SharedTier::Options& shared = options.shared_cache.emplace(SharedTier::Options());
+  UOPD_ASSIGN_OR_RETURN(shared.address, RedisAddress::Parse(absl::GetFlag(FLAGS_shared_cache)));
+  UOPD_ASSIGN_OR_RETURN(shared.password,
+                        ReadSecretFile(absl::GetFlag(FLAGS_shared_cache_password_file)));
+  UOPD_ASSIGN_OR_RETURN(shared.secret, ReadSecretFile(absl::GetFlag(FLAGS_cluster_secret_file)));
+  if (!shared.secret.empty() && shared.secret.size() < kShortestSecret) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the cluster secret needs at least ", kShortestSecret, " characters"));
+  }
+  shared.timeout = absl::GetFlag(FLAGS_shared_cache_timeout).duration;
+  shared.lease = absl::GetFlag(FLAGS_shared_cache_lease).duration;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DaemonOptions> OptionsFromFlags() {
+  UOPD_RETURN_IF_ERROR(CheckRanges());
+  const int jobs = absl::GetFlag(FLAGS_compile_jobs);
+  const int64_t max_tensor_bytes = absl::GetFlag(FLAGS_max_tensor_bytes).bytes;
+  DaemonOptions options = {
+      .compilers = {.processes = jobs > 0 ? jobs : AvailableCpus(),
+                    .step_timeout = absl::GetFlag(FLAGS_compile_timeout).duration,
+                    .step_bytes = absl::GetFlag(FLAGS_compile_memory).bytes},
+      .programs = {.limits = {.nodes = absl::GetFlag(FLAGS_max_nodes),
+                              .rank = absl::GetFlag(FLAGS_max_rank),
+                              .buffer_bytes = max_tensor_bytes,
+                              .allow_custom_code = absl::GetFlag(FLAGS_allow_custom_code)},
+                   .max_queued_compiles = absl::GetFlag(FLAGS_max_queued_compiles)},
+      .dispatcher = {.local_workers = absl::GetFlag(FLAGS_local_workers),
+                     .worker_timeout = absl::GetFlag(FLAGS_worker_timeout).duration,
+                     .execute_timeout = absl::GetFlag(FLAGS_execute_timeout).duration,
+                     .max_session_buffers = absl::GetFlag(FLAGS_max_session_buffers),
+                     .max_buffer_bytes = max_tensor_bytes},
+      .idle_timeout = absl::GetFlag(FLAGS_idle_timeout).duration,
+      .drain_timeout = absl::GetFlag(FLAGS_drain_timeout).duration,
+  };
+  UOPD_RETURN_IF_ERROR(ReadListenFlags(options));
+  UOPD_RETURN_IF_ERROR(ReadCacheFlags(options));
+  return options;
+}
+
+void PrepareForManyClients() {
+  if (rlimit files; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // There is a thread for each call, and each of malloc's arenas keeps what it once needed.
+  mallopt(M_ARENA_MAX, std::min(2 * AvailableCpus(), 16));
+}
+
+void Main(int argc, char** argv) {
+  if (argc == 2 && absl::string_view(argv[1]) == kCompilerProcessFlag) RunCompilerProcess();
+  HoldSignals();
+  ParseCommandLine(argc, argv, "uopd compiles tensor graphs, once for everyone who asks.",
+                   __FILE__);
+  const absl::StatusOr<DaemonOptions> options = OptionsFromFlags();
+  if (!options.ok()) ExitWithError(kExitBadFlags, options.status().message());
+  PrepareForManyClients();
+  if (const absl::Status status = RunDaemon(*options); !status.ok()) {
+    ExitWithError(absl::IsAlreadyExists(status) ? kExitInUse : 1, status.message());
+  }
+}
+
+}  // namespace
+}  // namespace uopd
+
+int main(int argc, char** argv) { uopd::Main(argc, argv); }

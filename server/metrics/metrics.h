@@ -1,0 +1,54 @@
+#ifndef UOPD_SERVER_METRICS_METRICS_H_
+#define UOPD_SERVER_METRICS_METRICS_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+
+namespace uopd {
+
+enum class Phase : uint8_t { kDecode, kQueue, kPlan, kKernel, kCompile, kExecute };
+
+// The daemon's figures. Each part keeps its own numbers, and lists them here when it is made; the
+// Stats call and the Prometheus page read the same list. Listing ends before the daemon serves, and
+// the rest is thread-safe.
+class Metrics {
+ public:
+  using Reader = std::function<int64_t()>;
+
+  Metrics();
+  ~Metrics();
+
+  // With a `tier`, Stats shows NAME_TIER and adds it to NAME, and Prometheus gets a label.
+  void AddCounter(std::string name, std::string help, const std::atomic<int64_t>& count,
+                  std::string tier = "");
+  void AddGauge(std::string name, std::string help, Reader level);
+
+  void Observe(Phase phase, absl::Duration time);
+  // `method` is a literal.
+  void CountRequest(absl::string_view method, absl::StatusCode code);
+
+  std::map<std::string, int64_t> Values() const;
+
+  // Serves /metrics over HTTP until StopServing, and returns the port.
+  absl::StatusOr<int> Serve(const std::string& address);
+  void StopServing();
+
+ private:
+  class Collector;
+  struct Endpoint;
+
+  const std::shared_ptr<Collector> collector_;
+  std::unique_ptr<Endpoint> endpoint_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_METRICS_METRICS_H_

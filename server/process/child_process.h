@@ -1,0 +1,53 @@
+#ifndef UOPD_SERVER_PROCESS_CHILD_PROCESS_H_
+#define UOPD_SERVER_PROCESS_CHILD_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace uopd {
+
+// This very program, even if its file has since been replaced.
+inline constexpr char kThisProgram[] = "/proc/self/exe";
+
+// A child that is joined to this process by a socket, and shares only its standard error. It has
+// its own process group, so that Ctrl-C reaches only the parent. Destruction kills it.
+class ChildProcess {
+ public:
+  static constexpr int kChildSocket = 3;  // Its end.
+
+  // `arguments` starts with the child's name.
+  static absl::StatusOr<std::unique_ptr<ChildProcess>> Spawn(const std::string& path,
+                                                             std::vector<std::string> arguments);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess();
+
+  pid_t pid() const { return pid_; }
+  int socket() const { return socket_; }
+  int ReleaseSocket() { return std::exchange(socket_, -1); }
+
+  // These are thread-safe: the child is reaped only by the destructor, so its pid stays its own.
+  void Kill() const;
+  bool HasExited() const;
+  // Waits, and says how it ended, such as "signal 11 (Segmentation fault)".
+  std::string AwaitExit() const;
+  // Resident memory that no file backs.
+  int64_t PrivateBytes() const;
+
+ private:
+  ChildProcess(pid_t pid, int socket) : pid_(pid), socket_(socket) {}
+
+  const pid_t pid_;
+  int socket_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_PROCESS_CHILD_PROCESS_H_

@@ -1,0 +1,97 @@
+#include "server/rpc/call_gate.h"
+
+#include <glog/logging.h>
+#include <grpc/grpc_security_constants.h>
+#include <grpcpp/server_context.h>
+
+#include <random>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+
+namespace uopd {
+namespace {
+
+constexpr char kRequestId[] = "x-request-id";
+constexpr size_t kMaxIdBytes = 64;
+// Errors travel as metadata, of which clients take 8 KiB, and a byte may be sent as three.
+constexpr size_t kMaxErrorBytes = 2000;
+
+absl::string_view View(grpc::string_ref text) { return {text.data(), text.size()}; }
+
+absl::string_view Metadata(const grpc::ServerContext& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  return found == context.client_metadata().end() ? "" : View(found->second);
+}
+
+std::string Shortened(absl::string_view text) {
+  if (text.size() <= kMaxErrorBytes) return std::string(text);
+  size_t end = kMaxErrorBytes;
+  while (end > 0 && (text[end] & 0xC0) == 0x80) --end;  // Not within a UTF-8 character.
+  return absl::StrCat(text.substr(0, end), "...");
+}
+
+}  // namespace
+
+CallGate::CallGate(const Authenticator& authenticator, Metrics& metrics)
+    : authenticator_(authenticator),
+      metrics_(metrics),
+      id_prefix_(std::random_device()()),
+      last_active_nanos_(absl::GetCurrentTimeNanos()) {}
+
+bool CallGate::IsFromChild(const grpc::ServerContext& context) {
+  return absl::StartsWith(context.peer(), "fd:");
+}
+
+std::string CallGate::IdOf(const grpc::ServerContext& context) {
+  const absl::string_view given = Metadata(context, kRequestId);
+  if (!given.empty()) return absl::CHexEscape(given.substr(0, kMaxIdBytes));
+  return absl::StrCat(absl::Hex(id_prefix_, absl::kZeroPad8), "-", ++last_id_);
+}
+
+absl::Status CallGate::Admit(const grpc::ServerContext& context, Role role) const {
+  if (closed_) return absl::UnavailableError("the daemon is shutting down");
+  if (role == Role::kWorker && IsFromChild(context)) return absl::OkStatus();
+  Authenticator::Credentials credentials = {.authorization = Metadata(context, "authorization")};
+  if (authenticator_.uses_certificates()) {
+    const auto peer = context.auth_context();
+    if (peer == nullptr) return absl::UnauthenticatedError("this daemon needs a certificate");
+    for (const auto& subject : peer->FindPropertyValues(GRPC_X509_SUBJECT_PROPERTY_NAME)) {
+      credentials.certificate_subject = View(subject);
+    }
+  }
+  return authenticator_.Check(credentials, role);
+}
+
+grpc::Status CallGate::Serve(grpc::ServerContext& context, const Method& method,
+                             absl::FunctionRef<absl::Status(const Call&)> handle) {
+  // Counted before it is admitted, so that a drain sees every call that got in.
+  in_flight_ += method.life == Life::kCall;
+  const std::string id = IdOf(context);
+  absl::Mutex asking;
+  const auto gave_up = [&] {
+    const absl::MutexLock lock(&asking);
+    return context.IsCancelled();
+  };
+  absl::Status status = Admit(context, method.role);
+  if (status.ok()) status = handle({id, gave_up});
+  if (absl::IsCancelled(status) && context.deadline() <= std::chrono::system_clock::now()) {
+    status = absl::DeadlineExceededError("the caller's deadline has passed");
+  }
+  metrics_.CountRequest(method.name, status.code());
+  if (method.role != Role::kWorker) last_active_nanos_ = absl::GetCurrentTimeNanos();
+  in_flight_ -= method.life == Life::kCall;
+  if (status.ok()) return grpc::Status::OK;
+
+  const std::string message = Shortened(status.message());
+  LOG_IF(WARNING, !absl::IsNotFound(status) && !absl::IsUnavailable(status))
+      << "[" << id << "] " << method.name << " from " << context.peer() << ": "
+      << absl::StatusCodeToString(status.code()) << ": " << absl::Utf8SafeCHexEscape(message);
+  context.AddTrailingMetadata(kRequestId, id);
+  return {static_cast<grpc::StatusCode>(status.code()), message};
+}
+
+}  // namespace uopd

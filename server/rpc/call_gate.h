@@ -1,0 +1,70 @@
+#ifndef UOPD_SERVER_RPC_CALL_GATE_H_
+#define UOPD_SERVER_RPC_CALL_GATE_H_
+
+#include <grpcpp/support/status.h>
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "cache/gave_up.h"
+#include "server/auth/authenticator.h"
+#include "server/metrics/metrics.h"
+
+namespace grpc {
+class ServerContext;
+}  // namespace grpc
+
+namespace uopd {
+
+struct Call {
+  absl::string_view id;  // Safe to log.
+  GaveUp gave_up;
+};
+
+// What every call passes through: credentials, the drain, its id, logging and counting.
+// Thread-safe.
+class CallGate {
+ public:
+  // A drain waits for calls, but not for streams that last as long as their peer does.
+  enum class Life : uint8_t { kCall, kPeer };
+
+  struct Method {
+    absl::string_view name;
+    Role role = Role::kClient;
+    Life life = Life::kCall;
+  };
+
+  CallGate(const Authenticator& authenticator, Metrics& metrics);
+
+  grpc::Status Serve(grpc::ServerContext& context, const Method& method,
+                     absl::FunctionRef<absl::Status(const Call&)> handle);
+
+  // Whether the caller is a child of this process, on a socket pair.
+  static bool IsFromChild(const grpc::ServerContext& context);
+
+  // From now on, calls are refused with UNAVAILABLE.
+  void Close() { closed_ = true; }
+  int64_t calls_in_flight() const { return in_flight_; }
+  // When a client's or an admin's call last ended.
+  absl::Time last_active() const { return absl::FromUnixNanos(last_active_nanos_); }
+
+ private:
+  absl::Status Admit(const grpc::ServerContext& context, Role role) const;
+  std::string IdOf(const grpc::ServerContext& context);
+
+  const Authenticator& authenticator_;
+  Metrics& metrics_;
+  const uint32_t id_prefix_;
+  std::atomic<uint64_t> last_id_;
+  std::atomic<bool> closed_;
+  std::atomic<int64_t> in_flight_;
+  std::atomic<int64_t> last_active_nanos_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_RPC_CALL_GATE_H_

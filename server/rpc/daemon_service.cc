@@ -1,0 +1,183 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "engine/program/status_macros.h"
+#include "server/compile/program_source.h"
+#include "server/dispatch/dispatcher.h"
+#include "server/rpc/call_gate.h"
+#include "server/rpc/services.h"
+#include "uopd/v1/daemon.grpc.pb.h"
+
+namespace uopd {
+namespace {
+
+using Context = grpc::ServerContext;
+using Result = WorkerLink::Result;
+
+// Half of what gRPC clients take by default.
+constexpr int64_t kChunkBytes = 2 << 20;
+
+class DaemonService final : public v1::Daemon::Service {
+ public:
+  DaemonService(CallGate& gate, ProgramSource& programs, Dispatcher& dispatcher,
+                const Metrics& metrics, int64_t max_message_bytes)
+      : gate_(gate),
+        programs_(programs),
+        dispatcher_(dispatcher),
+        metrics_(metrics),
+        max_chunk_bytes_(std::min(kChunkBytes, max_message_bytes / 2)) {
+    // Compile takes its request as bytes: a known one need not be parsed, and any other is measured
+    // against the limits first.
+    const auto* service = v1::CompileRequest::descriptor()->file()->FindServiceByName("Daemon");
+    MarkMethodStreamed(
+        service->FindMethodByName("Compile")->index(),
+        new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, v1::CompileResponse>(
+            [this](Context* context, CompileStream* stream) {
+              return CompileBytes(*context, *stream);
+            }));
+  }
+
+  grpc::Status GetProgram(Context* context, const v1::GetProgramRequest* request,
+                          v1::GetProgramResponse* response) override {
+    return gate_.Serve(*context, {"GetProgram"}, [&](const Call&) {
+      return programs_.GetProgram(request->key(), *response);
+    });
+  }
+
+  grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
+                           grpc::ServerWriter<v1::Session>* writer) override {
+    const auto opened = [&](v1::Session session) {
+      session.set_max_chunk_bytes(max_chunk_bytes_);
+      writer->Write(session);
+    };
+    return gate_.Serve(
+        *context, {.name = "OpenSession", .life = CallGate::Life::kPeer}, [&](const Call& call) {
+          return dispatcher_.HoldSession(request->device().empty() ? "cpu" : request->device(),
+                                         opened, call.gave_up);
+        });
+  }
+
+  grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
+                        v1::AllocateResponse* response) override {
+    return gate_.Serve(*context, {"Allocate"}, [&](const Call& call) -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(Result result,
+                            Forward(*request, &v1::WorkerCommand::mutable_allocate, call));
+      response->Swap(result.mutable_allocate());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Upload(Context* context, const v1::UploadRequest* request,
+                      v1::UploadResponse* /*response*/) override {
+    return gate_.Serve(*context, {"Upload"}, [&](const Call& call) {
+      UOPD_RETURN_IF_ERROR(CheckChunk(request->data().size()));
+      return Forward(*request, &v1::WorkerCommand::mutable_upload, call).status();
+    });
+  }
+
+  grpc::Status Download(Context* context, const v1::DownloadRequest* request,
+                        v1::DownloadResponse* response) override {
+    return gate_.Serve(*context, {"Download"}, [&](const Call& call) -> absl::Status {
+      UOPD_RETURN_IF_ERROR(CheckChunk(request->size()));
+      UOPD_ASSIGN_OR_RETURN(Result result,
+                            Forward(*request, &v1::WorkerCommand::mutable_download, call));
+      response->Swap(result.mutable_download());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Free(Context* context, const v1::FreeRequest* request,
+                    v1::FreeResponse* /*response*/) override {
+    return gate_.Serve(*context, {"Free"}, [&](const Call& call) {
+      return Forward(*request, &v1::WorkerCommand::mutable_free, call).status();
+    });
+  }
+
+  grpc::Status Execute(Context* context, const v1::ExecuteRequest* request,
+                       v1::ExecuteResponse* response) override {
+    const auto program_bytes = [&]() -> absl::StatusOr<std::string> {
+      UOPD_ASSIGN_OR_RETURN(const Cached program, programs_.FindProgram(request->key()));
+      return *program.payload;
+    };
+    return gate_.Serve(*context, {"Execute"}, [&](const Call& call) -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(*response, dispatcher_.Execute(*request, program_bytes, call.gave_up));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Stats(Context* context, const v1::StatsRequest* /*request*/,
+                     v1::StatsResponse* response) override {
+    return gate_.Serve(*context, {"Stats"}, [&](const Call&) {
+      for (const auto& [name, value] : metrics_.Values())
+        (*response->mutable_values())[name] = value;
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest* /*request*/,
+                           v1::ListWorkersResponse* response) override {
+    return gate_.Serve(*context, {"ListWorkers"}, [&](const Call&) {
+      for (v1::Worker& worker : dispatcher_.ListWorkers()) response->add_workers()->Swap(&worker);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Ping(Context* context, const v1::PingRequest* /*request*/,
+                    v1::PingResponse* /*response*/) override {
+    return gate_.Serve(*context, {"Ping"}, [](const Call&) { return absl::OkStatus(); });
+  }
+
+ private:
+  using CompileStream = grpc::ServerUnaryStreamer<grpc::ByteBuffer, v1::CompileResponse>;
+
+  grpc::Status CompileBytes(Context& context, CompileStream& stream) {
+    return gate_.Serve(context, {"Compile"}, [&](const Call& call) {
+      grpc::ByteBuffer request;
+      grpc::Slice bytes;
+      if (!stream.Read(&request)) return GaveUpError();
+      if (!request.TrySingleSlice(&bytes).ok() && !request.DumpToSingleSlice(&bytes).ok()) {
+        return absl::InvalidArgumentError("the request cannot be decompressed");
+      }
+      request.Clear();
+      v1::CompileResponse response;
+      UOPD_RETURN_IF_ERROR(
+          programs_.Compile({reinterpret_cast<const char*>(bytes.begin()), bytes.size()}, call.id,
+                            call.gave_up, response));
+      stream.WriteLast(response, {});
+      return absl::OkStatus();
+    });
+  }
+
+  absl::Status CheckChunk(uint64_t bytes) const {
+    if (bytes <= max_chunk_bytes_) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("a chunk of ", bytes, " bytes is over the limit of ", max_chunk_bytes_));
+  }
+
+  template <typename Request>
+  absl::StatusOr<Result> Forward(const Request& request, Request* (v1::WorkerCommand::*field)(),
+                                 const Call& call) {
+    v1::WorkerCommand command;
+    Request& forwarded = *(command.*field)();
+    forwarded = request;
+    forwarded.clear_session();
+    return dispatcher_.Call(request.session(), command, call.gave_up);
+  }
+
+  CallGate& gate_;
+  ProgramSource& programs_;
+  Dispatcher& dispatcher_;
+  const Metrics& metrics_;
+  const uint64_t max_chunk_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeDaemonService(CallGate& gate, ProgramSource& programs,
+                                                 Dispatcher& dispatcher, const Metrics& metrics,
+                                                 int64_t max_message_bytes) {
+  return std::make_unique<DaemonService>(gate, programs, dispatcher, metrics, max_message_bytes);
+}
+
+}  // namespace uopd

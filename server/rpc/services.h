@@ -1,0 +1,32 @@
+#ifndef UOPD_SERVER_RPC_SERVICES_H_
+#define UOPD_SERVER_RPC_SERVICES_H_
+
+#include <cstdint>
+#include <memory>
+
+// The daemon's gRPC services. They are synchronous, with a thread for each call in flight, so a
+// call that waits holds up no other. What they are given must outlive them.
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace uopd {
+
+class Cache;
+class CallGate;
+class Dispatcher;
+class LocalWorkers;
+class Metrics;
+class ProgramSource;
+
+std::unique_ptr<grpc::Service> MakeDaemonService(CallGate& gate, ProgramSource& programs,
+                                                 Dispatcher& dispatcher, const Metrics& metrics,
+                                                 int64_t max_message_bytes);
+std::unique_ptr<grpc::Service> MakeCacheAdminService(CallGate& gate, Cache& cache);
+std::unique_ptr<grpc::Service> MakeWorkerPoolService(CallGate& gate, Dispatcher& dispatcher,
+                                                     LocalWorkers& local_workers);
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_RPC_SERVICES_H_

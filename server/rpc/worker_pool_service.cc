@@ -1,0 +1,54 @@
+#include "engine/program/status_macros.h"
+#include "server/dispatch/dispatcher.h"
+#include "server/dispatch/local_workers.h"
+#include "server/rpc/call_gate.h"
+#include "server/rpc/services.h"
+#include "uopd/v1/worker_pool.grpc.pb.h"
+
+namespace uopd {
+namespace {
+
+class WorkerPoolService final : public v1::WorkerPool::Service {
+ public:
+  using Stream = grpc::ServerReaderWriter<v1::WorkerCommand, v1::WorkerMessage>;
+
+  WorkerPoolService(CallGate& gate, Dispatcher& dispatcher, LocalWorkers& local_workers)
+      : gate_(gate), dispatcher_(dispatcher), local_workers_(local_workers) {}
+
+  grpc::Status AttachWorker(grpc::ServerContext* context, Stream* stream) override {
+    return gate_.Serve(*context, {"AttachWorker", Role::kWorker, CallGate::Life::kPeer},
+                       [&](const Call&) { return Relay(*context, *stream); });
+  }
+
+ private:
+  absl::Status Relay(grpc::ServerContext& context, Stream& stream) {
+    v1::WorkerMessage message;
+    if (!stream.Read(&message) || !message.has_hello()) {
+      return absl::InvalidArgumentError("a worker's first message must be a Hello");
+    }
+    const int64_t child = CallGate::IsFromChild(context) ? message.hello().pid() : 0;
+    UOPD_ASSIGN_OR_RETURN(
+        const std::shared_ptr<WorkerLink> link,
+        dispatcher_.Attach(message.hello(),
+                           {.write = [&](const auto& command) { return stream.Write(command); },
+                            .cancel = [&] { context.TryCancel(); }}));
+    while (stream.Read(&message)) link->Receive(message);
+    dispatcher_.Detach(*link);
+    // One that fell silent is in no state to notice that it was dropped.
+    local_workers_.Restart(child);
+    return absl::OkStatus();
+  }
+
+  CallGate& gate_;
+  Dispatcher& dispatcher_;
+  LocalWorkers& local_workers_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeWorkerPoolService(CallGate& gate, Dispatcher& dispatcher,
+                                                     LocalWorkers& local_workers) {
+  return std::make_unique<WorkerPoolService>(gate, dispatcher, local_workers);
+}
+
+}  // namespace uopd

@@ -1,0 +1,53 @@
+#ifndef UOPD_SERVER_WORKER_ATTACHMENT_H_
+#define UOPD_SERVER_WORKER_ATTACHMENT_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "engine/runtime/device.h"
+#include "server/process/secret_file.h"
+
+namespace uopd {
+
+class CommandLoop;
+
+// A worker's connection to its daemon.
+class Attachment {
+ public:
+  struct Options {
+    std::string daemon;  // A gRPC target, or fd:N for a socket that is already connected.
+    std::string name;
+    std::string device;
+    int threads = 1;
+    uint64_t memory_limit = 0;
+    std::string token;
+    std::string tls_ca;  // PEM text.
+    TlsIdentity tls_identity;
+    std::string tls_server_name;
+    std::function<void()> restart_process;
+  };
+
+  Attachment(Options options, Device& device) : options_(std::move(options)), device_(device) {}
+
+  // Serves, and attaches again whenever the stream ends. Returns only if the daemon turns this
+  // worker away or, with OK, when the socket of an fd:N closes.
+  absl::Status Serve();
+
+  // Returns when the programs that have been accepted are done. For any thread.
+  void Drain();
+
+ private:
+  absl::Status ServeOneStream(bool& attached);
+
+  const Options options_;
+  Device& device_;
+  absl::Mutex mutex_;
+  CommandLoop* loop_ = nullptr;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_WORKER_ATTACHMENT_H_

@@ -1,0 +1,102 @@
+#ifndef UOPD_SERVER_WORKER_COMMAND_LOOP_H_
+#define UOPD_SERVER_WORKER_COMMAND_LOOP_H_
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "cache/lru_map.h"
+#include "engine/runtime/device.h"
+#include "server/worker/buffer_table.h"
+#include "uopd/v1/worker_pool.pb.h"
+
+namespace uopd {
+
+// Serves one stream from the daemon, and owns its sessions' buffers.
+//
+// Programs run one at a time, in order, since each uses the whole device; other commands are
+// answered meanwhile. Two threads take turns at reading, and the one that reads a program runs it,
+// so no hand-over lies between a command and its result.
+class CommandLoop {
+ public:
+  // One reader and one writer at a time. Each returns false once the stream has ended.
+  struct Stream {
+    std::function<bool(v1::WorkerCommand&)> read;
+    std::function<bool(const v1::WorkerMessage&)> write;
+    // Called when a program has hung. Only the end of the process can stop it.
+    std::function<void()> end_process;
+  };
+
+  CommandLoop(Device& device, uint64_t memory_limit, const v1::WorkerCommand::Welcome& welcome,
+              Stream stream);
+
+  // Returns when the stream has ended and no program runs.
+  void Serve();
+
+  // Takes no more programs, and returns when those it has are done.
+  void Drain();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Result = v1::WorkerMessage::Result;
+
+  struct Run {
+    uint64_t call = 0;
+    uint64_t session = 0;
+    std::shared_ptr<const Executable> executable;
+    BufferTable::Arguments arguments;
+    std::vector<int64_t> variables;
+    absl::Duration timeout;
+  };
+
+  struct Running {
+    uint64_t call = 0;
+    uint64_t session = 0;
+    absl::Duration timeout;
+    Clock::time_point start;
+    std::optional<Clock::time_point> abandoned;
+  };
+
+  void ReadAndRun();
+  // True if this thread is now to run the queue.
+  bool Handle(const v1::WorkerCommand& command);
+  absl::StatusOr<Run> Prepare(const v1::WorkerCommand& command);
+  absl::StatusOr<bool> Enqueue(Run run);
+  void RunQueue();
+  // Drops the runs that match, and marks the running one if it does.
+  void Abandon(const std::function<bool(uint64_t call, uint64_t session)>& matches);
+
+  void Answer(uint64_t call, const absl::Status& status, Result result = {});
+  void Send(v1::WorkerMessage& message);
+  void BeatAndWatch();
+  void EndHungProgram();
+
+  Device& device_;
+  const absl::Duration heartbeat_;
+  const Stream stream_;
+  LruMap<std::shared_ptr<const Executable>> programs_;
+
+  absl::Mutex read_mutex_;  // Also guards `buffers_`.
+  BufferTable buffers_;
+  absl::Mutex write_mutex_;
+
+  absl::Mutex queue_mutex_;
+  std::deque<Run> queue_;
+  std::optional<Running> running_;
+  bool has_runner_ = false;
+  bool draining_ = false;
+
+  std::atomic<bool> stream_ended_ = false;
+  absl::Notification served_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_WORKER_COMMAND_LOOP_H_

@@ -1,0 +1,103 @@
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "absl/flags/flag.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "engine/program/status_macros.h"
+#include "engine/runtime/available_cpus.h"
+#include "engine/runtime/cpu_device.h"
+#include "server/process/child_process.h"
+#include "server/process/command_line.h"
+#include "server/process/secret_file.h"
+#include "server/process/signals.h"
+#include "server/worker/attachment.h"
+
+ABSL_FLAG(std::string, daemon, "127.0.0.1:7411", "The daemon's HOST:PORT or unix:PATH.");
+ABSL_FLAG(std::string, device, "cpu", "The device that runs programs.");
+ABSL_FLAG(int, threads, 0, "Threads for a program. 0 means one for each available CPU.");
+ABSL_FLAG(std::string, name, "", "Its name in `uop workers`. By default, the host's.");
+ABSL_FLAG(uopd::ByteSize, memory_limit, {}, "Most memory in buffers. 0 means the machine's.");
+ABSL_FLAG(std::string, token_file, "", "A file that holds a token with the worker role.");
+ABSL_FLAG(std::string, tls_ca, "", "The authority that signed the daemon's certificate (PEM).");
+ABSL_FLAG(std::string, tls_cert, "", "This worker's certificate, for mutual TLS (PEM).");
+ABSL_FLAG(std::string, tls_key, "", "The key of --tls_cert (PEM).");
+ABSL_FLAG(std::string, tls_server_name, "", "The name in the daemon's certificate, if another.");
+
+namespace uopd {
+namespace {
+
+std::string HostName() {
+  char name[HOST_NAME_MAX + 1] = {};
+  gethostname(name, HOST_NAME_MAX);
+  return name;
+}
+
+absl::StatusOr<Attachment::Options> OptionsFromFlags() {
+  Attachment::Options options = {
+      .daemon = absl::GetFlag(FLAGS_daemon),
+      .name = absl::GetFlag(FLAGS_name),
+      .device = absl::GetFlag(FLAGS_device),
+      .threads = absl::GetFlag(FLAGS_threads),
+      .memory_limit = static_cast<uint64_t>(absl::GetFlag(FLAGS_memory_limit).bytes),
+      .tls_server_name = absl::GetFlag(FLAGS_tls_server_name),
+  };
+  if (options.daemon.find(':') == std::string::npos) {
+    return absl::InvalidArgumentError("--daemon must be HOST:PORT or unix:PATH");
+  }
+  if (options.device != "cpu") {
+    return absl::InvalidArgumentError(
+        absl::StrCat("this version has no device '", options.device, "'; it has cpu"));
+  }
+  if (options.threads < 0) return absl::InvalidArgumentError("--threads must be 0 or more");
+  if (options.threads == 0) options.threads = AvailableCpus();
+  if (options.name.empty()) options.name = HostName();
+  if (options.memory_limit == 0) {
+    options.memory_limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  }
+  const std::string token_file = absl::GetFlag(FLAGS_token_file);
+  UOPD_ASSIGN_OR_RETURN(options.token, ReadSecretFile(token_file));
+  if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
+    return absl::InvalidArgumentError(token_file + " must hold the token alone, in ASCII");
+  }
+  UOPD_ASSIGN_OR_RETURN(options.tls_ca, ReadCertificates(absl::GetFlag(FLAGS_tls_ca)));
+  UOPD_ASSIGN_OR_RETURN(options.tls_identity, ReadTlsIdentity(absl::GetFlag(FLAGS_tls_cert),
+                                                              absl::GetFlag(FLAGS_tls_key)));
+  return options;
+}
+
+void Main(int argc, char** argv) {
+  HoldSignals();
+  prctl(PR_SET_NAME, "uopd-worker");
+  ParseCommandLine(argc, argv, "uopd-worker holds buffers and runs programs for a uopd daemon.",
+                   __FILE__);
+  absl::StatusOr<Attachment::Options> options = OptionsFromFlags();
+  if (!options.ok()) ExitWithError(kExitBadFlags, options.status().message());
+  options->restart_process = [argv] {
+    close_range(STDERR_FILENO + 1, UINT_MAX, CLOSE_RANGE_CLOEXEC);
+    execv(kThisProgram, argv);
+  };
+
+  const std::unique_ptr<Device> device = OpenCpuDevice({.threads = options->threads});
+  Attachment attachment(*std::move(options), *device);
+  std::thread([&attachment] {
+    for (int signal = 0; signal == 0 || signal == SIGHUP;) signal = AwaitSignal(absl::Hours(1));
+    attachment.Drain();
+    std::_Exit(0);
+  }).detach();
+  if (const absl::Status status = attachment.Serve(); !status.ok()) {
+    ExitWithError(1, status.message());
+  }
+  std::_Exit(0);
+}
+
+}  // namespace
+}  // namespace uopd
+
+int main(int argc, char** argv) { uopd::Main(argc, argv); }
