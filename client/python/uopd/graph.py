@@ -222,6 +222,13 @@ class GraphBuilder:
         self._append(op=Node.AFTER, src=[view.index, *(effect.index for effect in effects)])
         return self._last(view.dtype, view.shape)
 
+    def node(
+        self, op: Node.Op, sources: Sequence[Value], result: ScalarType = pb.VOID, **fields: Any
+    ) -> Value:
+        """Any node, such as a kernel-level one. It is taken for a scalar of type `result`."""
+        self._append(op=op, src=[source.index for source in sources], **fields)
+        return self._last(result, ())
+
     def _last(self, dtype: ScalarType, shape: Shape) -> Value:
         self._nodes += 1
         return Value(self._nodes - 1, dtype, shape)

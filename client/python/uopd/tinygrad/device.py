@@ -15,8 +15,8 @@ from tinygrad.renderer.cstyle import ClangRenderer
 from uopd import client
 from uopd.runtime import Program
 from uopd.session import RemoteProgram, Session
+from uopd.tinygrad.arguments import is_ours
 from uopd.tinygrad.memory import LocalAllocator, Region, WorkerAllocator
-from uopd.tinygrad.translate import is_ours
 from uopd.v1.graph_pb2 import Graph
 
 # A program's binary, as tinygrad sees it, is this and the graph. So a pickled TinyJit runs on any

@@ -14,9 +14,9 @@ from tinygrad.helpers import DEBUG, PROFILE, GlobalCounters
 from tinygrad.tensor import Tensor
 from tinygrad.uop.ops import Ops, UOp, buffers
 
+from uopd.tinygrad.arguments import is_ours
 from uopd.tinygrad.device import Executable
 from uopd.tinygrad.memory import Region
-from uopd.tinygrad.translate import is_ours
 
 _tinygrads_prepare_inputs = jit._prepare_jit_inputs
 _tinygrads_replay = jit.CapturedJit.__call__
@@ -51,6 +51,12 @@ def _prepare_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any,
     return prepared
 
 
+def _root(u: UOp) -> UOp:
+    while u.op not in (Ops.BUFFER, Ops.PARAM):
+        u = u.src[0]
+    return u
+
+
 def _region(u: UOp) -> Region:
     return u.buffer.ensure_allocated()._buf
 
@@ -64,7 +70,7 @@ class PreparedCall:
         self._inputs: list[tuple[int, int, UOp]] = []
         regions = []
         for position, argument in enumerate(call.src[1:]):
-            if (root := argument.buf_uop).op is Ops.PARAM:
+            if (root := _root(argument)).op is Ops.PARAM:
                 self._inputs.append((position, root.arg.slot, argument))
                 regions.append(self._input(argument, inputs[root.arg.slot]))
             else:
@@ -76,7 +82,7 @@ class PreparedCall:
     def _input(argument: UOp, buffer: UOp) -> Region:
         if argument.op is Ops.PARAM:
             return _region(buffer)
-        return _region(argument.substitute({argument.buf_uop: buffer}))
+        return _region(argument.substitute({_root(argument): buffer}))
 
     def __call__(self, inputs: list[UOp], values: dict[str, int]) -> None:
         for position, slot, argument in self._inputs:

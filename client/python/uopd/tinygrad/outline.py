@@ -12,7 +12,7 @@ from tinygrad.helpers import VIZ
 from tinygrad.tensor import transform_to_call as tinygrads_outline
 from tinygrad.uop.ops import CallInfo, GroupOp, Ops, ParamArg, UOp
 
-from uopd.tinygrad.translate import is_ours
+from uopd.tinygrad.arguments import is_ours, unshaped
 
 _COMPUTED = frozenset((*GroupOp.ALU, Ops.CAST, Ops.REDUCE, Ops.STACK, Ops.CONST))
 _PLAIN = _COMPUTED | GroupOp.Movement | {Ops.BITCAST}
@@ -21,12 +21,6 @@ _TRANSPARENT = (Ops.DETACH, Ops.CONTIGUOUS_BACKWARD)
 
 class _Unusual(Exception):
     pass
-
-
-def _unshaped(u: UOp) -> UOp:
-    while u.op is Ops.RESHAPE:
-        u = u.src[0]
-    return u
 
 
 class _Outliner:
@@ -66,7 +60,7 @@ class _Outliner:
         raise _Unusual
 
     def _lacks_storage(self, target: UOp) -> bool:
-        return (root := _unshaped(target)).op in _COMPUTED and root not in self._results
+        return (root := unshaped(target)).op in _COMPUTED and root not in self._results
 
     def _convert(self, u: UOp) -> UOp:
         inside = self._inside
@@ -82,7 +76,7 @@ class _Outliner:
             return self._assign(u, *u.src[1].src)
         (source,) = u.src
         if u.op is Ops.COPY:
-            if _unshaped(source).op is not Ops.BUFFER or source.device not in ("NPY", "PYTHON"):
+            if unshaped(source).op is not Ops.BUFFER or source.device not in ("NPY", "PYTHON"):
                 raise _Unusual
             return self._store(u, UOp(Ops.COPY, u.dtype, (inside[source],), u.arg))
         if u.op is Ops.CONTIGUOUS and u.arg is None:
@@ -113,7 +107,7 @@ class _Outliner:
             raise _Unusual
         if self._lacks_storage(target):
             return self._make_contiguous(u, value)
-        root = _unshaped(target)
+        root = unshaped(target)
         if (home := root if root.op is Ops.BUFFER else self._homes.get(root)) is None:
             raise _Unusual
         self._homes[u] = target if root is home else home.reshape(u.shape)
@@ -124,7 +118,7 @@ class _Outliner:
         if u.is_virtual or 0 in u.shape:
             raise _Unusual
         home = self._homes[u] = u.empty_like()
-        target = self._parameter(_unshaped(home))
+        target = self._parameter(unshaped(home))
         if home.op is Ops.RESHAPE:
             target = UOp(Ops.RESHAPE, home.dtype, (target, home.src[1]))
         return self._write(target, value)

@@ -17,8 +17,9 @@ from tinygrad.uop.ops import KernelInfo, Ops, ProgramInfo, UOp
 from uopd.errors import SessionLostError, SettingsError, UnavailableError, UopdError
 from uopd.fallback import fall_back
 from uopd.runtime import Program
+from uopd.tinygrad.arguments import Argument, Wiring, is_ours
 from uopd.tinygrad.device import Executable
-from uopd.tinygrad.translate import Translation, is_ours, translate
+from uopd.tinygrad.translate import translate
 
 # After falling back for want of a daemon, how long to go without waiting for one again.
 _OFFLINE_SECONDS = 60.0
@@ -27,20 +28,19 @@ _offline_until = 0.0
 
 @dataclass(frozen=True, eq=False)
 class _Plan:
-    translation: Translation
+    wiring: Wiring
     executable: Executable | None
 
 
 @functools.lru_cache(maxsize=1024)
 def _plan(body: UOp, alias_groups: tuple[tuple[int, int], ...]) -> _Plan:
     """UOps are interned and bodies name no buffers, so a repeated computation is one look-up."""
-    translation = translate(body, dict(alias_groups))
-    if translation.graph is None:
-        return _Plan(translation, None)
+    graph, wiring = translate(body, dict(alias_groups))
+    if graph is None:
+        return _Plan(wiring, None)
     if time.monotonic() < _offline_until:
         raise _Offline
-    executable, translation.graph = Executable(translation.graph), None
-    return _Plan(translation, executable)
+    return _Plan(wiring, Executable(graph))
 
 
 class _Offline(Exception):
@@ -76,8 +76,10 @@ def _alias_groups(arguments: Sequence[UOp]) -> tuple[tuple[int, int], ...]:
     roots = {u.buf_uop for u in arguments if u.op in (Ops.SHRINK, Ops.BITCAST)}
     spans: dict[UOp, list[tuple[int, int, int]]] = {root: [] for root in roots}
     for slot, argument in enumerate(arguments if roots else ()):
-        if argument.buf_uop in roots and not isinstance(argument.device, tuple):
-            buffer = argument.buffer
+        if argument.buf_uop in roots:
+            buffer = (
+                argument.mselect(0) if isinstance(argument.device, tuple) else argument
+            ).buffer
             spans[argument.buf_uop].append((buffer.offset, buffer.offset + buffer.nbytes, slot))
     groups: list[list[int]] = []
     for views in spans.values():
@@ -99,7 +101,7 @@ def _copy(destination: UOp, source: UOp) -> UOp:
 def _bindings(plan: _Plan, arguments: Sequence[UOp]) -> tuple[tuple[UOp, ...], dict[str, int]]:
     variables = []
     values: dict[str, int] = {}
-    for source in plan.translation.variables:
+    for source in plan.wiring.variables:
         variable = arguments[source] if isinstance(source, int) else source
         if variable.is_bound_var:
             variable, value = variable.unbind()
@@ -110,14 +112,15 @@ def _bindings(plan: _Plan, arguments: Sequence[UOp]) -> tuple[tuple[UOp, ...], d
 
 
 def _calls(plan: _Plan, arguments: Sequence[UOp], variables: tuple[UOp, ...]) -> list[UOp]:
-    before = [_copy(arguments[to], arguments[source]) for to, source in plan.translation.copies]
+    before = [_copy(arguments[to], arguments[source]) for to, source in plan.wiring.copies]
     if plan.executable is None:
         return before
     buffers, after = [], []
     parameters = plan.executable.program.parameters
-    for source, parameter in zip(plan.translation.parameters, parameters, strict=True):
-        if isinstance(source, int):
-            buffer = arguments[source]
+    for source, parameter in zip(plan.wiring.parameters, parameters, strict=True):
+        if isinstance(source, Argument):
+            buffer = arguments[source.slot]
+            buffer = buffer if source.lane is None else buffer.mselect(source.lane)
         else:
             buffer = UOp.new_buffer(source.device, source.max_numel(), source.dtype)
         if not is_ours(buffer.device):  # A file, or Python's or numpy's memory.

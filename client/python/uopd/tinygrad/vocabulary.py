@@ -1,11 +1,44 @@
-"""Chooses concrete types for tinygrad's weak values, which take their type from their consumer."""
+"""uopd's names for tinygrad's element types and arithmetic."""
 
 from __future__ import annotations
 
 from tinygrad.dtype import DType, dtypes, least_upper_dtype
+from tinygrad.uop.ops import Ops
 
 from uopd.v1 import graph_pb2 as pb
+from uopd.v1.graph_pb2 import Node
 
+ALU: dict[Ops, Node.Op] = {
+    Ops.NEG: Node.NEG,
+    Ops.RECIPROCAL: Node.RECIP,
+    Ops.SQRT: Node.SQRT,
+    Ops.EXP2: Node.EXP2,
+    Ops.LOG2: Node.LOG2,
+    Ops.SIN: Node.SIN,
+    Ops.TRUNC: Node.TRUNC,
+    Ops.ADD: Node.ADD,
+    Ops.SUB: Node.SUB,
+    Ops.MUL: Node.MUL,
+    Ops.FDIV: Node.FDIV,
+    Ops.FLOORDIV: Node.DIV,
+    Ops.FLOORMOD: Node.MOD,
+    Ops.CDIV: Node.TRUNCDIV,
+    Ops.CMOD: Node.TRUNCMOD,
+    Ops.MAX: Node.MAX,
+    Ops.POW: Node.POW,
+    Ops.AND: Node.AND,
+    Ops.OR: Node.OR,
+    Ops.XOR: Node.XOR,
+    Ops.SHL: Node.SHL,
+    Ops.SHR: Node.SHR,
+    Ops.THREEFRY: Node.THREEFRY,
+    Ops.CMPLT: Node.CMPLT,
+    Ops.CMPEQ: Node.CMPEQ,
+    Ops.CMPNE: Node.CMPNE,
+    Ops.MULACC: Node.MULACC,
+}
+
+# Values of these types take their type from their consumer.
 WEAK = frozenset(dtypes.weaks)
 
 # Weak integers are exact, so they are computed in 64 bits; the daemon narrows what it can.

@@ -1,0 +1,381 @@
+"""Translates the tensor-level nodes of one body."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tinygrad.dtype import AddrSpace, DType, Invalid, dtypes, least_upper_dtype
+from tinygrad.uop.ops import AxisType, GroupOp, KernelInfo, Ops, UOp, exec_alu
+
+from uopd.errors import UnsupportedError
+from uopd.graph import Dim, GraphBuilder, Shape, Value
+from uopd.tinygrad import invalid, sharding
+from uopd.tinygrad.arguments import Arguments, unshaped
+from uopd.tinygrad.steps import Step, each
+from uopd.tinygrad.vocabulary import ALU, SCALAR_TYPES, WEAK, working_type
+from uopd.v1.graph_pb2 import BOOL, Node
+
+_VIEWS = frozenset((*GroupOp.Movement, Ops.BITCAST, Ops.DETACH, Ops.UNSHARD))
+
+
+@dataclass
+class Translation:
+    """What all the scopes of one graph share."""
+
+    builder: GraphBuilder
+    arguments: Arguments
+    kernel_body: Callable[[Translation, UOp], Step[Value]]
+    saw_invalid: bool = False
+
+
+class _Body:
+    """The top-level body, or a function's at one call: what the scopes of its lanes share."""
+
+    def __init__(self, caller: Scope | None = None, arguments: Sequence[UOp] = ()) -> None:
+        self.caller = caller
+        self.arguments = arguments
+        self.lanes: dict[int, Scope] = {}
+        self.effects: dict[UOp, list[Value]] = {}
+        self.copied_first: set[UOp] = set()
+        self.callees: dict[UOp, Scope] = {}
+        self.from_shards: dict[UOp, bool] = {}
+
+
+class Scope:
+    """A body as one device sees it. Without sharding there is only lane 0."""
+
+    def __init__(self, shared: Translation, body: _Body | None = None, lane: int = 0) -> None:
+        self.builder = shared.builder
+        self.lane = lane
+        self.validity: dict[UOp, Value | None] = {}
+        self._shared = shared
+        self._body = body or _Body()
+        self._body.lanes[lane] = self
+        self._values: dict[UOp | tuple[UOp, DType], Value] = {}
+        self._numbers: dict[UOp, float | None] = {}
+        self._copies: dict[UOp, Value] = {}
+        self._shapes: dict[UOp, Shape] = {}
+
+    def in_lane(self, lane: int) -> Scope:
+        return self._body.lanes.get(lane) or Scope(self._shared, self._body, lane)
+
+    def passed_as(self, param: UOp) -> tuple[Scope, UOp] | None:
+        """The argument of a function's parameter."""
+        if self._body.caller is None or param.arg.slot < 0:
+            return None
+        return self._body.caller.in_lane(self.lane), self._body.arguments[param.arg.slot]
+
+    def result_of(self, get: UOp) -> tuple[Scope, UOp]:
+        source = get.src[0]
+        if source.op is Ops.FUNCTION:
+            return self._callee(source), source.src[0].src[get.arg]
+        return self, source.src[get.arg]
+
+    def depends_on_shards(self, u: UOp) -> bool:
+        known = self._body.from_shards
+
+        def visit(node: UOp) -> bool:
+            sharded = node.op is Ops.UNSHARD or (node.op is Ops.PARAM and node.axis is not None)
+            return sharded or any(known[source] for source in node.src)
+
+        return u.topovisit(visit, known)
+
+    def value(self, u: UOp, dtype: DType | None = None) -> Step[Value]:
+        """`u` as a `dtype`; by default its own."""
+        if dtype is None:
+            dtype = working_type(u.dtype, u.dtype)
+        weak = u.dtype in WEAK
+        key = (u, dtype) if weak else u
+        if (value := self._values.get(key)) is None:
+            if weak and (number := (yield self._number(u))) is not None:
+                value = self._constant(number, dtype)
+            elif (handler := self.handler(u)) is None:
+                raise UnsupportedError(f"tinygrad's {u.op.name} op is not supported")
+            else:
+                made = handler(self, u, dtype if weak else u.dtype)
+                value = made if isinstance(made, Value) else (yield made)
+            self._values[key] = value
+        return self.builder.cast(value, SCALAR_TYPES[dtype])
+
+    def effects(self, nodes: Sequence[UOp]) -> Step[list[Value]]:
+        """The assignments that the nodes stand for, on all lanes."""
+        known = self._body.effects
+        found: dict[Value, None] = {}
+        for u in nodes:
+            if u not in known:
+                known[u] = yield self.in_lane(0).effect(u)
+            found.update(dict.fromkeys(known[u]))
+        return list(found)
+
+    def dimensions(self, sizes: Sequence[int | UOp]) -> Step[Shape]:
+        dims: list[Dim] = []
+        for size in sizes:
+            number = size if isinstance(size, int) else (yield self._number(size))
+            dims.append((yield from self.value(size, dtypes.weakint)) if number is None else number)
+        return tuple(dims)
+
+    def apply_move(self, u: UOp, x: Value) -> Step[Value]:
+        if u.op is Ops.PERMUTE:
+            return self.builder.permute(x, u.arg)
+        if u.op is Ops.FLIP:
+            return self.builder.flip(x, [axis for axis, flipped in enumerate(u.arg) if flipped])
+        first = yield from self._shape(u.src[1])
+        if u.op is Ops.RESHAPE:
+            return self.builder.reshape(x, first)
+        if u.op is Ops.EXPAND:
+            return self.builder.expand(x, first + x.shape)
+        window = self.builder.pad if u.op is Ops.PAD else self.builder.shrink
+        return window(x, first, (yield from self._shape(u.src[2])))
+
+    def apply_stack(self, parts: Sequence[Value]) -> Value:
+        return self.builder.concat([self.builder.reshape(x, (1, *x.shape)) for x in parts], 0)
+
+    def apply_reduce(self, op: Node.Op, x: Value, axes: int) -> Value:
+        return self.builder.reshape(self.builder.reduce(op, x, range(axes)), x.shape[axes:])
+
+    def handler(self, u: UOp) -> Callable[..., Value | Step[Value]] | None:
+        return _HANDLERS.get(u.op)
+
+    def effect(self, u: UOp) -> Step[list[Value]]:
+        if u.op is Ops.STORE:
+            return (yield from self._store(u))
+        if u.op is Ops.AFTER:
+            if u.is_bound_var:
+                return []
+            # An assignment's destination already orders it after earlier ones.
+            own = yield from self.effects(u.src[1:])
+            return own or (yield from self.effects(u.src[:1]))
+        if u.op is Ops.CALL:
+            body = u.src[0]
+            if body.op is not Ops.SINK:
+                raise UnsupportedError(f"calling a {body.op.name} is not supported")
+            if isinstance(body.arg, KernelInfo):
+                return (yield from self._call_kernel(u))
+            return (yield from self._callee(u).effects(body.src))
+        if u.op is Ops.COPY and str(u.arg).startswith("DISK"):
+            return [self._shared.arguments.write_file(u, (yield from self.value(u)))]
+        if u.op in _VIEWS:
+            return (yield from self.effects(u.src[:1]))
+        if u.op is Ops.PARAM and (passed := self.passed_as(u)):
+            return (yield from passed[0].effects(passed[1:]))
+        return []
+
+    def _store(self, u: UOp) -> Step[list[Value]]:
+        build = self.builder
+        if len(u.src) != 2:
+            raise UnsupportedError("gated stores are not supported")
+        if not self._body.caller and self._shared.arguments.copy_first(u):
+            self._body.copied_first.add(u)
+            return []
+        target, source = u.src
+        if (storage := self._storage(target)) is None:
+            return []
+        value = yield from self.value(source, target.dtype)
+        mask = (yield from invalid.valid(self, source)) if self._shared.saw_invalid else None
+        if 0 in value.shape or (mask and mask is build.constant(False, BOOL)):
+            return []
+        if isinstance(storage.arg.device, tuple):
+            if mask:
+                raise UnsupportedError("sharding a partly Invalid tensor is not supported")
+            return (yield from sharding.store(self, target, source))
+        if mask:
+            value = build.elementwise(Node.WHERE, mask, value, (yield from self.value(target)))
+        while target.op is Ops.BITCAST:
+            value = build.expand(value, (yield from self.value(target)).shape)
+            target = target.src[0]
+            value = build.bitcast(value, SCALAR_TYPES[target.dtype])
+        destination = yield from self.value(target)
+        return [] if 0 in destination.shape else [build.assign(destination, value)]
+
+    def _call_kernel(self, call: UOp) -> Step[list[Value]]:
+        body = yield from self._shared.kernel_body(self._shared, call.src[0])
+        devices = [len(u.device) for u in call.src[1:] if isinstance(u.device, tuple)]
+        calls = []
+        for lane in map(self.in_lane, range(max(devices, default=1))):
+            buffers = yield from each(map(lane._kernel_argument, call.src[1:]))
+            calls.append(self.builder.node(Node.KERNEL, [body, *buffers]))
+        return calls
+
+    def _kernel_argument(self, u: UOp) -> Step[Value]:
+        """The lane's part of `u` as a buffer: its own if it is all of one, or else a copy."""
+        root = u
+        while root.op in (Ops.RESHAPE, Ops.AFTER, Ops.UNSHARD):
+            root = root.src[0]
+        if root.op is Ops.PARAM and (passed := self.passed_as(root)) and root is u:
+            return (yield passed[0]._kernel_argument(passed[1]))
+        if root.op in (Ops.PARAM, Ops.BUFFER) and self._storage(root) is not None:
+            return (yield from sharding.shard_of(self, u))
+        if u.op is Ops.AFTER and u.src[1].op is Ops.CALL:
+            before = yield self._kernel_argument(u.src[0])
+            return self.builder.after(before, (yield from self.effects(u.src[1:])))
+        if u not in self._copies:
+            value = yield from sharding.cut(self, u, (yield from self.value(u)))
+            scratch = self.builder.scratch(value.dtype, u.max_shard_shape)
+            self._copies[u] = self.builder.assign(scratch, value)
+        return self._copies[u]
+
+    def _after(self, u: UOp, dtype: DType) -> Step[Value]:
+        view, first = u.src[:2]
+        if view.op is Ops.BUFFER and u.is_bound_var:
+            return self._shared.arguments.variable(view, u)
+        stores_view = len(u.src) == 2 and first.op is Ops.STORE and first.src[0] is view
+        storage = self._storage(view)
+        if stores_view and storage is None:
+            return (yield from self.value(first.src[1], dtype))
+        effects = yield from self.effects(u.src[1:])
+        if first.op is Ops.CALL and isinstance(first.src[0].arg, KernelInfo):
+            lanes = sharding.lanes(self, u) if u.axis is not None else [self]
+            parts = yield from each(lane._kernel_argument(view) for lane in lanes)
+            parts = [self.builder.after(part, effects) for part in parts]
+            return parts[0] if u.axis is None else self.builder.concat(parts, u.axis)
+        if stores_view and first in self._body.copied_first:
+            copied = self._shared.arguments.parameter(unshaped(view), at_entry=False)
+            return self.builder.reshape(copied, view.shape)
+        if storage is not None and isinstance(storage.arg.device, tuple):
+            if view.axis is not None:
+                return (yield from sharding.gather(self, u))
+        elif stores_view and effects and view.op is not Ops.BITCAST:
+            return effects[0]
+        return self.builder.after((yield from self.value(view)), effects)
+
+    def _storage(self, view: UOp) -> UOp | None:
+        while view.op in _VIEWS or view.op is Ops.AFTER:
+            view = view.src[0]
+        if view.op is Ops.PARAM and (passed := self.passed_as(view)):
+            return passed[0]._storage(passed[1])
+        return view if view.op in (Ops.PARAM, Ops.BUFFER) else None
+
+    def _callee(self, call: UOp) -> Scope:
+        callees = self._body.callees
+        if call not in callees:
+            callees[call] = Scope(self._shared, _Body(self, call.src[1:]))
+        return callees[call].in_lane(self.lane)
+
+    def _get_tuple(self, u: UOp, dtype: DType) -> Step[Value]:
+        scope, result = self.result_of(u)
+        return scope.value(result, dtype)
+
+    def _param(self, u: UOp, dtype: DType) -> Value | Step[Value]:
+        if not (passed := self.passed_as(u)):
+            return self._shared.arguments.parameter(u, self.lane)
+        caller, argument = passed
+        if u.arg.addrspace is not AddrSpace.ALU:
+            slot = u.arg.slot
+            if u.max_shape != argument.max_shape:
+                raise TypeError(f"arg {slot} shape mismatch: {u.shape} != {argument.shape}")
+            if u.dtype != argument.dtype:
+                raise TypeError(f"arg {slot} dtype mismatch: {u.dtype} != {argument.dtype}")
+        return caller.value(argument, dtype)
+
+    def _local_buffer(self, u: UOp, dtype: DType) -> Value | Step[Value]:
+        if u.is_variable:
+            return self._shared.arguments.variable(u, u)
+        if self.lane and not isinstance(u.device, tuple):
+            return self.in_lane(0).value(u, dtype)
+        return self.builder.scratch(SCALAR_TYPES[dtype], u.shape)
+
+    def _constant(self, number: float, dtype: DType) -> Value:
+        if isinstance(number, float) and not math.isfinite(number) and not dtypes.is_float(dtype):
+            return self.builder.cast(self._constant(number, dtypes.float64), SCALAR_TYPES[dtype])
+        return self.builder.constant(number, SCALAR_TYPES[dtype])
+
+    def _const(self, u: UOp, dtype: DType) -> Value:
+        self._shared.saw_invalid |= u.arg is Invalid
+        return self._constant(0 if u.arg is Invalid else u.arg, dtype)
+
+    def _number(self, u: UOp) -> Step[float | None]:
+        """The value of a scalar expression of weak constants, which tinygrad computes in Python."""
+        if u.op is Ops.CONST:
+            return u.arg if u.dtype in WEAK else None
+        if u.op is Ops.RANGE and u.arg[-1] is AxisType.DEVICE:
+            return self.lane
+        if u.dtype not in WEAK or not (u.op in ALU or u.op is Ops.CAST):
+            return None
+        if u not in self._numbers:
+            operands = []
+            for source in u.src:
+                operands.append((yield self._number(source)))
+            if None in operands:
+                self._numbers[u] = None
+            elif u.op is Ops.CAST:
+                self._numbers[u] = u.dtype.const(operands[0])
+            else:
+                self._numbers[u] = u.dtype.const(exec_alu(u.op, u.dtype, operands, False))
+        return self._numbers[u]
+
+    def _alu(self, u: UOp, dtype: DType) -> Step[Value]:
+        own = u.dtype
+        if u.op in GroupOp.Comparison:
+            own = dtype = least_upper_dtype(u.src[0].dtype, u.src[1].dtype)
+        dtype = working_type(own, dtype)
+        operands = []
+        for source in u.src:
+            operands.append((yield from self.value(source, dtype)))
+        if u.op is Ops.TRUNC and not dtypes.is_float(dtype):
+            return operands[0]
+        return self.builder.elementwise(ALU[u.op], *operands)
+
+    def _where(self, u: UOp, dtype: DType) -> Step[Value]:
+        condition = yield from self.value(u.src[0])
+        if_true = yield from self.value(u.src[1], dtype)
+        if_false = yield from self.value(u.src[2], dtype)
+        return self.builder.elementwise(Node.WHERE, condition, if_true, if_false)
+
+    def _cast(self, u: UOp, dtype: DType) -> Step[Value]:
+        # A weak cast fixes only the kind of number; a consumer of that kind gives the width.
+        same_kind = dtypes.is_float(u.dtype) == dtypes.is_float(dtype) and dtype is not dtypes.bool
+        return self.value(u.src[0], dtype if same_kind else working_type(u.dtype, dtype))
+
+    def _bitcast(self, u: UOp, dtype: DType) -> Step[Value]:
+        return self.builder.bitcast((yield from self.value(u.src[0])), SCALAR_TYPES[dtype])
+
+    def _same(self, u: UOp, dtype: DType) -> Step[Value]:
+        return self.value(u.src[0], dtype)
+
+    def _copy(self, u: UOp, dtype: DType) -> Step[Value]:
+        return self.in_lane(0).value(u.src[0], dtype)
+
+    def _contiguous(self, u: UOp, dtype: DType) -> Step[Value]:
+        value = yield from self.value(u.src[0], dtype)
+        return value if u.dtype in WEAK or not value.shape else self.builder.contiguous(value)
+
+    def _shape(self, u: UOp) -> Step[Shape]:
+        if (shape := self._shapes.get(u)) is None:
+            shape = self._shapes[u] = yield from self.dimensions(u.as_shape)
+        return shape
+
+    def _move(self, u: UOp, dtype: DType) -> Step[Value]:
+        return (yield from self.apply_move(u, (yield from self.value(u.src[0], dtype))))
+
+    def _stack(self, u: UOp, dtype: DType) -> Step[Value]:
+        return self.apply_stack((yield from each(self.value(part, dtype) for part in u.src)))
+
+    def _reduce(self, u: UOp, dtype: DType) -> Step[Value]:
+        x = yield from self.value(u.src[0], working_type(u.dtype, dtype))
+        return self.apply_reduce(ALU[u.arg[0]], x, u.arg[1])
+
+
+_HANDLERS: dict[Ops, Callable[[Scope, UOp, DType], Value | Step[Value]]] = {
+    **dict.fromkeys(ALU, Scope._alu),
+    **dict.fromkeys(GroupOp.Movement, Scope._move),
+    Ops.AFTER: Scope._after,
+    Ops.ALLREDUCE: sharding.allreduce,
+    Ops.BITCAST: Scope._bitcast,
+    Ops.BUFFER: Scope._local_buffer,
+    Ops.CAST: Scope._cast,
+    Ops.CONST: Scope._const,
+    Ops.CONTIGUOUS: Scope._contiguous,
+    Ops.CONTIGUOUS_BACKWARD: Scope._same,
+    Ops.COPY: Scope._copy,
+    Ops.DETACH: Scope._same,
+    Ops.GETTUPLE: Scope._get_tuple,
+    Ops.MSELECT: sharding.select,
+    Ops.MSTACK: sharding.stack,
+    Ops.PARAM: Scope._param,
+    Ops.REDUCE: Scope._reduce,
+    Ops.STACK: Scope._stack,
+    Ops.UNSHARD: sharding.unshard,
+    Ops.WHERE: Scope._where,
+}

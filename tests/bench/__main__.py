@@ -1,0 +1,101 @@
+"""Measures uopd, after checking its results. Exits with 1 if any result is wrong.
+
+  jobs      The six jobs beside their peers: cold, warm, step and peak memory (the default)
+  kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
+  profile   Where the step of a job or a single kernel spends its time
+  compile   The daemon's compile times, warm calls, growth and memory
+
+Examples:
+  ./dev bench
+  ./dev bench jobs gpt_train --peers none
+  ./dev bench jobs matmul --set m=777 --peers eager,xla --steps-only
+  ./dev bench kernels 'conv_*'
+  ./dev bench profile resnet_train --size odd
+"""
+
+import argparse
+import fnmatch
+import json
+import sys
+from pathlib import Path
+
+from tests.bench import compare, compile_times, in_process, machine
+from tests.bench.contestant import FRAMEWORKS
+from tests.bench.jobs import NAMES, SIZES, Job
+from tests.bench.kernels import KERNELS
+
+PEERS = [name for name in FRAMEWORKS if name != "uopd"]
+CHOICES = {"jobs": NAMES, "kernels": KERNELS, "profile": [*NAMES, *KERNELS], "compile": NAMES}
+
+
+def peers(text):
+    names = [] if text == "none" else list(dict.fromkeys(text.split(",")))
+    if not set(names) <= set(PEERS):
+        raise argparse.ArgumentTypeError(f"use none, or some of {','.join(PEERS)}")
+    return names
+
+
+def size(text):
+    name, _, value = text.partition("=")
+    if not value.isdecimal() or not int(value):
+        raise argparse.ArgumentTypeError("use NAME=N, with N above 0")
+    return name, int(value)
+
+
+def parse():
+    parser = argparse.ArgumentParser(
+        "./dev bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("suite", nargs="?", default="jobs", choices=CHOICES)
+    add("names", nargs="*", help="jobs or kernels, with wildcards; by default all")
+    add("--peers", type=peers, default=PEERS, help=f"none, or some of {','.join(PEERS)}")
+    add("--size", choices=SIZES, default="full", help="of the jobs")
+    add("--set", type=size, action="append", default=[], metavar="NAME=N", help="change one size")
+    add("--target", default="", help="what uopd compiles for; by default this CPU's best")
+    add("--seconds", type=float, default=2.0, help="spent on the steps of each contestant")
+    add("--steps-only", action="store_true", help="measure neither cold nor warm")
+    add("--top", type=int, default=30, help="kernels in a profile; 0 means all")
+    add("--in-order", action="store_true", help="profile each launch, in the order they run")
+    add("--json", type=Path, help="where to write the figures; by default dist/bench/SUITE.json")
+    options = parser.parse_intermixed_args()
+
+    names, known = [], list(CHOICES[options.suite])
+    for pattern in options.names or (NAMES if options.suite == "profile" else known):
+        if not (matches := fnmatch.filter(known, pattern)):
+            parser.error(f"nothing is named {pattern}; there are {', '.join(known)}")
+        names += matches
+    options.names = list(dict.fromkeys(names))
+    sizes = {name: SIZES[options.size][name] for name in options.names if name in NAMES}
+    for name, _ in options.set:
+        if not any(name in each for each in sizes.values()):
+            parser.error(f"no chosen job has a size named {name}; they have {sizes}")
+    changes = dict(options.set)
+    options.jobs = {
+        name: Job(name, {key: changes.get(key, value) for key, value in each.items()})
+        for name, each in sizes.items()
+    }
+    return options
+
+
+def main():
+    options = parse()
+    limits = machine.measure(options.target) if options.suite in ("jobs", "kernels") else None
+    match options.suite:
+        case "jobs":
+            report, correct = compare.run(options.jobs.values(), limits, options)
+        case "kernels":
+            report, correct = in_process.kernels(options.names, limits, options)
+        case "profile":
+            report, correct = in_process.profile(options.names, options.jobs, options)
+        case "compile":
+            report, correct = compile_times.run(options.jobs.values(), options), True
+    path = options.json or machine.ROOT / "dist/bench" / f"{options.suite}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"machine": limits, options.suite: report}, indent=1) + "\n")
+    print(f"Figures are in {path}", file=sys.stderr)
+    return 0 if correct else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

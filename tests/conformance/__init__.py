@@ -1,0 +1,1 @@
+"""tinygrad's own tests, run through the daemon."""
