@@ -1,0 +1,94 @@
+#include "engine/lower/lower.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "engine/ir/accessors.h"
+#include "engine/lower/lower_loops.h"
+#include "engine/lower/lower_tiles.h"
+#include "engine/program/status_macros.h"
+#include "engine/schedule/kernel_ast.h"
+#include "engine/schedule/nest.h"
+
+namespace uopd {
+namespace {
+
+std::string Extents(UOpSpan ranges) {
+  std::string text;
+  for (const UOp& range : ranges) absl::StrAppend(&text, text.empty() ? "" : "x", MaxExtent(range));
+  return text.empty() ? "1" : text;
+}
+
+std::string NestName(const Nest& nest) {
+  const UOp reduction = ReductionOf(nest);
+  if (IsSealed(nest)) return absl::StrCat(reduction ? "scan_" : "scatter_", Extents(nest.ranges));
+  if (!reduction) return absl::StrCat("map_", Extents(nest.ranges));
+  return absl::StrCat(absl::AsciiStrToLower(OpName(ReduceOp(reduction))), "_", Extents(nest.ranges),
+                      "_over_", Extents(ReduceRanges(reduction)));
+}
+
+std::string LoopsName(const FusedKernel& kernel) {
+  if (!kernel.row) return NestName(kernel.nests[0]);
+  double longest = 1;
+  for (const Nest& nest : kernel.nests) {
+    longest = std::max(longest, Iterations(nest.ranges) * Iterations(ReducedRanges(nest)));
+  }
+  return absl::StrCat("rows_", MaxExtent(kernel.row), "x", SaturatingCount(longest), "_in_",
+                      kernel.nests.size(), "_passes");
+}
+
+std::string TilesName(const TilePlan& plan) {
+  return absl::StrCat("contract_", plan.batch.empty() ? "" : "b" + Extents(plan.batch) + "_", "m",
+                      Extents(plan.m.ranges()), "_n", Extents(plan.n.ranges()), "_k",
+                      Extents(plan.k.ranges()));
+}
+
+// Float operations, and the least traffic to and from the kernel's buffers.
+void CountWork(const FusedKernel& kernel, LoopNest& lowered) {
+  const auto float_ops = [](UOpSpan roots) {
+    return static_cast<double>(std::ranges::count_if(NodesOf(roots), [](const UOp& node) {
+      return node.is(ops::kAlu | Op::kReduce | Op::kScan) && node.dtype().is_float();
+    }));
+  };
+  double flops = 0;
+  absl::flat_hash_map<std::pair<UOp, Op>, int64_t> bytes;
+  for (const Nest& nest : kernel.nests) {
+    UOps ranges = nest.ranges;
+    if (kernel.row) ranges.push_back(kernel.row);
+    const UOps reduced = ReducedRanges(nest);
+    flops += Iterations(ranges) *
+             (float_ops(nest.stores) + float_ops({ReductionOf(nest)}) * (Iterations(reduced) - 1));
+    for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
+      const DType buffer = BufferOf(access).dtype();
+      if (!BufferOf(access).is(Op::kParam)) continue;
+      const double elements = std::min(Footprint(AddressOf(access), Concatenated(ranges, reduced)),
+                                       static_cast<double>(buffer.ptr_size()));
+      int64_t& most = bytes[{BufferOf(access), access.op()}];
+      most = std::max(most, SaturatingCount(elements * buffer.bytes()));
+    }
+  }
+  lowered.flops = SaturatingCount(flops);
+  for (const auto& [access, count] : bytes) {
+    lowered.bytes_accessed = std::min(lowered.bytes_accessed + count, int64_t{1} << 60);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const Target& target, bool allow_custom_code) {
+  const FusedKernel kernel = FromAst(ast);
+  const Nest& first = kernel.nests[0];
+  if (first.custom.value) return absl::UnimplementedError("hand-written kernels");
+  const Steps steps(first.hints);
+  UOPD_RETURN_IF_ERROR(steps.Check());
+  const std::optional<TilePlan> tiles = kernel.row ? std::nullopt : PlanTiles(first, target, steps);
+  LoopNest lowered = tiles ? LowerTiles(first, *tiles) : LowerLoops(kernel, target, steps);
+  lowered.name = tiles ? TilesName(*tiles) : LoopsName(kernel);
+  CountWork(kernel, lowered);
+  return lowered;
+}
+
+}  // namespace uopd

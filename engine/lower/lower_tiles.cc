@@ -1,0 +1,186 @@
+#include "engine/lower/lower_tiles.h"
+
+#include <utility>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/lower/nest_builder.h"
+#include "engine/lower/pack.h"
+#include "engine/schedule/nest.h"
+#include "engine/symbolic/index.h"
+
+namespace uopd {
+namespace {
+
+UOp PartCount(const UOp& size, int64_t length) {
+  return IndexDiv(IndexAdd(size, length - 1), length);
+}
+
+class TileLowering {
+ public:
+  TileLowering(const Nest& nest, const TilePlan& plan)
+      : nest_(nest),
+        plan_(plan),
+        reduce_(ReductionOf(nest)),
+        type_(reduce_.dtype()),
+        a_(builder_, plan, type_),
+        b_(builder_, plan, type_),
+        steps_(IndexMax(PartCount(plan.k.size(), plan.block_depth), IndexConst(1))),
+        block_columns_(plan.block_tiles * plan.tile_columns()),
+        sums_(builder_.NewLocal(type_, (steps_.vmax() > 1 ? plan.block_strips : 1) *
+                                           plan.tile_rows * block_columns_)) {}
+
+  LoopNest Run() && {
+    const UOp all_strips = PartCount(plan_.m.size(), plan_.tile_rows);
+    const UOp all_tiles = PartCount(plan_.n.size(), plan_.tile_columns());
+    Ints grid = MaxExtents(plan_.batch);
+    grid.push_back(CeilDiv(all_strips.vmax(), plan_.block_strips));
+    grid.push_back(CeilDiv(all_tiles.vmax(), plan_.block_tiles));
+    const UOps place = builder_.Tasks(grid);
+    const UOp& row_block = place[place.size() - 2];
+    first_strip_ = IndexMul(row_block, plan_.block_strips);
+    strips_ = PartLength(all_strips, row_block, plan_.block_strips);
+    first_tile_ = IndexMul(place.back(), plan_.block_tiles);
+    tiles_ = PartLength(all_tiles, place.back(), plan_.block_tiles);
+
+    Bindings batch;
+    UOp exists = Conjoin(IndexLess(IndexConst(0), strips_), IndexLess(IndexConst(0), tiles_));
+    for (size_t i = 0; i < plan_.batch.size(); ++i) {
+      batch = batch.With(plan_.batch[i], place[i]);
+      exists = Conjoin(exists, IndexLess(place[i], RangeEnd(plan_.batch[i])));
+    }
+    builder_.If(exists,
+                [&] { builder_.Loop(steps_, [&](const UOp& number) { Step(batch, number); }); });
+    LoopNest nest = std::move(builder_).Finish();
+    nest.task_cost = SaturatingCount(plan_.task_cycles);
+    return nest;
+  }
+
+ private:
+  void Step(const Bindings& batch, const UOp& number) {
+    const DepthStep step = {batch, IndexMul(number, plan_.block_depth),
+                            PartLength(plan_.k.size(), number, plan_.block_depth)};
+    b_.Pack(step, first_tile_, tiles_);
+    builder_.Loop(PartCount(strips_, a_.panel_strips()), [&](const UOp& panel) {
+      const UOp start = IndexMul(panel, a_.panel_strips());
+      const UOp strips = PartLength(strips_, panel, a_.panel_strips());
+      const UOp panel_first = IndexAdd(first_strip_, start);
+      a_.Pack(step, panel_first, strips);
+      builder_.Loop(strips, [&](const UOp& strip) {
+        const UOp slot =
+            steps_.vmax() > 1 ? IndexMul(IndexAdd(start, strip), plan_.tile_rows) : IndexConst(0);
+        builder_.Loop(tiles_, [&](const UOp& tile) {
+          const UOps totals = Tile(step, panel_first, strip, tile);
+          Save(totals, slot, tile, IndexLess(IndexConst(0), number));
+        });
+        builder_.If(IndexLess(IndexAdd(steps_, -2), number),
+                    [&] { Finish(batch, IndexAdd(panel_first, strip), slot); });
+      });
+    });
+  }
+
+  // Returns the registers that hold the tile's sums, row by row.
+  UOps Tile(const DepthStep& step, const UOp& panel_first, const UOp& strip, const UOp& tile) {
+    const DType vector = type_.Vec(plan_.lanes);
+    UOps totals;
+    UOps clears;
+    for (int i = 0; i < plan_.tile_rows * plan_.tile_vectors; ++i) {
+      clears.push_back(Store(totals.emplace_back(builder_.NewRegister(vector)), Const(vector, 0)));
+    }
+    builder_.Emit(std::move(clears));
+    builder_.Loop(step.depth, [&](const UOp& term) {
+      const Lanes lanes = builder_.NewLanes(plan_.lanes);
+      Vectorizer vectorizer(lanes);
+      UOps columns;
+      for (int64_t start = 0; start < plan_.tile_columns(); start += plan_.lanes) {
+        columns.push_back(
+            vectorizer.Vector(Load(b_.At(tile, term, LanePosition(IndexConst(start), lanes)))));
+      }
+      UOps updates;
+      for (int row = 0; row < plan_.tile_rows; ++row) {
+        const UOp a = vectorizer.Vector(a_.Element(step, panel_first, strip, row, term));
+        for (const UOp& b : columns) {
+          const UOp& total = totals[updates.size()];
+          updates.push_back(Store(total, MultiplyAdd(a, b, Load(total))));
+        }
+      }
+      builder_.Emit(std::move(updates));
+    });
+    return totals;
+  }
+
+  // A product of narrow floats is exact in the sum's type, and is then rounded as the graph asks.
+  UOp MultiplyAdd(const UOp& a, const UOp& b, const UOp& total) const {
+    if (plan_.a.dtype() == type_) return Mulacc(a, b, total);
+    return Cast(Cast(a * b, plan_.a.dtype()), type_) + total;
+  }
+
+  UOp SumAt(const UOp& row, const UOp& column) const {
+    return Index(sums_, {IndexAdd(IndexMul(row, block_columns_), column)});
+  }
+
+  // Each step sums from zero, which keeps a long sum's rounding errors small.
+  void Save(const UOps& totals, const UOp& slot, const UOp& tile, const UOp& has_earlier_steps) {
+    Vectorizer scalars;
+    UOps adds;
+    UOps saves;
+    for (int64_t i = 0; std::cmp_less(i, totals.size()); ++i) {
+      const UOp column =
+          IndexAdd(IndexMul(tile, plan_.tile_columns()), i % plan_.tile_vectors * plan_.lanes);
+      const UOp place = SumAt(IndexAdd(slot, i / plan_.tile_vectors), column);
+      const UOp index = Index(sums_, {scalars.Vector(IndexIndices(place)[0])});
+      const UOp total = Load(totals[i]);
+      adds.push_back(Store(totals[i], total + Load(index, total.dtype())));
+      saves.push_back(Store(index, total));
+    }
+    builder_.If(has_earlier_steps, [&] { builder_.Emit(std::move(adds)); });
+    builder_.Emit(std::move(saves));
+  }
+
+  void Finish(const Bindings& batch, const UOp& strip, const UOp& slot) {
+    const UOp first_row = IndexMul(strip, plan_.tile_rows);
+    const UOp first_slot = IndexAdd(slot, IndexSub(first_row, a_.FirstRow(strip)));
+    const UOp first_column = IndexMul(first_tile_, plan_.tile_columns());
+    const UOp rows = plan_.m.IsMultipleOf(plan_.tile_rows)
+                         ? IndexConst(plan_.tile_rows)
+                         : PartLength(plan_.m.size(), strip, plan_.tile_rows);
+    builder_.Loop(rows, [&](const UOp& row) {
+      const Bindings line = plan_.m.At(IndexAdd(first_row, row), batch);
+      builder_.VectorLoop(
+          plan_.n.size(), first_column, block_columns_, plan_.lanes,
+          [&](const UOp& column, const Lanes& lanes) {
+            const UOp sum = Load(SumAt(IndexAdd(first_slot, row), IndexSub(column, first_column)));
+            Simplifier substitute = plan_.n.At(column, line).With(reduce_, sum).Substitution();
+            Vectorizer vectorizer(lanes);
+            UOps stores;
+            for (const UOp& store : nest_.stores) {
+              stores.push_back(vectorizer.Store(substitute(store)));
+            }
+            builder_.Emit(std::move(stores));
+          });
+    });
+  }
+
+  const Nest& nest_;
+  const TilePlan& plan_;
+  UOp reduce_;
+  DType type_;
+  NestBuilder builder_;
+  PackedA a_;
+  PackedB b_;
+  UOp steps_;
+  int64_t block_columns_;
+  UOp sums_;  // Of the whole block if there are several steps, and otherwise of one strip.
+  UOp first_strip_;
+  UOp strips_;
+  UOp first_tile_;
+  UOp tiles_;
+};
+
+}  // namespace
+
+LoopNest LowerTiles(const Nest& nest, const TilePlan& plan) {
+  return TileLowering(nest, plan).Run();
+}
+
+}  // namespace uopd

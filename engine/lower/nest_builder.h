@@ -1,0 +1,65 @@
+#ifndef UOPD_ENGINE_LOWER_NEST_BUILDER_H_
+#define UOPD_ENGINE_LOWER_NEST_BUILDER_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "engine/lower/loop_nest.h"
+#include "engine/lower/vectorize.h"
+#include "engine/optimize/axis.h"
+#include "engine/symbolic/ranges.h"
+
+namespace uopd {
+
+// Writes a LoopNest's statements in order. Extents and conditions are simplified scalars.
+class NestBuilder {
+ public:
+  using LoopBody = absl::FunctionRef<void(const UOp& index)>;
+  using VectorBody = absl::FunctionRef<void(const UOp& position, const Lanes& lanes)>;
+
+  // Its ranges and buffers are distinct from any in a scheduled kernel.
+  NestBuilder();
+
+  // Declares the tasks as a grid, once and first, and returns the running one's place in it.
+  UOps Tasks(const Ints& grid);
+
+  void Loop(const UOp& extent, LoopBody body);
+  void Loops(UOpSpan ranges, const Bindings& bindings,
+             absl::FunctionRef<void(const Bindings&)> body);
+  void If(const UOp& condition, absl::FunctionRef<void()> body);
+
+  // Covers the part of an axis of `size` that starts at `begin` and is at most `length` long: whole
+  // vectors, then a narrower or a masked one. `begin` and `length` are multiples of `lanes`.
+  void VectorLoop(const UOp& size, const UOp& begin, int64_t length, int lanes, VectorBody body);
+
+  // One statement of stores that are lowered already.
+  void Emit(UOps stores);
+
+  Lanes NewLanes(int count);
+  UOp NewLocal(DType element, int64_t size);
+  // An Index of a new register.
+  UOp NewRegister(DType type);
+
+  LoopNest Finish() &&;
+
+ private:
+  void Nested(Statement::Kind kind, const UOp& control, absl::FunctionRef<void()> body);
+
+  LoopNest nest_;
+  RangeFactory ranges_;
+  int32_t next_slot_;
+};
+
+// first + the lane's number.
+UOp LanePosition(const UOp& first, const Lanes& lanes);
+
+// How many of `size` items are in the part numbered `part`, if each has `length`. May be negative.
+UOp PartLength(const UOp& size, const UOp& part, int64_t length);
+
+// A scalar that stands for a reduction's result, until a Vectorizer is told where that is.
+UOp Placeholder(DType type);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_LOWER_NEST_BUILDER_H_

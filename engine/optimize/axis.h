@@ -1,0 +1,45 @@
+#ifndef UOPD_ENGINE_OPTIMIZE_AXIS_H_
+#define UOPD_ENGINE_OPTIMIZE_AXIS_H_
+
+#include <cstdint>
+#include <utility>
+
+#include "engine/ir/uop.h"
+#include "engine/symbolic/simplify.h"
+
+namespace uopd {
+
+// Values for some of a kernel's ranges.
+class Bindings {
+ public:
+  Bindings With(const UOp& node, const UOp& value) const;
+  Simplifier Substitution() const { return {nodes_, values_}; }
+  UOp operator()(const UOp& expression) const { return Substitution()(expression); }
+
+ private:
+  UOps nodes_;
+  UOps values_;
+};
+
+// Ranges that are counted through as one, the last fastest. Only the first may be symbolic.
+class Axis {
+ public:
+  Axis() = default;
+  explicit Axis(UOps ranges) : ranges_(std::move(ranges)) {}
+
+  const UOps& ranges() const { return ranges_; }
+  bool empty() const { return ranges_.empty(); }
+  UOp size() const;
+  int64_t max_size() const;
+  bool IsMultipleOf(int64_t factor) const;
+
+  // `bindings`, and the ranges at `position`.
+  Bindings At(const UOp& position, Bindings bindings = {}) const;
+
+ private:
+  UOps ranges_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_OPTIMIZE_AXIS_H_

@@ -1,0 +1,130 @@
+#include "engine/optimize/loop_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "engine/ir/accessors.h"
+#include "engine/optimize/lane_access.h"
+#include "engine/schedule/nest.h"
+
+namespace uopd {
+namespace {
+
+// The work of one iteration, inside a reduction or outside it.
+struct Body {
+  UOps accesses;
+  double ops = 0;
+};
+
+Body Measure(const UOps& nodes) {
+  Body body;
+  for (const UOp& node : nodes) {
+    if (node.is({Op::kLoad, Op::kStore})) body.accesses.push_back(node);
+    if (!node.is(ops::kElementwise) || node.source(0).dtype() == dtypes::kIndex) continue;
+    body.ops += node.is(Op::kThreefry)                        ? 80
+                : node.is(ops::kTranscendental | Op::kPow)    ? 16
+                : node.is({Op::kSqrt, Op::kRecip, Op::kFdiv}) ? 8
+                                                              : 1;
+  }
+  return body;
+}
+
+// Each range alone, and the runs that end with the last if that is too short to fill vectors well.
+std::vector<Axis> Candidates(const UOps& ranges, int native_lanes) {
+  std::vector<Axis> axes;
+  for (size_t i = ranges.size(); i-- > 0;) axes.emplace_back(UOps{ranges[i]});
+  for (size_t i = ranges.size(); i-- > 1 && HasConstantExtent(ranges[i]);) {
+    const int64_t inner = MaxExtent(UOpSpan(ranges).subspan(i));
+    if (inner >= int64_t{8} * native_lanes) break;
+    axes.emplace_back(Concatenated(UOpSpan(ranges).subspan(i - 1), {}));
+  }
+  return axes;
+}
+
+class Planner {
+ public:
+  Planner(const Nest& nest, const Target& target) : reduced_(ReducedRanges(nest)) {
+    for (const UOp& range : nest.ranges) {
+      (RangeType(range) == AxisType::kReduce ? serial_ : parallel_).push_back(range);
+    }
+    UOps nodes = NodesOf(nest.stores);
+    int widest = 4;
+    for (const UOp& node : nodes) {
+      if (node.dtype() != dtypes::kIndex) widest = std::max(widest, node.dtype().bytes());
+    }
+    native_lanes_ = target.vector_bytes / widest;
+    if (!reduced_.empty()) {
+      const UOps inside = NodesOf({ReductionOf(nest)});
+      term_ = Measure(inside);
+      term_.ops += 1;
+      std::erase_if(nodes, [&](const UOp& u) { return std::ranges::count(inside, u) > 0; });
+    }
+    point_ = Measure(nodes);
+  }
+
+  LoopPlan Plan(const Steps& steps) const {
+    LoopPlan best = {.cycles = Cycles({}, false, 1)};
+    // Short bodies are unrolled, and so are reductions, whose additions would wait for each other.
+    const double ops = reduced_.empty() ? point_.ops : term_.ops;
+    const int unroll = reduced_.empty() ? (ops <= 4 ? 2 : 1) : (ops <= 16 ? 4 : 2);
+    for (const bool reduced : {false, true}) {
+      for (const Axis& axis : Candidates(reduced ? reduced_ : parallel_, native_lanes_)) {
+        const auto most = static_cast<int>(std::bit_floor(static_cast<uint64_t>(
+            std::clamp<int64_t>(axis.max_size(), 1, int64_t{native_lanes_} * unroll))));
+        for (int lanes = most; lanes > 1 && lanes >= std::min(most, native_lanes_); lanes /= 2) {
+          const double cycles = Cycles(axis, reduced, lanes);
+          if (cycles >= best.cycles) continue;
+          best = {.vector = axis, .vector_is_reduced = reduced, .lanes = lanes, .cycles = cycles};
+        }
+      }
+    }
+    constexpr int kMostLanes = 256;
+    best.lanes = static_cast<int>(std::bit_floor(static_cast<uint64_t>(steps.Choose(
+        steps::kLanes, best.lanes, std::min<int64_t>(best.vector.max_size(), kMostLanes)))));
+    const auto without_vector = [&](UOps ranges) {
+      for (const UOp& range : best.vector.ranges()) std::erase(ranges, range);
+      return ranges;
+    };
+    best.outer = without_vector(parallel_);
+    best.serial = serial_;
+    best.reduced = without_vector(reduced_);
+    return best;
+  }
+
+ private:
+  // Per iteration of the scalar loop.
+  double BodyCycles(const Body& body, const Axis& axis, int lanes, double latency) const {
+    const double registers = std::ceil(static_cast<double>(lanes) / native_lanes_);
+    const double accesses = axis.empty() ? static_cast<double>(body.accesses.size())
+                                         : AccessCycles(body.accesses, axis, lanes, native_lanes_);
+    const double cycles = std::max(accesses + 0.5 * body.ops * registers + 1, latency);
+    const auto size = static_cast<double>(std::max<int64_t>(axis.max_size(), 1));
+    constexpr double kLoopEntry = 3;
+    return (cycles * std::ceil(size / lanes) + (axis.empty() ? 0 : kLoopEntry)) / size;
+  }
+
+  double Cycles(const Axis& axis, bool reduced, int lanes) const {
+    constexpr double kAddLatency = 4;
+    double point = reduced ? BodyCycles(point_, {}, 1, 0) + 2 * std::log2(lanes)
+                           : BodyCycles(point_, axis, lanes, 0);
+    if (!reduced_.empty())
+      point += Iterations(reduced_) * BodyCycles(term_, axis, lanes, kAddLatency);
+    return point * Iterations(parallel_) * Iterations(serial_);
+  }
+
+  UOps parallel_;
+  UOps serial_;
+  UOps reduced_;
+  Body term_;
+  Body point_;
+  int native_lanes_ = 1;
+};
+
+}  // namespace
+
+LoopPlan PlanLoops(const Nest& nest, const Target& target, const Steps& steps) {
+  return Planner(nest, target).Plan(steps);
+}
+
+}  // namespace uopd

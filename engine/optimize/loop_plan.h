@@ -1,0 +1,27 @@
+#ifndef UOPD_ENGINE_OPTIMIZE_LOOP_PLAN_H_
+#define UOPD_ENGINE_OPTIMIZE_LOOP_PLAN_H_
+
+#include "engine/optimize/axis.h"
+#include "engine/optimize/steps.h"
+#include "engine/program/target.h"
+#include "engine/schedule/workspace.h"
+
+namespace uopd {
+
+// How to run a nest that is no contraction. Loops go in the order of the fields, with the vector
+// axis last among its own kind.
+struct LoopPlan {
+  UOps outer;
+  UOps serial;
+  UOps reduced;
+  Axis vector;  // Empty for scalar code.
+  bool vector_is_reduced = false;
+  int lanes = 1;      // A power of two; more than a register's unrolls the loop.
+  double cycles = 0;  // For the whole nest, roughly.
+};
+
+LoopPlan PlanLoops(const Nest& nest, const Target& target, const Steps& steps);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_OPTIMIZE_LOOP_PLAN_H_

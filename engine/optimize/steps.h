@@ -1,0 +1,45 @@
+#ifndef UOPD_ENGINE_OPTIMIZE_STEPS_H_
+#define UOPD_ENGINE_OPTIMIZE_STEPS_H_
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "engine/ir/arg.h"
+
+namespace uopd {
+
+// The choices that turn a kernel into tiled loops, as plain data: named amounts. Each has a default
+// that follows from the kernel and the target, and a Contiguous's hints override it. Any amounts
+// give the right result.
+class Steps {
+ public:
+  explicit Steps(Hints hints = {}) : hints_(std::move(hints)) {}
+
+  // The hinted amount, brought within [1, most], or else `preferred`.
+  int64_t Choose(absl::string_view step, int64_t preferred, int64_t most) const;
+
+  // INVALID_ARGUMENT, listing the steps, if a hint names none of them or is not positive. A step
+  // that does not apply to a kernel is no error, since fusion decides which kernel gets a hint.
+  absl::Status Check() const;
+
+ private:
+  Hints hints_;
+};
+
+namespace steps {
+inline constexpr absl::string_view kLanes = "lanes";               // Of a loop's vectors.
+inline constexpr absl::string_view kTaskSize = "task_size";        // In iterations.
+inline constexpr absl::string_view kTileRows = "tile_rows";        // Of a register tile.
+inline constexpr absl::string_view kTileVectors = "tile_vectors";  // Across a register tile.
+inline constexpr absl::string_view kBlockRows = "block_rows";      // Of one task's outputs.
+inline constexpr absl::string_view kBlockColumns = "block_columns";
+inline constexpr absl::string_view kBlockDepth = "block_depth";  // Terms that are packed at once.
+}  // namespace steps
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_OPTIMIZE_STEPS_H_

@@ -1,0 +1,214 @@
+#include "engine/optimize/tile_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/optimize/lane_access.h"
+#include "engine/schedule/nest.h"
+#include "engine/symbolic/contraction.h"
+#include "engine/symbolic/index.h"
+
+namespace uopd {
+namespace {
+
+using Packing = TilePlan::Packing;
+
+// Cycles to pack one vector of B and one element of A.
+struct PackingCosts {
+  double b = 0;
+  double a = 0;
+};
+
+void SortLike(UOps& ranges, const UOp& factor) {
+  if (const UOp load = DominantAccess(NodesOf({factor}, Op::kLoad), ranges)) {
+    SortByStride(ranges, AddressOf(load));
+  }
+}
+
+// Ranges outside a symbolic one can't be counted through with it, so they join the batch.
+Axis TakeAxis(UOps ranges, UOps& batch) {
+  auto first = ranges.end() - 1;
+  while (first != ranges.begin() && HasConstantExtent(*first)) --first;
+  batch.insert(batch.end(), ranges.begin(), first);
+  return Axis(UOps(first, ranges.end()));
+}
+
+TilePlan ChooseAxes(Contraction contraction, const Nest& nest) {
+  const UOp output = AddressOf(DominantAccess(nest.stores, nest.ranges));
+  SortByStride(contraction.m, output);
+  SortByStride(contraction.n, output);
+  if (!SuitsVectors(contraction.n) ||
+      (SuitsVectors(contraction.m) &&
+       StrideOf(output, contraction.m.back()) < StrideOf(output, contraction.n.back()))) {
+    contraction = contraction.Transposed();
+  }
+  SortLike(contraction.m, contraction.a);
+  SortLike(contraction.k, contraction.a);
+  std::ranges::stable_partition(contraction.k, [](const UOp& r) { return !HasConstantExtent(r); });
+  TilePlan plan = {.a = contraction.a, .b = contraction.b, .batch = contraction.batch};
+  plan.m = TakeAxis(contraction.m, plan.batch);
+  plan.n = TakeAxis(contraction.n, plan.batch);
+  plan.k = Axis(contraction.k);
+  return plan;
+}
+
+// Whether A is in memory with the terms of a row near each other, at a fixed stride.
+bool CanBroadcastInPlace(const TilePlan& plan, DType type) {
+  if (!plan.a.is(Op::kLoad) || plan.a.dtype() != type || IndexGate(AccessIndex(plan.a)))
+    return false;
+  const UOp term = Range(plan.k.size(), 1 << 30);
+  Linear address(plan.k.At(term)(AddressOf(plan.a)));
+  const int64_t stride = address.ScaleOf(term);
+  constexpr int64_t kLongestStrideBytes = 64;
+  return std::abs(stride) * type.bytes() <= kLongestStrideBytes &&
+         !DependsOn(term)(address.Add(term, -stride).Build());
+}
+
+PackingCosts ChoosePackings(TilePlan& plan, DType type) {
+  const auto cycles = [&](const UOp& factor, const Axis& axis) {
+    const double fill = std::min(1.0, Iterations(axis.ranges()) / plan.lanes);
+    return (1 + AccessCycles(NodesOf({factor}, Op::kLoad), axis, plan.lanes, plan.lanes)) / fill;
+  };
+  constexpr double kTranspose = 4;
+  const double across = cycles(plan.b, plan.n);
+  const double along = cycles(plan.b, plan.k) + kTranspose;
+  plan.b_packing = along < across ? Packing::kAlongDepth : Packing::kAcrossDepth;
+  constexpr int64_t kMostTaps = 64;
+  const int64_t taps = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
+  if (plan.b_packing == Packing::kAcrossDepth && taps <= kMostTaps) plan.taps = taps;
+
+  // Both come from the outer caches, or from memory.
+  constexpr double kFetchPerByte = 0.1;
+  PackingCosts costs = {.b = std::min(along, across) + kFetchPerByte * type.bytes() * plan.lanes,
+                        .a = 0.25 * kFetchPerByte * type.bytes()};
+  if (!CanBroadcastInPlace(plan, type)) {
+    const double rows = cycles(plan.a, plan.k);
+    const double columns = 1.5 * cycles(plan.a, plan.m);
+    plan.a_packing = rows <= columns ? Packing::kAlongDepth : Packing::kAcrossDepth;
+    costs.a = std::min(rows, columns) / plan.lanes + kFetchPerByte * type.bytes();
+  }
+  return costs;
+}
+
+// For one term, on a core with two multiply-add and two load pipes, and a latency of four.
+double TileCycles(int rows, int vectors) {
+  return std::max({rows * vectors / 2.0, (rows + vectors) / 2.0, 4.0}) + 0.03 * rows +
+         0.15 * vectors;
+}
+
+void ChooseTile(TilePlan& plan, const Target& target, const Steps& steps, int spare_registers) {
+  constexpr int kMostRows = 12;
+  constexpr int kMostVectors = 6;
+  double best = std::numeric_limits<double>::infinity();
+  for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
+    const int most_rows =
+        std::min(kMostRows, (target.vector_registers - spare_registers) / vectors - 1);
+    for (int rows = 1; rows <= most_rows; ++rows) {
+      const double cycles =
+          TileCycles(rows, vectors) * static_cast<double>(CeilDiv(plan.m.max_size(), rows)) *
+          static_cast<double>(CeilDiv(plan.n.max_size(), int64_t{vectors} * plan.lanes));
+      if (cycles >= best) continue;
+      best = cycles;
+      plan.tile_rows = rows;
+      plan.tile_vectors = vectors;
+    }
+  }
+  plan.tile_rows = static_cast<int>(steps.Choose(steps::kTileRows, plan.tile_rows, 16));
+  plan.tile_vectors = static_cast<int>(steps.Choose(steps::kTileVectors, plan.tile_vectors, 8));
+}
+
+// The thread count is not known until the program runs, so this favours few without starving many.
+double ParallelCycles(double tasks, double task_cycles) {
+  double cycles = 0;
+  for (const auto [threads, weight] :
+       {std::pair{2.0, 1.0}, {4.0, 0.15}, {8.0, 0.03}, {32.0, 0.003}}) {
+    // Threads differ in speed, so a part of a task is lost at the end even if the counts divide.
+    cycles += weight * threads * (std::ceil(tasks / threads) + 0.05) * task_cycles;
+  }
+  return cycles;
+}
+
+// The distinct sizes that split `count` evenly, down from `most`.
+Ints EvenSizes(int64_t count, int64_t most) {
+  Ints sizes;
+  for (int64_t size = std::clamp<int64_t>(most, 1, count); size >= 1; size = sizes.back() - 1) {
+    sizes.push_back(CeilDiv(count, CeilDiv(count, size)));
+  }
+  return sizes;
+}
+
+void ChooseBlocks(TilePlan& plan, const Target& target, const Steps& steps, DType type,
+                  const PackingCosts& costs) {
+  // A strip of A takes a third of the first-level cache, leaving the rest to B's stream.
+  const int64_t deepest =
+      target.l1_bytes / 3 / (int64_t{std::max(plan.tile_rows, 5)} * type.bytes());
+  const int64_t depth = plan.k.max_size();
+  const int64_t unit = plan.taps > 1 ? plan.taps : plan.lanes;
+  plan.block_depth =
+      RoundUp(steps.Choose(steps::kBlockDepth, CeilDiv(depth, CeilDiv(depth, deepest)),
+                           std::min<int64_t>(depth, 4096)),
+              unit);
+
+  const int64_t strips = CeilDiv(plan.m.max_size(), plan.tile_rows);
+  const int64_t tiles = CeilDiv(plan.n.max_size(), plan.tile_columns());
+  const int64_t half_cache = target.l2_bytes / 2 / type.bytes();
+  const int64_t most_tiles =
+      std::min<int64_t>(half_cache / (plan.block_depth * plan.tile_columns()), 64);
+  const auto task_cycles = [&](int64_t block_strips, int64_t block_tiles) {
+    const auto s = static_cast<double>(block_strips);
+    const auto t = static_cast<double>(block_tiles);
+    constexpr double kStrip = 40;  // Starting on new rows of A and of the output.
+    return static_cast<double>(depth) *
+               (s * t * TileCycles(plan.tile_rows, plan.tile_vectors) +
+                t * plan.tile_vectors * costs.b + s * plan.tile_rows * costs.a) +
+           s * plan.tile_rows * (kStrip + 2 * t * plan.tile_vectors);
+  };
+  double best = std::numeric_limits<double>::infinity();
+  for (const int64_t block_tiles : EvenSizes(tiles, most_tiles)) {
+    // Partial sums wait in scratch memory between steps.
+    const int64_t most_strips =
+        2 * half_cache / (block_tiles * plan.tile_columns() * plan.tile_rows);
+    for (const int64_t block_strips :
+         EvenSizes(strips, depth > plan.block_depth ? most_strips : 512)) {
+      const double tasks = Iterations(plan.batch) *
+                           static_cast<double>(CeilDiv(strips, block_strips)) *
+                           static_cast<double>(CeilDiv(tiles, block_tiles));
+      const double cycles = ParallelCycles(tasks, task_cycles(block_strips, block_tiles));
+      if (cycles >= best) continue;
+      best = cycles;
+      plan.block_strips = block_strips;
+      plan.block_tiles = block_tiles;
+    }
+  }
+  plan.block_strips = std::min(
+      strips, CeilDiv(steps.Choose(steps::kBlockRows, plan.block_strips * plan.tile_rows, 4096),
+                      plan.tile_rows));
+  plan.block_tiles = std::min(
+      tiles,
+      CeilDiv(steps.Choose(steps::kBlockColumns, plan.block_tiles * plan.tile_columns(), 2048),
+              plan.tile_columns()));
+  plan.task_cycles = task_cycles(plan.block_strips, plan.block_tiles);
+}
+
+}  // namespace
+
+std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, const Steps& steps) {
+  const UOp reduce = ReductionOf(nest);
+  const std::optional<Contraction> contraction = FindContraction(reduce, nest.ranges);
+  if (!contraction) return std::nullopt;
+  const DType type = reduce.dtype();
+  TilePlan plan = ChooseAxes(*contraction, nest);
+  plan.lanes = target.vector_bytes / type.bytes();
+  const PackingCosts costs = ChoosePackings(plan, type);
+  // One register holds an element of A. An unfused product needs another, and a rounded one more.
+  const bool fused = target.has_fma && type.is_float();
+  ChooseTile(plan, target, steps, plan.a.dtype() != type ? 6 : fused ? 1 : 2);
+  ChooseBlocks(plan, target, steps, type, costs);
+  return plan;
+}
+
+}  // namespace uopd

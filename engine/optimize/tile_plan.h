@@ -1,0 +1,54 @@
+#ifndef UOPD_ENGINE_OPTIMIZE_TILE_PLAN_H_
+#define UOPD_ENGINE_OPTIMIZE_TILE_PLAN_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/optimize/axis.h"
+#include "engine/optimize/steps.h"
+#include "engine/program/target.h"
+#include "engine/schedule/workspace.h"
+
+namespace uopd {
+
+// How to run a contraction, as a batch of products of an m x k matrix A and a k x n matrix B.
+//
+// A register tile is `tile_rows` by `tile_vectors` vectors along n. A task owns a block of
+// `block_strips` by `block_tiles` such tiles. It takes k in steps of `block_depth`: it packs that
+// much of B, which then stays in the second-level cache, and passes each strip of A's rows over it.
+struct TilePlan {
+  // How a factor is read when it is packed.
+  enum class Packing : uint8_t {
+    kNone,         // For A only: its elements are broadcast from where they are.
+    kAlongDepth,   // In vectors along k.
+    kAcrossDepth,  // In vectors along m or n.
+  };
+
+  UOp a;
+  UOp b;
+  UOps batch;
+  Axis m;
+  Axis n;
+  Axis k;
+  Packing a_packing = Packing::kNone;
+  Packing b_packing = Packing::kAcrossDepth;
+  // If above 1, B is a sliding window, and k ends with this many taps. It divides `block_depth`.
+  int64_t taps = 1;
+
+  int lanes = 1;
+  int tile_rows = 1;
+  int tile_vectors = 1;
+  int64_t block_strips = 1;
+  int64_t block_tiles = 1;
+  int64_t block_depth = 1;
+  double task_cycles = 0;
+
+  int64_t tile_columns() const { return int64_t{lanes} * tile_vectors; }
+};
+
+// None if the nest is no contraction.
+std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, const Steps& steps);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_OPTIMIZE_TILE_PLAN_H_

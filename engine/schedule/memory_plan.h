@@ -1,0 +1,27 @@
+#ifndef UOPD_ENGINE_SCHEDULE_MEMORY_PLAN_H_
+#define UOPD_ENGINE_SCHEDULE_MEMORY_PLAN_H_
+
+#include <cstdint>
+#include <vector>
+
+namespace uopd {
+
+// A temporary, needed from the start of launch `first` to the end of launch `last`.
+struct Lifetime {
+  int64_t bytes = 0;
+  int first = 0;
+  int last = 0;
+};
+
+struct MemoryPlan {
+  std::vector<int64_t> offsets;  // Multiples of 64.
+  int64_t arena_bytes = 0;
+};
+
+// Places temporaries in one arena, overlapping only those whose lifetimes don't. The sizes' sum
+// must fit in an int64 with room to spare.
+MemoryPlan PlanMemory(const std::vector<Lifetime>& temporaries);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_SCHEDULE_MEMORY_PLAN_H_

@@ -1,0 +1,44 @@
+#ifndef UOPD_ENGINE_SCHEDULE_MOVEMENT_H_
+#define UOPD_ENGINE_SCHEDULE_MOVEMENT_H_
+
+#include "engine/ir/uop.h"
+#include "engine/symbolic/simplify.h"
+
+namespace uopd {
+
+// The ops that only rearrange their first source.
+inline constexpr OpSet kViews = {Op::kReshape, Op::kExpand, Op::kPermute,   Op::kPad,
+                                 Op::kShrink,  Op::kFlip,   Op::kBufferView};
+
+bool IsEmpty(const UOp& tensor);
+
+// An element of a tensor, or a zero where `gate` is false.
+struct Position {
+  UOps indices;
+  UOp gate;  // Null if always true.
+  // The indices may exceed a symbolic dimension even where the gate holds. Views are index maps, so
+  // that is allowed; the access must be checked against the largest extents.
+  bool unchecked = false;
+
+  friend bool operator==(const Position&, const Position&) = default;
+};
+
+// Views as maps between indices.
+class IndexMaps {
+ public:
+  // A dimension or an offset, simplified.
+  UOp Size(const UOp& size) { return size.is(Op::kConst) ? size : simplify_(size); }
+
+  // Where the element of `view` at `position` is in its source.
+  Position ToSource(const UOp& view, Position position);
+
+  // The same element of a tensor, in another shape.
+  Position Reshaped(Position position, UOpSpan from, UOpSpan to);
+
+ private:
+  Simplifier simplify_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_SCHEDULE_MOVEMENT_H_

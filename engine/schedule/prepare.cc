@@ -1,0 +1,165 @@
+#include "engine/schedule/prepare.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/ir/print.h"
+#include "engine/ir/shape.h"
+#include "engine/ir/traverse.h"
+#include "engine/schedule/movement.h"
+
+namespace uopd {
+namespace {
+
+constexpr OpSet kMarkers = {Op::kDetach, Op::kContiguousBackward, Op::kPrecast, Op::kCopy,
+                            Op::kBind};
+constexpr OpSet kSeveralDevices = {Op::kMulti, Op::kMStack, Op::kMSelect, Op::kAllreduce};
+constexpr OpSet kKernelLevel = {Op::kStore, Op::kLoad, Op::kEnd, Op::kIf, Op::kCustom};
+constexpr OpSet kTensorLevel =
+    ops::kElementwise | ops::kMovement | kMarkers |
+    OpSet{Op::kNoop,   Op::kSink,  Op::kGroup,  Op::kAfter,      Op::kConst,      Op::kDevice,
+          Op::kParam,  Op::kAlloc, Op::kBinary, Op::kDefineVar,  Op::kBufferView, Op::kConcat,
+          Op::kAssign, Op::kIota,  Op::kKernel, Op::kReduceAxis, Op::kContiguous, Op::kRefparam};
+
+DType UnsignedOfSize(int bytes) {
+  if (bytes <= 2) return bytes == 1 ? dtypes::kUInt8 : dtypes::kUInt16;
+  return bytes == 4 ? dtypes::kUInt32 : dtypes::kUInt64;
+}
+
+// Splits or joins little-endian elements with shifts.
+UOp ResizingBitcast(const UOp& x, DType type, UOpSpan shape) {
+  const int from = x.dtype().bytes();
+  const int to = type.bytes();
+  if (from == to) return Bitcast(x, type);
+  const DType wide = UnsignedOfSize(std::max(from, to));
+  const int parts = std::max(from, to) / std::min(from, to);
+  const UOp count = ElementCount(from > to ? x.shape() : shape);
+  const UOp shifts =
+      Expand(Reshape(Iota(parts, wide) * (8 * std::min(from, to)), {1, parts}), {count, parts});
+  const UOp bits = Bitcast(x, UnsignedOfSize(from));
+  const UOp resized =
+      from > to
+          ? Cast(Shr(Expand(Reshape(bits, {count, 1}), {count, parts}), shifts), UnsignedOfSize(to))
+          : ReduceAxis(Op::kAdd, Shl(Cast(Reshape(bits, {count, parts}), wide), shifts), {1});
+  return Bitcast(Reshape(resized, shape), type);
+}
+
+// Moves Bitcasts at the top of an assignment's target to its value.
+UOp AssignBeneathBitcasts(const UOp& assign) {
+  UOp target = AssignTarget(assign);
+  UOp value = AssignValue(assign);
+  while (target.is(Op::kBitcast)) {
+    if (value.shape().empty()) {
+      value = Expand(Reshape(value, Ints(target.shape().size(), 1)), target.shape());
+    }
+    target = UOp(target.source(0));
+    value = Bitcast(value, target.dtype().base());
+  }
+  return Bitcast(Assign(target, value), assign.dtype());
+}
+
+UOp AsOneKernel(const UOp& sink) {
+  UOps buffers = CollectNodes(sink, [](const UOp& node) {
+    return node.is({Op::kParam, Op::kRefparam, Op::kAlloc, Op::kBinary});
+  });
+  UOpMap parameters;
+  for (const UOp& buffer : buffers) {
+    const int32_t group = buffer.is(Op::kParam) ? buffer.arg_as<ParamArg>().alias_group : 0;
+    const auto slot = static_cast<int32_t>(parameters.size());
+    parameters[buffer] = Param(slot, buffer.dtype().base(), buffer.dtype().ptr_size(), group);
+  }
+  return Sink({KernelCall(Substitute(sink, parameters), buffers)});
+}
+
+class Preparer {
+ public:
+  absl::Status Survey(const UOps& nodes) {
+    for (const UOp& node : nodes) {
+      if (node.is(kSeveralDevices)) {
+        return absl::UnimplementedError(
+            absl::StrCat(Describe(node), ": a CPU program runs on one device"));
+      }
+      if (!node.is(kTensorLevel) || node.dtype().lanes() > 1) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(Describe(node), ": can be used only in a kernel-level graph"));
+      }
+      if (node.is(Op::kAssign)) NeedStorage(AssignTarget(node));
+      if (node.is(Op::kKernel)) {
+        for (const UOp& argument : CallArguments(node)) NeedStorage(argument);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  UOp Rebuild(const UOp& node, UOpSpan sources) {
+    if (node.is(kMarkers)) return sources[0];
+    if (node.is(Op::kAlloc)) {
+      return NewAlloc(Const(node.dtype().base(), 0), node.dtype().base(), node.shape());
+    }
+    if (node.is(Op::kContiguous) && stored_.contains(node)) {
+      return NewAlloc(sources[0], node.dtype(), sources[0].shape());
+    }
+    const UOp rebuilt = node.WithSources(sources);
+    const bool bitcast_target = node.is(Op::kAssign) && AssignTarget(rebuilt).is(Op::kBitcast);
+    return bitcast_target ? AssignBeneathBitcasts(rebuilt) : rebuilt;
+  }
+
+ private:
+  void NeedStorage(UOp view) {
+    constexpr OpSet kTransparent = kViews | kMarkers | OpSet{Op::kAfter, Op::kBitcast};
+    while (view.is(kTransparent) && stored_.insert(view).second) view = UOp(view.source(0));
+    stored_.insert(view);
+  }
+
+  // Laid out at the largest extents.
+  UOp NewAlloc(const UOp& contents, DType element, UOpSpan shape) {
+    Ints largest;
+    for (const UOp& dimension : shape) largest.push_back(std::max<int64_t>(dimension.vmax(), 0));
+    UOp view = Reshape(Alloc(allocs_++, element, MaxElementCount(shape).value_or(0)), largest);
+    if (!ConstantShape(shape)) view = Shrink(view, Ints(shape.size(), 0), shape);
+    return Assign(view, contents);
+  }
+
+  UOpSet stored_;
+  int32_t allocs_ = 0;
+};
+
+// The nodes outside the bodies of Kernels.
+UOps OuterNodes(const UOp& root) {
+  return Toposort(root, [&](const UOp& node) { return node == root || !node.is(Op::kSink); });
+}
+
+UOp RebuildOuterNodes(const UOp& root, absl::FunctionRef<UOp(const UOp&, UOpSpan)> rebuild) {
+  return Transform(
+      root, [&](const UOp& node) { return node != root && node.is(Op::kSink) ? node : UOp(); },
+      rebuild);
+}
+
+}  // namespace
+
+absl::Status Prepare(Workspace& work) {
+  UOps nodes = OuterNodes(work.graph);
+  if (std::ranges::any_of(nodes, [](const UOp& node) { return node.is(kKernelLevel); })) {
+    work.graph = AsOneKernel(work.graph);
+    nodes = OuterNodes(work.graph);
+  }
+  Preparer preparer;
+  if (absl::Status status = preparer.Survey(nodes); !status.ok()) return status;
+  if (work.graph.reaches(kMarkers | OpSet{Op::kAlloc, Op::kContiguous, Op::kBitcast})) {
+    work.graph = RebuildOuterNodes(work.graph, [&](const UOp& node, UOpSpan sources) {
+      return preparer.Rebuild(node, sources);
+    });
+  }
+  if (work.graph.reaches(Op::kBitcast)) {
+    work.graph = RebuildOuterNodes(work.graph, [](const UOp& node, UOpSpan sources) {
+      const UOp rebuilt = node.WithSources(sources);
+      return node.is(Op::kBitcast) ? ResizingBitcast(sources[0], node.dtype(), rebuilt.shape())
+                                   : rebuilt;
+    });
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace uopd

@@ -1,0 +1,23 @@
+#ifndef UOPD_ENGINE_SCHEDULE_SCHEDULE_H_
+#define UOPD_ENGINE_SCHEDULE_SCHEDULE_H_
+
+#include "absl/status/statusor.h"
+#include "engine/ir/uop.h"
+#include "engine/program/program.h"
+
+namespace uopd {
+
+// A program without a target or code. Its launches refer to `kernels`, which are distinct and in
+// the form of kernel_ast.h.
+struct Schedule {
+  Program program;
+  UOps kernels;
+};
+
+// Decides which kernels compute a verified, canonical graph that has no Calls, in what order, and
+// where their data lives. Nothing here depends on the target.
+absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_SCHEDULE_SCHEDULE_H_

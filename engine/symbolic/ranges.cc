@@ -1,0 +1,145 @@
+#include "engine/symbolic/ranges.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/symbolic/index.h"
+
+namespace uopd {
+
+int64_t MaxExtent(const UOp& range) { return std::max<int64_t>(RangeEnd(range).vmax(), 0); }
+
+int64_t MaxExtent(UOpSpan ranges) {
+  int64_t product = 1;
+  for (const UOp& range : ranges) {
+    if (__builtin_mul_overflow(product, MaxExtent(range), &product)) {
+      product = std::numeric_limits<int64_t>::max();
+    }
+  }
+  return product;
+}
+
+Ints MaxExtents(UOpSpan ranges) {
+  Ints extents;
+  for (const UOp& range : ranges) extents.push_back(MaxExtent(range));
+  return extents;
+}
+
+bool HasConstantExtent(const UOp& range) { return RangeEnd(range).is(Op::kConst); }
+
+UOp RangeFactory::New(const UOp& end, AxisType type) { return Range(end, next_id_++, type); }
+UOp RangeFactory::New(int64_t end, AxisType type) { return New(IndexConst(end), type); }
+
+DependsOn::DependsOn(UOpSpan nodes) {
+  for (const UOp& node : nodes) memo_.Set(node, true);
+}
+
+bool DependsOn::operator()(const UOp& expression) {
+  return expression && memo_.Get(expression, [&](const UOp& node) {
+    return !node.is(Op::kRange) &&
+           std::ranges::any_of(node.sources(), [&](const UOp& source) { return memo_.at(source); });
+  });
+}
+
+UOps NodesOf(UOpSpan roots) {
+  UOps nodes;
+  NodeMemo<bool> seen;
+  for (const UOp& root : roots) {
+    if (!root) continue;
+    seen.Get(root, [&](const UOp& node) {
+      nodes.push_back(node);
+      return true;
+    });
+  }
+  return nodes;
+}
+
+UOps NodesOf(UOpSpan roots, Op op) {
+  UOps nodes = NodesOf(roots);
+  std::erase_if(nodes, [op](const UOp& node) { return !node.is(op); });
+  return nodes;
+}
+
+double StrideOf(const UOp& address, const UOp& range) {
+  NodeMemo<double> strides;
+  return strides.Get(address, [&](const UOp& node) -> double {
+    if (node.is(Op::kRange)) return node == range ? 1 : 0;
+    double smallest = 0;
+    for (const UOp& source : node.sources()) {
+      const double stride = strides.at(source);
+      if (stride != 0 && (smallest == 0 || stride < smallest)) smallest = stride;
+    }
+    if (smallest == 0 || smallest == kUnknownStride || node.is(Op::kAdd)) return smallest;
+    if (node.sources().size() != 2 || !node.source(1).is(Op::kConst)) return kUnknownStride;
+    const double constant = std::max(1.0, std::abs(static_cast<double>(node.source(1).vmin())));
+    if (node.is(Op::kMul)) return smallest * constant;
+    if (node.is(Op::kDiv)) return smallest / constant;
+    return node.is(Op::kMod) ? smallest : kUnknownStride;
+  });
+}
+
+const UOp& AddressOf(const UOp& access) { return IndexIndices(AccessIndex(access))[0]; }
+const UOp& BufferOf(const UOp& access) { return IndexBuffer(AccessIndex(access)); }
+
+double Footprint(const UOp& expression, UOpSpan ranges) {
+  UOps used = NodesOf({expression}, Op::kRange);
+  std::erase_if(used, [&](const UOp& r) { return std::ranges::find(ranges, r) == ranges.end(); });
+  return Iterations(used);
+}
+
+UOp DominantAccess(UOpSpan accesses, UOpSpan ranges) {
+  UOp best;
+  std::pair<double, int64_t> best_size;
+  for (const UOp& access : accesses) {
+    const std::pair size = {Footprint(AddressOf(access), ranges),
+                            BufferOf(access).dtype().ptr_size()};
+    if (!best || size > best_size) {
+      best = access;
+      best_size = size;
+    }
+  }
+  return best;
+}
+
+void SortByStride(UOps& ranges, const UOp& address) {
+  if (ranges.size() < 2) return;
+  std::vector<std::pair<double, UOp>> keyed;
+  for (const UOp& range : ranges) {
+    const double stride = StrideOf(address, range);
+    keyed.emplace_back(stride == 0 ? kUnknownStride : stride, range);
+  }
+  std::ranges::stable_sort(keyed, [](const auto& a, const auto& b) { return a.first > b.first; });
+  for (size_t i = 0; i < ranges.size(); ++i) ranges[i] = keyed[i].second;
+}
+
+UOps Concatenated(UOpSpan first, UOpSpan second) {
+  UOps both(first.begin(), first.end());
+  both.insert(both.end(), second.begin(), second.end());
+  return both;
+}
+
+UOp Flatten(UOpSpan indices, absl::Span<const int64_t> extents) {
+  Linear position;
+  int64_t stride = 1;
+  for (size_t i = indices.size(); i-- > 0;) {
+    position.Add(indices[i], stride);
+    stride *= extents[i];
+  }
+  return IndexSum(position);
+}
+
+UOps Unflatten(const UOp& position, absl::Span<const int64_t> extents) {
+  UOps indices(extents.size());
+  int64_t stride = 1;
+  for (size_t i = extents.size(); i-- > 0;) {
+    const UOp quotient = IndexDiv(position, stride);
+    indices[i] = i == 0 ? quotient : IndexMod(quotient, extents[i]);
+    stride *= extents[i];
+  }
+  return indices;
+}
+
+}  // namespace uopd
