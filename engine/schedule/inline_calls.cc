@@ -13,7 +13,7 @@
 namespace uopd {
 namespace {
 
-constexpr int64_t kMaxInlinedNodes = 1 << 21;
+constexpr int64_t kMaxInlinedNodes = 1 << 20;
 constexpr OpSet kScratch = {Op::kAlloc, Op::kDefineLocal, Op::kDefineReg};
 
 class Inliner {

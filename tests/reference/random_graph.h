@@ -1,0 +1,16 @@
+#ifndef UOPD_TESTS_REFERENCE_RANDOM_GRAPH_H_
+#define UOPD_TESTS_REFERENCE_RANDOM_GRAPH_H_
+
+#include <cstdint>
+
+#include "tests/reference/example.h"
+
+namespace uopd::reference {
+
+// A valid tensor-level graph that depends only on the seed. About half are tiny, with empty axes
+// among them; most others fill several vectors, and one in 25 is large enough for threads.
+Example RandomExample(uint64_t seed);
+
+}  // namespace uopd::reference
+
+#endif  // UOPD_TESTS_REFERENCE_RANDOM_GRAPH_H_
