@@ -3,15 +3,14 @@
 import contextlib
 import json
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import urllib.request
 from pathlib import Path
 
-from tests.bench.contestant import peak_bytes, peer_environment, time_for, timed
-from tests.bench.machine import ROOT
+from tests.bench.contestant import peak_bytes, peer_environment, timed
+from tests.bench.machine import ROOT, build
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
 from uopd.connection import Link
@@ -71,18 +70,22 @@ def first_step(job, with_tinygrad):
         return Graph.FromString(graph.read_bytes()), json.loads(output)
 
 
-def measure(graph, options):
-    def median(method, request):
-        calls = time_for(lambda: daemon.link.call(method, request), options.seconds / 4)
-        return statistics.median(calls)
+def load(daemon, options, *flags):
+    program = build("tests/load", "uopd-load")
+    command = [program, f"--daemon={daemon.address}", f"--time={options.seconds / 2}", *flags]
+    return json.loads(subprocess.check_output(command))["rows"]
 
+
+def measure(graph, options):
     with empty_daemon(options.target) as daemon:
         request = daemon.request(graph)
         cold = timed(lambda: daemon.link.call("Compile", request))
         phases, kernels = daemon.phase_seconds(), daemon.stats()["kernels_compiled"]
         daemon.restart()
         from_disk = timed(lambda: daemon.link.call("Compile", request))
-        key = pb.CompileResponse.FromString(daemon.link.call("Compile", request)).key
+        (file := daemon.folder / "graph.pb").write_bytes(graph.SerializeToString())
+        rows = load(daemon, options, f"--graph={file}", "--clients=1")
+        warm = {row["call"]: row["p50_us"] / 1e6 for row in rows}
         return {
             "nodes": len(graph.nodes),
             "kernels": kernels,
@@ -91,23 +94,22 @@ def measure(graph, options):
             "schedule": phases["plan"],
             "kernels with LLVM": phases["kernel"],
             "call after restart": from_disk,
-            "warm call": median("Compile", request),
-            "by key": median("GetProgram", pb.GetProgramRequest(key=key).SerializeToString()),
-            "empty call": median("Ping", b""),
+            "warm call": warm["by_graph_decoded"],
+            "same bytes": warm["by_graph"],
+            "by key": warm["by_key"],
+            "empty call": warm["empty"],
         }
 
 
 def residual_stack(layers):
-    build, width = GraphBuilder(), 64
-    result, x = (build.parameter(FLOAT32, (width, width)) for _ in range(2))
+    g, width = GraphBuilder(), 64
+    result, x = (g.parameter(FLOAT32, (width, width)) for _ in range(2))
     for _ in range(layers):
-        weight = build.parameter(FLOAT32, (width, width))
-        products = build.elementwise(Node.MUL, build.reshape(x, (width, 1, width)), weight)
-        layer = build.reshape(build.reduce(Node.ADD, products, [2]), x.shape)
-        x = build.elementwise(
-            Node.ADD, x, build.elementwise(Node.MAX, layer, build.constant(0, FLOAT32))
-        )
-    return build.build(build.assign(result, x))
+        weight = g.parameter(FLOAT32, (width, width))
+        products = g.elementwise(Node.MUL, g.reshape(x, (width, 1, width)), weight)
+        layer = g.reshape(g.reduce(Node.ADD, products, [2]), x.shape)
+        x = g.elementwise(Node.ADD, x, g.elementwise(Node.MAX, layer, g.constant(0, FLOAT32)))
+    return g.build(g.assign(result, x))
 
 
 def growth(layers, target):
@@ -149,5 +151,8 @@ def run(jobs, options):
         for graph in graphs:
             daemon.link.call("Compile", daemon.request(graph))
         peak = daemon.peak_bytes()
-    print(f"The daemon and its child processes peak at {megabytes(peak)} over these jobs.")
-    return {"jobs": report, "growth": [small, large], "daemon_peak_bytes": peak}
+    print(f"The daemon and its child processes peak at {megabytes(peak)} over these jobs.\n")
+    with empty_daemon(options.target) as daemon:
+        hits = load(daemon, options)
+    print_table(hits)
+    return {"jobs": report, "hits": hits, "growth": [small, large], "daemon_peak_bytes": peak}

@@ -1,5 +1,6 @@
 """Describes this machine, and measures the limits that kernels are held against."""
 
+import functools
 import json
 import os
 import subprocess
@@ -10,12 +11,16 @@ from uopd import runtime
 ROOT = Path(__file__).parents[2]
 
 
+@functools.cache
+def build(package, name):
+    command = ["tools/bazel.sh", "build", "--show_result=0", "--noshow_progress"]
+    subprocess.run([*command, f"//{package}:{name}"], cwd=ROOT, check=True)
+    return ROOT / "bazel-bin" / package / name
+
+
 def measure(target):
     """Rates are per second. `read`, `copy` and `update` (in place) count bytes in plus bytes out."""
-    program, source = ROOT / "bazel-bin/tests/bench/machine", ROOT / "tests/bench/machine.cc"
-    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
-        build = ["tools/bazel.sh", "build", "--show_result=0", "//tests/bench:machine"]
-        subprocess.run(build, cwd=ROOT, check=True)
+    program = build("tests/bench", "machine")
     target, threads = target or runtime.host_target(), len(os.sched_getaffinity(0))
     limits = json.loads(subprocess.check_output([program, target, str(threads)]))
     model = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
