@@ -15,6 +15,7 @@ namespace uopd {
 namespace {
 
 constexpr int64_t kMemoBytes = 16 << 20;
+constexpr size_t kLargeRequestBytes = 1 << 20;
 
 int64_t MemoCost(const v1::Signature& signature) {
   return 512 + 128 * int64_t{signature.parameters_size()} + 64 * signature.variables_size() +
@@ -59,6 +60,7 @@ ProgramSource::ProgramSource(const Options& options, Cache& cache, CompilerPool&
       metrics_(metrics),
       builder_(cache, compilers, metrics),
       program_counts_("program", metrics),
+      spare_parses_(compilers.processes()),
       recalled_(kMemoBytes),
       signatures_(kMemoBytes) {
   metrics.AddCounter("compile_errors", "Verified graphs that failed to compile.", errors_);
@@ -78,6 +80,23 @@ absl::StatusOr<std::shared_ptr<const v1::Signature>> ProgramSource::Signature(
   const auto signature = std::make_shared<const v1::Signature>(SignatureOf(*parsed));
   signatures_.Put(key, signature, MemoCost(*signature));
   return signature;
+}
+
+absl::StatusOr<GraphRequest> ProgramSource::Parse(absl::string_view bytes, GaveUp gave_up) {
+  if (bytes.size() < kLargeRequestBytes) return GraphRequest::Parse(bytes, options_.limits);
+  {
+    const absl::MutexLock lock(&parse_mutex_);
+    const auto any_spare = [this] { return spare_parses_ > 0; };
+    while (!parse_mutex_.AwaitWithTimeout(absl::Condition(&any_spare), kGaveUpPoll)) {
+      if (gave_up()) return GaveUpError();
+    }
+    --spare_parses_;
+  }
+  const absl::Cleanup release = [this] {
+    const absl::MutexLock lock(&parse_mutex_);
+    ++spare_parses_;
+  };
+  return GraphRequest::Parse(bytes, options_.limits);
 }
 
 absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
@@ -128,7 +147,7 @@ absl::Status ProgramSource::Compile(absl::string_view bytes, absl::string_view r
       return absl::OkStatus();
     }
   }
-  UOPD_ASSIGN_OR_RETURN(const GraphRequest request, GraphRequest::Parse(bytes, options_.limits));
+  UOPD_ASSIGN_OR_RETURN(const GraphRequest request, Parse(bytes, gave_up));
   metrics_.Observe(Phase::kDecode, absl::Now() - start);
   UOPD_ASSIGN_OR_RETURN(const Cached program, Build(request, request_id, gave_up, response));
   UOPD_ASSIGN_OR_RETURN(const auto signature, Signature(request.key(), program));

@@ -43,6 +43,7 @@ class ProgramSource {
     bool omit_program = false;
   };
 
+  absl::StatusOr<GraphRequest> Parse(absl::string_view bytes, GaveUp gave_up);
   absl::StatusOr<Cached> Build(const GraphRequest& request, absl::string_view request_id,
                                GaveUp gave_up, v1::CompileResponse& response);
   absl::StatusOr<std::shared_ptr<const v1::Signature>> Signature(const Key& key,
@@ -54,6 +55,9 @@ class ProgramSource {
   Metrics& metrics_;
   ProgramBuilder builder_;
   OriginCounts program_counts_;
+  // Parsing takes many times a request's size, so only a few large ones are parsed at once.
+  absl::Mutex parse_mutex_;
+  int spare_parses_;
   std::atomic<int64_t> queued_;
   std::atomic<int64_t> refusals_;
   std::atomic<int64_t> errors_;

@@ -31,6 +31,13 @@ absl::StatusOr<std::shared_ptr<Allocation>> BufferTable::Find(uint64_t session, 
   return allocation;
 }
 
+absl::Status BufferTable::CheckRoom(uint64_t bytes) const {
+  if (bytes <= limits_.total_bytes - bytes_) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the worker has no room for ", bytes, " more bytes: ", bytes_.load(), " of ",
+                   limits_.total_bytes, " are taken (--memory_limit)"));
+}
+
 absl::Status BufferTable::Allocate(uint64_t session, const v1::AllocateRequest& request,
                                    v1::AllocateResponse& response) {
   Buffers& owned = sessions_[session];
@@ -39,19 +46,15 @@ absl::Status BufferTable::Allocate(uint64_t session, const v1::AllocateRequest& 
     return absl::ResourceExhaustedError(absl::StrCat("a session may hold ", limits_.session_buffers,
                                                      " buffers (--max_session_buffers)"));
   }
-  uint64_t total = bytes_;
+  uint64_t total = 0;
   for (const uint64_t size : request.sizes()) {
     if (size > limits_.buffer_bytes) {
       return absl::ResourceExhaustedError(
           absl::StrCat("a buffer of ", size, " bytes is over the limit of ", limits_.buffer_bytes,
                        " (--max_tensor_bytes)"));
     }
-    if (size > limits_.total_bytes - total) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the worker has no room for ", size, " more bytes: ", total, " of ",
-                       limits_.total_bytes, " are taken (--memory_limit)"));
-    }
     total += size;
+    UOPD_RETURN_IF_ERROR(CheckRoom(total));
   }
   std::vector<std::shared_ptr<Allocation>> made;
   for (const uint64_t size : request.sizes()) {

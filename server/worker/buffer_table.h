@@ -41,6 +41,9 @@ class BufferTable {
 
   absl::StatusOr<Arguments> Resolve(uint64_t session, const v1::ExecuteRequest& request) const;
 
+  // RESOURCE_EXHAUSTED unless the worker may take that much more memory.
+  absl::Status CheckRoom(uint64_t bytes) const;
+
   uint64_t buffers() const { return buffers_; }
   uint64_t bytes() const { return bytes_; }
   bool HasSessionBesides(uint64_t session) const {

@@ -120,6 +120,7 @@ absl::StatusOr<CommandLoop::Run> CommandLoop::Prepare(const Command& command) {
     UOPD_ASSIGN_OR_RETURN(run.executable, device_.Load(std::move(program)));
     programs_.Put(key, run.executable, std::ssize(command.program()) + kProgramOverhead);
   }
+  UOPD_RETURN_IF_ERROR(buffers_.CheckRoom(run.executable->program().arena_bytes));
   return run;
 }
 

@@ -5,6 +5,7 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <thread>
 
 #include "absl/flags/flag.h"
@@ -23,7 +24,7 @@ ABSL_FLAG(std::string, daemon, "127.0.0.1:7411", "The daemon's HOST:PORT or unix
 ABSL_FLAG(std::string, device, "cpu", "The device that runs programs.");
 ABSL_FLAG(int, threads, 0, "Threads for a program. 0 means one for each available CPU.");
 ABSL_FLAG(std::string, name, "", "Its name in `uop workers`. By default, the host's.");
-ABSL_FLAG(uopd::ByteSize, memory_limit, {}, "Most memory in buffers. 0 means the machine's.");
+ABSL_FLAG(uopd::ByteSize, memory_limit, {}, "Most memory in buffers. 0 means all there is.");
 ABSL_FLAG(std::string, token_file, "", "A file that holds a token with the worker role.");
 ABSL_FLAG(std::string, tls_ca, "", "The authority that signed the daemon's certificate (PEM).");
 ABSL_FLAG(std::string, tls_cert, "", "This worker's certificate, for mutual TLS (PEM).");
@@ -37,6 +38,16 @@ std::string HostName() {
   char name[HOST_NAME_MAX + 1] = {};
   gethostname(name, HOST_NAME_MAX);
   return name;
+}
+
+// The machine's, or the container's limit if that is less.
+uint64_t AvailableMemory() {
+  uint64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (uint64_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
 }
 
 absl::StatusOr<Attachment::Options> OptionsFromFlags() {
@@ -58,9 +69,7 @@ absl::StatusOr<Attachment::Options> OptionsFromFlags() {
   if (options.threads < 0) return absl::InvalidArgumentError("--threads must be 0 or more");
   if (options.threads == 0) options.threads = AvailableCpus();
   if (options.name.empty()) options.name = HostName();
-  if (options.memory_limit == 0) {
-    options.memory_limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  }
+  if (options.memory_limit == 0) options.memory_limit = AvailableMemory();
   const std::string token_file = absl::GetFlag(FLAGS_token_file);
   UOPD_ASSIGN_OR_RETURN(options.token, ReadSecretFile(token_file));
   if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
