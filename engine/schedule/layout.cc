@@ -21,21 +21,13 @@ void MoveToBack(UOps& ranges, const UOp& range) {
   if (std::erase(ranges, range) > 0) ranges.push_back(range);
 }
 
-// The axis of a load that takes the smallest steps along `range`, or -1.
-int FastestAxis(const UOp& load, const UOp& range) {
+// The last axis of a load that moves with `range`, or -1.
+int MovingAxis(const UOp& load, const UOp& range) {
   const UOpSpan indices = IndexIndices(AccessIndex(load));
-  int fastest = -1;
-  double smallest = kUnknownStride;
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const double stride = StrideOf(indices[axis], range);
-    // Of a quotient and a remainder, the remainder moves first.
-    const double rank = stride < 1 ? 1 / stride : stride;
-    if (stride != 0 && rank <= smallest && stride != kUnknownStride) {
-      fastest = static_cast<int>(axis);
-      smallest = rank;
-    }
-  }
-  return fastest;
+  DependsOn moves(range);
+  int axis = static_cast<int>(indices.size()) - 1;
+  while (axis >= 0 && !moves(indices[axis])) --axis;
+  return axis;
 }
 
 // For each formula, the range that it would best run along, or null if it has none. Users vote,
@@ -58,19 +50,14 @@ UOps PreferredRanges(const std::vector<Formula>& formulas) {
     }
     const UOp& along = preferred[i] = ranges.back();
 
-    const bool contracts = FindContraction(formula.value, formula.ranges).has_value();
+    // Reductions run well in any layout, unless they slide a window; contractions pack their factors.
+    if (FindContraction(formula.value, formula.ranges)) continue;
     for (const UOp& load : NodesOf({formula.value}, Op::kLoad)) {
-      int axis = FastestAxis(load, along);
-      if (contracts && axis < 0) axis = FastestAxis(load, ReduceRanges(formula.value).back());
+      const int axis = MovingAxis(load, along);
       if (axis < 0) continue;
-      // Other reductions run well in any layout, unless they slide a window.
       const UOp& index = IndexIndices(AccessIndex(load))[axis];
-      if (!contracts && formula.value.is(Op::kReduce) &&
-          !DependsOn(ReduceRanges(formula.value))(index)) {
-        continue;
-      }
-      const double weight = contracts ? static_cast<double>(BufferOf(load).dtype().ptr_size())
-                                      : Iterations(formula.ranges);
+      if (formula.value.is(Op::kReduce) && !DependsOn(ReduceRanges(formula.value))(index)) continue;
+      const double weight = Iterations(formula.ranges);
       Vote& vote = votes[BufferOf(load)];
       if (weight > vote.weight) vote = {axis, weight};
     }
