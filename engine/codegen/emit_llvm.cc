@@ -163,6 +163,7 @@ class Emitter {
         return Define(id, EmitLoad(llvm_, AccessOf(instruction), otherwise));
       }
       case Kind::kStore: {
+        if (instruction.dtype.is_void()) return EmitPrefetch(llvm_, AccessOf(instruction).address);
         Value value = Use(operands[3]);
         return EmitStore(llvm_, AccessOf(instruction), value);
       }

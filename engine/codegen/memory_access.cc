@@ -232,4 +232,10 @@ void EmitStore(LlvmBuilder& llvm, MemoryAccess access, Value value) {
   Accessor(llvm, access).Store(value);
 }
 
+void EmitPrefetch(LlvmBuilder& llvm, Value address) {
+  // For reading, into the second-level cache, of data.
+  llvm.Call("llvm.prefetch", {LLVMTypeOf(address)},
+            {address, llvm.Int(32, 0), llvm.Int(32, 2), llvm.Int(32, 1)});
+}
+
 }  // namespace uopd

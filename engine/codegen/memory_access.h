@@ -18,6 +18,8 @@ struct MemoryAccess {
 LLVMValueRef EmitLoad(LlvmBuilder& llvm, MemoryAccess access, LLVMValueRef otherwise_or_null);
 void EmitStore(LlvmBuilder& llvm, MemoryAccess access, LLVMValueRef value);
 
+void EmitPrefetch(LlvmBuilder& llvm, LlvmBuilder::Value address);
+
 }  // namespace uopd
 
 #endif  // UOPD_ENGINE_CODEGEN_MEMORY_ACCESS_H_

@@ -29,7 +29,7 @@ struct Instruction {
     kOffset,     // (address, bytes): an address.
     // (address, vector of indices, gate, value; bytes to add to the address). All operands but the
     // address may be kNoValue. A load's value is its result where the gate is false. `node` is the
-    // Index, and `dtype` that of the value.
+    // Index, and `dtype` that of the value. A store of void is a prefetch.
     kLoad,
     kStore,
     kLoop,       // Runs at least once. Its kInduction and kCarry instructions come next.

@@ -85,6 +85,9 @@ Register RegisterOf(const UOp& access) {
   return {IndexBuffer(index), IndexIndices(index)[0].vmin()};
 }
 
+// A Store's value, or a Load's for a false gate.
+bool HasValue(const UOp& access) { return access.sources().size() > 1 && !IsPrefetch(access); }
+
 DType AccessType(const UOp& access) {
   return access.is(Op::kLoad) ? access.dtype() : StoreValue(access).dtype();
 }
@@ -140,6 +143,7 @@ absl::Status Summarize(const std::vector<Statement>& body, Summary& summary, int
       }
       if (!store.is(Op::kStore)) return Malformed(store, "is not a Store");
       UOPD_RETURN_IF_ERROR(CheckAccess(store));
+      if (IsPrefetch(store)) continue;
       if (!IsRegisterAccess(store)) {
         summary.memory.insert(AliasClassOf(IndexBuffer(AccessIndex(store))));
       } else if (summary.known_registers.insert(RegisterOf(store)).second) {
@@ -323,7 +327,7 @@ class Linearizer {
         registers_[RegisterOf(store)] = writes[i].operands[0];
       } else {
         writer_.Append(std::move(writes[i]));
-        Clobber(AliasClassOf(IndexBuffer(AccessIndex(store))));
+        if (!IsPrefetch(store)) Clobber(AliasClassOf(IndexBuffer(AccessIndex(store))));
       }
     }
     return absl::OkStatus();
@@ -399,7 +403,7 @@ class Linearizer {
     }
     if (!node.is({Op::kLoad, Op::kStore})) return {node.sources().begin(), node.sources().end()};
     absl::InlinedVector<UOp, 6> operands;
-    if (node.sources().size() > 1) operands.push_back(node.source(1));
+    if (HasValue(node)) operands.push_back(node.source(1));
     if (IsRegisterAccess(node)) return operands;
     const UOp& index = AccessIndex(node);
     operands.push_back(IndexBuffer(index));
@@ -462,7 +466,7 @@ class Linearizer {
             .dtype = AccessType(access),
             .operands = {gathers ? Find(IndexBuffer(index)) : Address(index),
                          gathers ? Use(position) : kNoValue, Use(IndexGate(index)),
-                         access.sources().size() > 1 ? Use(access.source(1)) : kNoValue},
+                         HasValue(access) ? Use(access.source(1)) : kNoValue},
             .immediate = gathers ? 0 : static_cast<int64_t>(OffsetOf(index).constant),
             .node = index};
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/ir/build_kernel.h"
 #include "engine/ir/uop.h"
 
 namespace uopd {
@@ -28,6 +29,12 @@ struct Statement {
   std::vector<Statement> body;
   UOps stores;
 };
+
+// A Store of nothing, which only asks for the cache line at a scalar `index`. That may be anywhere.
+inline UOp Prefetch(const UOp& index) { return Store(index, Noop()); }
+inline bool IsPrefetch(const UOp& access) {
+  return access.is(Op::kStore) && access.source(1).is(Op::kNoop);
+}
 
 // One kernel, ready for a code generator. Param and DefineVar slots are its arguments' positions.
 // Params overlap no other Param that is written, unless they share a nonzero alias group.

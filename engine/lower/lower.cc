@@ -9,6 +9,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/lower/lower_loops.h"
 #include "engine/lower/lower_tiles.h"
+#include "engine/lower/lower_transpose.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/nest.h"
@@ -84,9 +85,17 @@ absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const Target& target, bool 
   if (first.custom.value) return absl::UnimplementedError("hand-written kernels");
   const Steps steps(first.hints);
   UOPD_RETURN_IF_ERROR(steps.Check());
-  const std::optional<TilePlan> tiles = kernel.row ? std::nullopt : PlanTiles(first, target, steps);
-  LoopNest lowered = tiles ? LowerTiles(first, *tiles) : LowerLoops(kernel, target, steps);
-  lowered.name = tiles ? TilesName(*tiles) : LoopsName(kernel);
+  LoopNest lowered;
+  if (const auto tiles = kernel.row ? std::nullopt : PlanTiles(first, target, steps)) {
+    lowered = LowerTiles(first, *tiles);
+    lowered.name = TilesName(*tiles);
+  } else if (const auto transpose = kernel.row ? std::nullopt : PlanTranspose(first, target)) {
+    lowered = LowerTranspose(first, *transpose);
+    lowered.name = "transpose_" + Extents(first.ranges);
+  } else {
+    lowered = LowerLoops(kernel, target, steps);
+    lowered.name = LoopsName(kernel);
+  }
   CountWork(kernel, lowered);
   return lowered;
 }

@@ -62,14 +62,8 @@ class LoopLowering {
     grid.push_back(CeilDiv(size, length));
     const UOps place = builder_.Tasks(grid);
 
-    Bindings bindings;
-    UOp exists = BoolConst(true);
-    for (size_t i = 0; i < cut; ++i) {
-      bindings = bindings.With(outer[i], place[i]);
-      exists = Conjoin(exists, IndexLess(place[i], RangeEnd(outer[i])));
-    }
     const UOp begin = IndexMul(place.back(), length);
-    builder_.If(exists, [&] {
+    builder_.InBatch(UOpSpan(outer).first(cut), place, [&](const Bindings& bindings) {
       if (!cuts_outer) return Points(bindings, begin, length);
       builder_.Loop(PartLength(RangeEnd(outer[cut]), place.back(), length), [&](const UOp& index) {
         From(cut + 1, bindings.With(outer[cut], IndexAdd(begin, index)));
@@ -108,16 +102,14 @@ class LoopLowering {
                        [&](const Bindings& term) { Accumulate(total, term, lanes); });
       }
       Vectorizer vectorizer(lanes);
-      Simplifier substitute = point.Substitution();
       if (reduction_) {
         const bool folds = plan_.vector_is_reduced && plan_.lanes > 1;
-        substitute.Replace(reduction_, Placeholder(reduction_.dtype()));
         vectorizer.Set(Placeholder(reduction_.dtype()),
                        folds ? Reduce(ReduceOp(reduction_), Load(total), {}) : Load(total));
       }
-      UOps stores;
-      for (const UOp& store : nest_.stores) stores.push_back(vectorizer.Store(substitute(store)));
-      builder_.Emit(std::move(stores));
+      const Bindings all =
+          reduction_ ? point.With(reduction_, Placeholder(reduction_.dtype())) : point;
+      builder_.EmitStores(all(nest_.stores), std::move(vectorizer));
     });
   }
 

@@ -6,15 +6,12 @@
 #include "engine/ir/build.h"
 #include "engine/lower/nest_builder.h"
 #include "engine/lower/pack.h"
+#include "engine/lower/prefetch.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
 namespace {
-
-UOp PartCount(const UOp& size, int64_t length) {
-  return IndexDiv(IndexAdd(size, length - 1), length);
-}
 
 class TileLowering {
  public:
@@ -43,14 +40,11 @@ class TileLowering {
     first_tile_ = IndexMul(place.back(), plan_.block_tiles);
     tiles_ = PartLength(all_tiles, place.back(), plan_.block_tiles);
 
-    Bindings batch;
-    UOp exists = Conjoin(IndexLess(IndexConst(0), strips_), IndexLess(IndexConst(0), tiles_));
-    for (size_t i = 0; i < plan_.batch.size(); ++i) {
-      batch = batch.With(plan_.batch[i], place[i]);
-      exists = Conjoin(exists, IndexLess(place[i], RangeEnd(plan_.batch[i])));
-    }
-    builder_.If(exists,
-                [&] { builder_.Loop(steps_, [&](const UOp& number) { Step(batch, number); }); });
+    builder_.If(Conjoin(IndexLess(IndexConst(0), strips_), IndexLess(IndexConst(0), tiles_)), [&] {
+      builder_.InBatch(plan_.batch, place, [&](const Bindings& batch) {
+        builder_.Loop(steps_, [&](const UOp& number) { Step(batch, number); });
+      });
+    });
     LoopNest nest = std::move(builder_).Finish();
     nest.task_cost = SaturatingCount(plan_.task_cycles);
     return nest;
@@ -60,6 +54,7 @@ class TileLowering {
   void Step(const Bindings& batch, const UOp& number) {
     const DepthStep step = {batch, IndexMul(number, plan_.block_depth),
                             PartLength(plan_.k.size(), number, plan_.block_depth)};
+    const UOp is_last = IndexLess(IndexAdd(steps_, -2), number);
     b_.Pack(step, first_tile_, tiles_);
     builder_.Loop(PartCount(strips_, a_.panel_strips()), [&](const UOp& panel) {
       const UOp start = IndexMul(panel, a_.panel_strips());
@@ -70,11 +65,16 @@ class TileLowering {
         const UOp slot =
             steps_.vmax() > 1 ? IndexMul(IndexAdd(start, strip), plan_.tile_rows) : IndexConst(0);
         builder_.Loop(tiles_, [&](const UOp& tile) {
+          PrefetchNextPanel(builder_, plan_, a_, step, panel_first,
+                            IndexAdd(IndexMul(strip, plan_.block_tiles), tile));
+          builder_.If(is_last, [&] {
+            PrefetchEpilogue(builder_, plan_, nest_, batch, IndexAdd(panel_first, strip),
+                             IndexAdd(first_tile_, tile));
+          });
           const UOps totals = Tile(step, panel_first, strip, tile);
           Save(totals, slot, tile, IndexLess(IndexConst(0), number));
         });
-        builder_.If(IndexLess(IndexAdd(steps_, -2), number),
-                    [&] { Finish(batch, IndexAdd(panel_first, strip), slot); });
+        builder_.If(is_last, [&] { Finish(batch, IndexAdd(panel_first, strip), slot); });
       });
     });
   }
@@ -150,13 +150,8 @@ class TileLowering {
           plan_.n.size(), first_column, block_columns_, plan_.lanes,
           [&](const UOp& column, const Lanes& lanes) {
             const UOp sum = Load(SumAt(IndexAdd(first_slot, row), IndexSub(column, first_column)));
-            Simplifier substitute = plan_.n.At(column, line).With(reduce_, sum).Substitution();
-            Vectorizer vectorizer(lanes);
-            UOps stores;
-            for (const UOp& store : nest_.stores) {
-              stores.push_back(vectorizer.Store(substitute(store)));
-            }
-            builder_.Emit(std::move(stores));
+            builder_.EmitStores(plan_.n.At(column, line).With(reduce_, sum)(nest_.stores),
+                                Vectorizer(lanes));
           });
     });
   }

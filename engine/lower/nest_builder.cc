@@ -23,10 +23,23 @@ UOps NestBuilder::Tasks(const Ints& grid) {
   return Unflatten(count == 1 ? IndexConst(0) : nest_.task, grid);
 }
 
+void NestBuilder::InBatch(UOpSpan ranges, UOpSpan place,
+                          absl::FunctionRef<void(const Bindings&)> body) {
+  Bindings bindings;
+  UOp exists = BoolConst(true);
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    bindings = bindings.With(ranges[i], place[i]);
+    exists = Conjoin(exists, IndexLess(place[i], RangeEnd(ranges[i])));
+  }
+  If(exists, [&] { body(bindings); });
+}
+
 void NestBuilder::Nested(Statement::Kind kind, const UOp& control, absl::FunctionRef<void()> body) {
   std::vector<Statement> outer = std::exchange(nest_.body, {});
   body();
-  outer.push_back({.kind = kind, .control = control, .body = std::move(nest_.body)});
+  if (!nest_.body.empty()) {
+    outer.push_back({.kind = kind, .control = control, .body = std::move(nest_.body)});
+  }
   nest_.body = std::move(outer);
 }
 
@@ -77,6 +90,11 @@ void NestBuilder::VectorLoop(const UOp& size, const UOp& begin, int64_t length, 
 
 void NestBuilder::Emit(UOps stores) { nest_.body.push_back({.stores = std::move(stores)}); }
 
+void NestBuilder::EmitStores(UOps stores, Vectorizer vectorizer) {
+  for (UOp& store : stores) store = vectorizer.Store(store);
+  Emit(std::move(stores));
+}
+
 Lanes NestBuilder::NewLanes(int count) {
   return {count == 1 ? UOp() : ranges_.New(count, AxisType::kUpcast)};
 }
@@ -93,6 +111,14 @@ LoopNest NestBuilder::Finish() && { return std::move(nest_); }
 
 UOp LanePosition(const UOp& first, const Lanes& lanes) {
   return lanes.lane ? IndexAdd(first, lanes.lane) : first;
+}
+
+UOp Clamped(const UOp& position, const Axis& axis, int64_t multiple) {
+  return axis.IsMultipleOf(multiple) ? position : IndexMin(position, IndexAdd(axis.size(), -1));
+}
+
+UOp PartCount(const UOp& size, int64_t length) {
+  return IndexDiv(IndexAdd(size, length - 1), length);
 }
 
 UOp PartLength(const UOp& size, const UOp& part, int64_t length) {

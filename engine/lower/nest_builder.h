@@ -23,6 +23,8 @@ class NestBuilder {
 
   // Declares the tasks as a grid, once and first, and returns the running one's place in it.
   UOps Tasks(const Ints& grid);
+  // Runs `body` with `ranges` at the first indices of `place`, if they are within them.
+  void InBatch(UOpSpan ranges, UOpSpan place, absl::FunctionRef<void(const Bindings&)> body);
 
   void Loop(const UOp& extent, LoopBody body);
   void Loops(UOpSpan ranges, const Bindings& bindings,
@@ -35,6 +37,8 @@ class NestBuilder {
 
   // One statement of stores that are lowered already.
   void Emit(UOps stores);
+  // The same for scalar ones.
+  void EmitStores(UOps stores, Vectorizer vectorizer);
 
   Lanes NewLanes(int count);
   UOp NewLocal(DType element, int64_t size);
@@ -54,6 +58,11 @@ class NestBuilder {
 // first + the lane's number.
 UOp LanePosition(const UOp& first, const Lanes& lanes);
 
+// `position`, or the axis's last if it is beyond that, which it can't be if `multiple` divides the
+// axis.
+UOp Clamped(const UOp& position, const Axis& axis, int64_t multiple);
+
+UOp PartCount(const UOp& size, int64_t length);
 // How many of `size` items are in the part numbered `part`, if each has `length`. May be negative.
 UOp PartLength(const UOp& size, const UOp& part, int64_t length);
 

@@ -8,6 +8,7 @@
 #include "engine/ir/build.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
+#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
@@ -16,10 +17,6 @@ using Packing = TilePlan::Packing;
 
 // Keeps rows of a power-of-two length out of each other's cache sets.
 constexpr int64_t kSpareElements = 16;
-
-UOp Clamped(const UOp& position, const Axis& axis, int64_t multiple) {
-  return axis.IsMultipleOf(multiple) ? position : IndexMin(position, IndexAdd(axis.size(), -1));
-}
 
 // A lowered store of `factor` for each lane of `position` along `axis`. Unless the axis is known to
 // hold them all, the lanes past its end load nothing.
@@ -36,35 +33,23 @@ UOp CopyVector(const UOp& to, const UOp& factor, const Bindings& bindings, const
   return Vectorizer(lanes).Store(Store(to, axis.At(position, bindings)(value)));
 }
 
-// Copies one row of a factor for the terms of `step`, in whole vectors.
-void CopyAlongDepth(NestBuilder& builder, const TilePlan& plan, const DepthStep& step,
-                    const UOp& factor, const Bindings& row, absl::FunctionRef<UOp(const UOp&)> to) {
-  const bool all_exist = plan.k.IsMultipleOf(plan.lanes) && plan.block_depth % plan.lanes == 0;
-  builder.Loop(IndexDiv(IndexAdd(step.depth, plan.lanes - 1), plan.lanes), [&](const UOp& vector) {
+// Covers the terms of `step` with whole vectors.
+void ForEachVectorOfTerms(NestBuilder& builder, const TilePlan& plan, const DepthStep& step,
+                          NestBuilder::VectorBody body) {
+  builder.Loop(PartCount(step.depth, plan.lanes), [&](const UOp& vector) {
     const Lanes lanes = builder.NewLanes(plan.lanes);
-    const UOp term = LanePosition(IndexMul(vector, plan.lanes), lanes);
-    builder.Emit(
-        {CopyVector(to(term), factor, row, plan.k, IndexAdd(step.first, term), lanes, all_exist)});
+    body(LanePosition(IndexMul(vector, plan.lanes), lanes), lanes);
   });
 }
 
-// Transposes a square of vectors by exchanging ever smaller blocks across its diagonal.
-void Transpose(UOps& rows) {
-  const auto count = static_cast<int64_t>(rows.size());
-  for (int64_t block = count / 2; block >= 1; block /= 2) {
-    Ints upper;
-    Ints lower;
-    for (int64_t lane = 0; lane < count; ++lane) {
-      upper.push_back((lane & block) == 0 ? lane : count + lane - block);
-      lower.push_back(upper.back() + block);
-    }
-    for (int64_t row = 0; row < count; ++row) {
-      if ((row & block) != 0) continue;
-      const UOp pair = Cat({rows[row], rows[row + block]});
-      rows[row] = Gep(pair, upper);
-      rows[row + block] = Gep(pair, lower);
-    }
-  }
+// Copies one row of a factor for the terms of `step`.
+void CopyAlongDepth(NestBuilder& builder, const TilePlan& plan, const DepthStep& step,
+                    const UOp& factor, const Bindings& row, PackedB::Destination to) {
+  const bool all_exist = plan.k.IsMultipleOf(plan.lanes) && plan.block_depth % plan.lanes == 0;
+  ForEachVectorOfTerms(builder, plan, step, [&](const UOp& term, const Lanes& lanes) {
+    builder.Emit(
+        {CopyVector(to(term), factor, row, plan.k, IndexAdd(step.first, term), lanes, all_exist)});
+  });
 }
 
 }  // namespace
@@ -120,6 +105,35 @@ void PackedB::PackAcross(const DepthStep& step, const UOp& first_tile, const UOp
   });
 }
 
+// Returns a function that copies a column by the table; null if the plan has none.
+std::function<void(const Bindings&, PackedB::Destination)> PackedB::TabulateGate(
+    const DepthStep& step) {
+  if (!plan_.gate_table) return nullptr;
+  const UOps& taps = *plan_.gate_table;
+  const UOp gate = IndexGate(AccessIndex(plan_.b));
+  const int64_t stride = plan_.block_depth + kSpareElements;
+  const UOp table = builder_.NewLocal(dtypes::kInt32, MaxExtent(taps) * stride);
+  const UOp row = IndexMul(Flatten(taps, MaxExtents(taps)), stride);
+  const UOp flag = Where(gate, Const(dtypes::kInt32, -1), Const(dtypes::kInt32, 0));
+  builder_.Loops(taps, step.batch, [&](const Bindings& tap) {
+    ForEachVectorOfTerms(builder_, plan_, step, [&](const UOp& term, const Lanes& lanes) {
+      const UOp position = IndexAdd(step.first, term);
+      const UOp value =
+          ZeroUnless(IndexLess(position, plan_.k.size()), plan_.k.At(position, tap)(flag));
+      builder_.Emit(
+          {Vectorizer(lanes).Store(Store(Index(table, {IndexAdd(tap(row), term)}), value))});
+    });
+  });
+  return [this, &step, table, row](const Bindings& column, Destination to) {
+    ForEachVectorOfTerms(builder_, plan_, step, [&](const UOp& term, const Lanes& lanes) {
+      const UOp open = Lt(Load(Index(table, {IndexAdd(column(row), term)})), 0);
+      const UOp address = plan_.k.At(IndexAdd(step.first, term), column)(AddressOf(plan_.b));
+      const UOp value = Cast(Load(Index(BufferOf(plan_.b), {address}, open)), type_);
+      builder_.Emit({Vectorizer(lanes).Store(Store(to(term), value))});
+    });
+  };
+}
+
 // One vector's worth of columns is read along k, and then transposed square by square.
 void PackedB::PackAlong(const DepthStep& step, const UOp& first_tile, const UOp& tiles) {
   const int lanes = plan_.lanes;
@@ -128,20 +142,26 @@ void PackedB::PackAlong(const DepthStep& step, const UOp& first_tile, const UOp&
   const auto at = [&](const UOp& column, const UOp& term) {
     return Index(columns, {IndexAdd(IndexMul(column, stride), term)});
   };
+  const auto copy_by_table = TabulateGate(step);
   const auto pack_vector = [&](const UOp& tile, const UOp& start) {
     const UOp first_column =
         IndexAdd(IndexMul(IndexAdd(first_tile, tile), plan_.tile_columns()), start);
     builder_.Loop(IndexConst(lanes), [&](const UOp& column) {
       const UOp position = Clamped(IndexAdd(first_column, column), plan_.n, plan_.tile_columns());
-      CopyAlongDepth(builder_, plan_, step, plan_.b, plan_.n.At(position, step.batch),
-                     [&](const UOp& term) { return at(column, term); });
+      const Bindings place = plan_.n.At(position, step.batch);
+      const auto to = [&](const UOp& term) { return at(column, term); };
+      if (copy_by_table) {
+        copy_by_table(place, to);
+      } else {
+        CopyAlongDepth(builder_, plan_, step, plan_.b, place, to);
+      }
     });
-    builder_.Loop(IndexDiv(IndexAdd(step.depth, lanes - 1), lanes), [&](const UOp& square) {
+    builder_.Loop(PartCount(step.depth, lanes), [&](const UOp& square) {
       const UOp term = IndexMul(square, lanes);
       UOps rows;
       for (int i = 0; i < lanes; ++i)
         rows.push_back(Load(at(IndexConst(i), term), type_.Vec(lanes)));
-      Transpose(rows);
+      TransposeSquare(rows);
       Vectorizer scalars;
       for (int i = 0; i < lanes; ++i) {
         const UOp address = scalars.Vector(IndexIndices(At(tile, IndexAdd(term, i), start))[0]);
@@ -161,17 +181,15 @@ PackedA::PackedA(NestBuilder& builder, const TilePlan& plan, DType type)
       plan_(plan),
       type_(type),
       shifts_last_strip_(plan.a_packing == Packing::kNone &&
-                         plan.m.size().vmin() >= plan.tile_rows),
-      panel_strips_(plan.block_strips) {
+                         plan.m.size().vmin() >= plan.tile_rows) {
   if (plan.a_packing == Packing::kNone) return;
   if (plan.a_packing == Packing::kAlongDepth) {
-    panel_strips_ = 1;
     row_stride_ = RoundUp(plan.block_depth, plan.lanes) + kSpareElements;
     strip_stride_ = row_stride_ * plan.tile_rows;
   } else {
     // Enough strips to use whole cache lines of A.
     constexpr int64_t kPanelRows = 48;
-    panel_strips_ = std::min(panel_strips_, CeilDiv(kPanelRows, plan.tile_rows));
+    panel_strips_ = std::min(plan.block_strips, CeilDiv(kPanelRows, plan.tile_rows));
     term_stride_ = std::bit_ceil(static_cast<uint32_t>(plan.tile_rows));
     strip_stride_ = term_stride_ * plan.block_depth + kSpareElements;
   }

@@ -2,6 +2,7 @@
 #define UOPD_ENGINE_LOWER_PACK_H_
 
 #include <cstdint>
+#include <functional>
 
 #include "engine/lower/nest_builder.h"
 #include "engine/optimize/tile_plan.h"
@@ -21,6 +22,9 @@ struct DepthStep {
 // One step of a block's columns. Columns past the end hold anything.
 class PackedB {
  public:
+  // An Index for each term.
+  using Destination = absl::FunctionRef<UOp(const UOp& term)>;
+
   PackedB(NestBuilder& builder, const TilePlan& plan, DType type);
 
   void Pack(const DepthStep& step, const UOp& first_tile, const UOp& tiles);
@@ -31,6 +35,7 @@ class PackedB {
  private:
   void PackAcross(const DepthStep& step, const UOp& first_tile, const UOp& tiles);
   void PackAlong(const DepthStep& step, const UOp& first_tile, const UOp& tiles);
+  std::function<void(const Bindings&, Destination)> TabulateGate(const DepthStep& step);
 
   NestBuilder& builder_;
   const TilePlan& plan_;
@@ -62,7 +67,7 @@ class PackedA {
   const TilePlan& plan_;
   DType type_;
   bool shifts_last_strip_;
-  int64_t panel_strips_;
+  int64_t panel_strips_ = 1;
   int64_t row_stride_ = 1;
   int64_t term_stride_ = 1;
   int64_t strip_stride_ = 0;

@@ -194,4 +194,23 @@ UOp Vectorizer::Store(const UOp& store) {
   return uopd::Store(Index(BufferOf(store), {index}, gate), Vector(StoreValue(store)));
 }
 
+// Exchanges ever smaller blocks across the diagonal.
+void TransposeSquare(UOps& rows) {
+  const auto count = static_cast<int64_t>(rows.size());
+  for (int64_t block = count / 2; block >= 1; block /= 2) {
+    Ints upper;
+    Ints lower;
+    for (int64_t lane = 0; lane < count; ++lane) {
+      upper.push_back((lane & block) == 0 ? lane : count + lane - block);
+      lower.push_back(upper.back() + block);
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      if ((row & block) != 0) continue;
+      const UOp pair = Cat({rows[row], rows[row + block]});
+      rows[row] = Gep(pair, upper);
+      rows[row + block] = Gep(pair, lower);
+    }
+  }
+}
+
 }  // namespace uopd

@@ -49,6 +49,9 @@ class Vectorizer {
   NodeMemo<int64_t> depths_;
 };
 
+// Transposes as many vectors as each has lanes, which is a power of two.
+void TransposeSquare(UOps& rows);
+
 }  // namespace uopd
 
 #endif  // UOPD_ENGINE_LOWER_VECTORIZE_H_

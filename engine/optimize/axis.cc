@@ -4,6 +4,7 @@
 #include "engine/ir/build.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/ranges.h"
+#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 
@@ -12,6 +13,11 @@ Bindings Bindings::With(const UOp& node, const UOp& value) const {
   more.nodes_.push_back(node);
   more.values_.push_back(value);
   return more;
+}
+
+UOps Bindings::operator()(UOpSpan expressions) const {
+  UOps results = Simplifier(nodes_, values_)(expressions);
+  return counters_.empty() ? results : Simplifier(counters_, positions_)(results);
 }
 
 UOp Axis::size() const {
@@ -24,8 +30,12 @@ int64_t Axis::max_size() const { return MaxExtent(ranges_); }
 bool Axis::IsMultipleOf(int64_t factor) const { return ConstInt(IndexMod(size(), factor)) == 0; }
 
 Bindings Axis::At(const UOp& position, Bindings bindings) const {
-  const UOps indices = Unflatten(position, MaxExtents(ranges_));
-  for (size_t i = 0; i < indices.size(); ++i) bindings = bindings.With(ranges_[i], indices[i]);
+  if (ranges_.size() == 1) return bindings.With(ranges_[0], position);
+  const UOp counter = Range(size(), -1 - RangeId(ranges_[0]));
+  bindings.nodes_ = Concatenated(bindings.nodes_, ranges_);
+  bindings.values_ = Concatenated(bindings.values_, Unflatten(counter, MaxExtents(ranges_)));
+  bindings.counters_.push_back(counter);
+  bindings.positions_.push_back(position);
   return bindings;
 }
 

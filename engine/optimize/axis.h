@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "engine/ir/uop.h"
-#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 
@@ -13,12 +12,20 @@ namespace uopd {
 class Bindings {
  public:
   Bindings With(const UOp& node, const UOp& value) const;
-  Simplifier Substitution() const { return {nodes_, values_}; }
-  UOp operator()(const UOp& expression) const { return Substitution()(expression); }
+
+  // The expressions with those values in place, simplified. Null stays null.
+  UOps operator()(UOpSpan expressions) const;
+  UOp operator()(const UOp& expression) const { return (*this)(UOpSpan(&expression, 1))[0]; }
 
  private:
+  friend class Axis;
+
   UOps nodes_;
   UOps values_;
+  // An axis's ranges first become parts of one counter, and only then does that get its value. In
+  // between, the parts of an address that is dense along the axis are sure to rejoin.
+  UOps counters_;
+  UOps positions_;
 };
 
 // Ranges that are counted through as one, the last fastest. Only the first may be symbolic.

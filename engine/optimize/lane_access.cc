@@ -7,6 +7,7 @@
 #include "engine/ir/build.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/ranges.h"
+#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
@@ -64,14 +65,16 @@ double AccessCycles(UOpSpan accesses, const Axis& axis, int lanes, int native_la
   constexpr int64_t kTrialId = 1 << 30;
   const UOp lane = Range(lanes, kTrialId, AxisType::kUpcast);
   const UOp vector = Range(std::max<int64_t>(axis.max_size() / lanes, 1), kTrialId + 1);
-  Simplifier place = axis.At(Linear(lane).Add(vector, lanes).Build()).Substitution();
+  UOps indices;
+  for (const UOp& access : accesses) indices.push_back(AccessIndex(access));
+  indices = axis.At(Linear(lane).Add(vector, lanes).Build())(indices);
   DependsOn varies(lane);
   const double registers = std::ceil(static_cast<double>(lanes) / native_lanes);
   double cycles = 0;
-  for (const UOp& access : accesses) {
-    const bool masked = varies(place(IndexGate(AccessIndex(access))));
-    const LaneAccess pattern = ClassifyAccess(place(AddressOf(access)), lane, masked);
-    const bool loads = access.is(Op::kLoad);
+  for (size_t i = 0; i < accesses.size(); ++i) {
+    const bool masked = varies(IndexGate(indices[i]));
+    const LaneAccess pattern = ClassifyAccess(IndexIndices(indices[i])[0], lane, masked);
+    const bool loads = accesses[i].is(Op::kLoad);
     if (masked) cycles += registers * (loads ? 1.5 : 6);
     if (pattern.kind == LaneAccess::Kind::kUniform) {
       cycles += 0.5;

@@ -17,10 +17,13 @@ namespace {
 
 using Packing = TilePlan::Packing;
 
+constexpr int64_t kMostTaps = 64;
+
 // Cycles to pack one vector of B and one element of A.
 struct PackingCosts {
   double b = 0;
   double a = 0;
+  double table = 0;  // Per term and task.
 };
 
 void SortLike(UOps& ranges, const UOp& factor) {
@@ -68,6 +71,17 @@ bool CanBroadcastInPlace(const TilePlan& plan, DType type) {
          !DependsOn(term)(address.Add(term, -stride).Build());
 }
 
+void ChooseGateTable(TilePlan& plan, PackingCosts& costs) {
+  const UOp gate = plan.b.is(Op::kLoad) ? IndexGate(AccessIndex(plan.b)) : UOp();
+  if (!DependsOn(plan.k.ranges())(gate) || gate.reaches(Op::kLoad)) return;
+  UOps taps = plan.n.ranges();
+  std::erase_if(taps, [&](const UOp& range) { return !DependsOn(range)(gate); });
+  if (3 * MaxExtent(taps) > plan.n.max_size() || MaxExtent(taps) > kMostTaps) return;
+  constexpr double kGate = 16;
+  costs.table = Iterations(taps) * kGate / plan.lanes;
+  plan.gate_table = std::move(taps);
+}
+
 PackingCosts ChoosePackings(TilePlan& plan, DType type) {
   const auto cycles = [&](const UOp& factor, const Axis& axis) {
     const double fill = std::min(1.0, Iterations(axis.ranges()) / plan.lanes);
@@ -77,7 +91,6 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type) {
   const double across = cycles(plan.b, plan.n);
   const double along = cycles(plan.b, plan.k) + kTranspose;
   plan.b_packing = along < across ? Packing::kAlongDepth : Packing::kAcrossDepth;
-  constexpr int64_t kMostTaps = 64;
   const int64_t taps = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
   if (plan.b_packing == Packing::kAcrossDepth && taps <= kMostTaps) plan.taps = taps;
 
@@ -85,6 +98,7 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type) {
   constexpr double kFetchPerByte = 0.1;
   PackingCosts costs = {.b = std::min(along, across) + kFetchPerByte * type.bytes() * plan.lanes,
                         .a = 0.25 * kFetchPerByte * type.bytes()};
+  if (plan.b_packing == Packing::kAlongDepth) ChooseGateTable(plan, costs);
   if (!CanBroadcastInPlace(plan, type)) {
     const double rows = cycles(plan.a, plan.k);
     const double columns = 1.5 * cycles(plan.a, plan.m);
@@ -164,7 +178,7 @@ void ChooseBlocks(TilePlan& plan, const Target& target, const Steps& steps, DTyp
     constexpr double kStrip = 40;  // Starting on new rows of A and of the output.
     return static_cast<double>(depth) *
                (s * t * TileCycles(plan.tile_rows, plan.tile_vectors) +
-                t * plan.tile_vectors * costs.b + s * plan.tile_rows * costs.a) +
+                t * plan.tile_vectors * costs.b + s * plan.tile_rows * costs.a + costs.table) +
            s * plan.tile_rows * (kStrip + 2 * t * plan.tile_vectors);
   };
   double best = std::numeric_limits<double>::infinity();

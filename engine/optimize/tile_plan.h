@@ -34,6 +34,9 @@ struct TilePlan {
   Packing b_packing = Packing::kAcrossDepth;
   // If above 1, B is a sliding window, and k ends with this many taps. It divides `block_depth`.
   int64_t taps = 1;
+  // A padded window's gate costs more than its load, but is the same for every channel. If B is one
+  // that is packed along k, its gate is tabulated for these ranges of n, the only ones it uses.
+  std::optional<UOps> gate_table;
 
   int lanes = 1;
   int tile_rows = 1;

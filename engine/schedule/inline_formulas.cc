@@ -35,6 +35,17 @@ bool IsRepeated(const Formula& formula, const Uses& uses) {
   return uses.evaluations > 1.5 * Iterations(formula.ranges);
 }
 
+bool IsIndexArithmetic(const UOp& node) {
+  return node.sources().back().dtype() == dtypes::kIndex ||
+         (node.is(Op::kAnd) && !node.reaches(Op::kLoad));
+}
+
+// Chooses a constant by position alone.
+bool IsPadding(const UOp& node) {
+  return node.is(Op::kWhere) && !node.source(0).reaches(Op::kLoad) &&
+         node.source(1).is(Op::kLoad) && node.source(2).is(Op::kConst);
+}
+
 bool ShouldInline(const Formula& formula, const Uses& uses) {
   if (formula.value.is(Op::kReduce) || !formula.hints.empty()) return false;
   const UOps nodes = NodesOf({formula.value});
@@ -47,7 +58,7 @@ bool ShouldInline(const Formula& formula, const Uses& uses) {
       const double footprint = Footprint(node, formula.ranges);
       ++loads;
       full_loads += footprint > 1 && 4 * footprint > Iterations(formula.ranges) ? 1 : 0;
-    } else if (node.is(ops::kAlu) && node.sources().back().dtype() != dtypes::kIndex) {
+    } else if (node.is(ops::kAlu) && !IsIndexArithmetic(node) && !IsPadding(node)) {
       ops += node.is(kCostly) ? kMaxRecomputedOps + 1 : 1;
     }
   }

@@ -1,0 +1,96 @@
+#include "engine/lower/lower_transpose.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/lower/nest_builder.h"
+#include "engine/symbolic/gates.h"
+#include "engine/symbolic/index.h"
+
+namespace uopd {
+namespace {
+
+// A block is several cache lines long both ways, and fits in the second-level cache.
+constexpr int64_t kBlockSide = 128;
+
+// One direction of a task's block.
+struct Side {
+  Axis axis;
+  int64_t length;
+  UOp first;
+  UOp count;  // Of the points that exist.
+};
+
+}  // namespace
+
+LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
+  const int lanes = plan.lanes;
+  Side sides[] = {{Axis({plan.rows})}, {Axis({plan.columns})}};
+  Ints grid = MaxExtents(plan.batch);
+  for (Side& side : sides) {
+    side.length = std::min(kBlockSide, RoundUp(side.axis.max_size(), lanes));
+    grid.push_back(CeilDiv(side.axis.max_size(), side.length));
+  }
+  NestBuilder builder;
+  const UOps place = builder.Tasks(grid);
+  for (size_t i = 0; i < 2; ++i) {
+    const UOp& block = place[plan.batch.size() + i];
+    sides[i].first = IndexMul(block, sides[i].length);
+    sides[i].count = PartLength(sides[i].axis.size(), block, sides[i].length);
+  }
+  const Side& rows = sides[0];
+  const Side& columns = sides[1];
+  const auto at = [&](const UOp& block, const UOp& row, const UOp& column) {
+    return Index(block, {IndexAdd(IndexMul(row, columns.length + lanes), column)});
+  };
+
+  const auto copy_square = [&](const UOp& load, const UOp& block, const Bindings& batch,
+                               const UOp& row, const UOp& column) {
+    const Lanes along = builder.NewLanes(lanes);
+    const UOp position = LanePosition(IndexAdd(rows.first, row), along);
+    const UOp gate = rows.axis.IsMultipleOf(lanes) ? UOp() : IndexLess(position, rows.axis.size());
+    Vectorizer vectorizer(along);
+    UOps square;
+    for (int i = 0; i < lanes; ++i) {
+      const UOp source = Clamped(IndexAdd(IndexAdd(columns.first, column), i), columns.axis, lanes);
+      square.push_back(vectorizer.Vector(
+          columns.axis.At(source, batch)(Instantiate(load, {plan.rows}, {position}, gate))));
+    }
+    TransposeSquare(square);
+    for (int i = 0; i < lanes; ++i)
+      square[i] = Store(at(block, IndexAdd(row, i), column), square[i]);
+    builder.Emit(std::move(square));
+  };
+
+  builder.InBatch(plan.batch, place, [&](const Bindings& batch) {
+    UOps blocks;
+    for (const UOp& load : plan.loads) {
+      blocks.push_back(builder.NewLocal(load.dtype(), rows.length * (columns.length + lanes)));
+      builder.Loop(PartCount(columns.count, lanes), [&](const UOp& across) {
+        builder.Loop(PartCount(rows.count, lanes), [&](const UOp& down) {
+          copy_square(load, blocks.back(), batch, IndexMul(down, lanes), IndexMul(across, lanes));
+        });
+      });
+    }
+    builder.Loop(rows.count, [&](const UOp& row) {
+      builder.VectorLoop(
+          columns.axis.size(), columns.first, columns.length, lanes,
+          [&](const UOp& column, const Lanes& part) {
+            Bindings point =
+                columns.axis.At(column, rows.axis.At(IndexAdd(rows.first, row), batch));
+            for (size_t i = 0; i < blocks.size(); ++i) {
+              point = point.With(plan.loads[i],
+                                 Load(at(blocks[i], row, IndexSub(column, columns.first))));
+            }
+            builder.EmitStores(point(nest.stores), Vectorizer(part));
+          });
+    });
+  });
+  LoopNest lowered = std::move(builder).Finish();
+  lowered.task_cost = rows.length * columns.length;
+  return lowered;
+}
+
+}  // namespace uopd

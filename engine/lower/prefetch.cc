@@ -1,0 +1,92 @@
+#include "engine/lower/prefetch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/schedule/nest.h"
+#include "engine/symbolic/index.h"
+
+namespace uopd {
+namespace {
+
+constexpr int64_t kLineBytes = 64;
+
+// A smaller buffer is likely to be in a near cache.
+bool IsLarge(const UOp& access) {
+  constexpr int64_t kLargeBytes = 128 << 10;
+  const DType buffer = BufferOf(access).dtype();
+  return buffer.ptr_size() >= kLargeBytes / buffer.bytes();
+}
+
+// The address is computed for points that may not exist, so it must load nothing itself.
+bool RunsAlong(const UOp& access, const Axis& axis) {
+  return !AddressOf(access).reaches(Op::kLoad) &&
+         StrideOf(AddressOf(access), axis.ranges().back()) == 1;
+}
+
+int64_t LineElements(const UOp& access) { return kLineBytes / BufferOf(access).dtype().bytes(); }
+
+UOp PrefetchAt(const UOp& access, const Bindings& point, int64_t offset = 0) {
+  const UOp address = IndexAdd(point(AddressOf(access)), offset);
+  return Prefetch(Index(BufferOf(access), {Vectorizer().Vector(address)}));
+}
+
+}  // namespace
+
+void PrefetchNextPanel(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
+                       const DepthStep& step, const UOp& first_strip, const UOp& part) {
+  const UOp load =
+      DominantAccess(NodesOf({plan.a}, Op::kLoad), Concatenated(plan.m.ranges(), plan.k.ranges()));
+  if (!load || !IsLarge(load) || plan.block_strips <= a.panel_strips()) return;
+  const int64_t parts = a.panel_strips() * plan.block_tiles;
+  const int64_t rows = a.panel_strips() * plan.tile_rows;
+  const int64_t line = LineElements(load);
+  const UOp first_row = IndexAdd(IndexMul(first_strip, plan.tile_rows), rows);
+  const bool along_rows = RunsAlong(load, plan.k);
+  if (!along_rows && !RunsAlong(load, plan.m)) return;
+
+  const int64_t term_step = along_rows ? line : 1;
+  const int64_t share = CeilDiv(CeilDiv(plan.block_depth, term_step), parts);
+  builder.Loop(IndexConst(share), [&](const UOp& i) {
+    const UOp term = IndexMul(IndexAdd(IndexMul(part, share), i), term_step);
+    const Bindings column = plan.k.At(IndexAdd(step.first, term), step.batch);
+    UOps prefetches;
+    for (int64_t row = 0; row < rows; row += along_rows ? 1 : line) {
+      prefetches.push_back(along_rows
+                               ? PrefetchAt(load, plan.m.At(IndexAdd(first_row, row), column))
+                               : PrefetchAt(load, plan.m.At(first_row, column), row + line - 1));
+    }
+    builder.Emit(std::move(prefetches));
+  });
+}
+
+void PrefetchEpilogue(NestBuilder& builder, const TilePlan& plan, const Nest& nest,
+                      const Bindings& batch, const UOp& strip, const UOp& tile) {
+  const UOp reduce = ReductionOf(nest);
+  const UOps stores = Bindings().With(reduce, Placeholder(reduce.dtype()))(nest.stores);
+  DependsOn has_rows(plan.m.ranges());
+  UOps accesses;
+  for (const UOp& access : Concatenated(NodesOf(stores, Op::kLoad), stores)) {
+    if (IsLarge(access) && has_rows(AddressOf(access)) && RunsAlong(access, plan.n) &&
+        std::ranges::count(accesses, AccessIndex(access), AccessIndex) == 0) {
+      accesses.push_back(access);
+    }
+  }
+  if (accesses.empty()) return;
+  builder.Loop(IndexConst(plan.tile_rows), [&](const UOp& row) {
+    const Bindings point =
+        plan.n.At(IndexMul(tile, plan.tile_columns()),
+                  plan.m.At(IndexAdd(IndexMul(strip, plan.tile_rows), row), batch));
+    UOps prefetches;
+    for (const UOp& access : accesses) {
+      for (int64_t column = 0; column < plan.tile_columns(); column += LineElements(access)) {
+        prefetches.push_back(PrefetchAt(access, point, column));
+      }
+    }
+    builder.Emit(std::move(prefetches));
+  });
+}
+
+}  // namespace uopd

@@ -1,0 +1,180 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "engine/compiler.h"
+#include "tests/kernels/job.h"
+#include "tests/reference/idioms.h"
+
+namespace uopd {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+// The host's tiles, and on any machine those that AVX-512 and NEON would get.
+std::vector<Target> Tilings() {
+  std::vector<Target> targets = TargetsThatRunHere();
+  for (const char* name : {"x86-64-v4", "aarch64"}) {
+    targets.push_back(ParseTarget(name).value());
+    targets.back().name = HostTarget().name;
+  }
+  return targets;
+}
+
+struct Product {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  bool a_transposed = false;
+  bool b_transposed = false;
+  Hints hints;
+};
+
+void CheckProduct(const Product& p, const Target& target) {
+  SCOPED_TRACE(absl::StrCat(p.m, "x", p.n, "x", p.k, " ", p.a_transposed, p.b_transposed, " ",
+                            target.vector_bytes));
+  Job job;
+  const UOp a = p.a_transposed ? Permute(job.Input({p.k, p.m}), {1, 0}) : job.Input({p.m, p.k});
+  const UOp b = p.b_transposed ? Permute(job.Input({p.n, p.k}), {1, 0}) : job.Input({p.k, p.n});
+  const size_t out = job.Output(Contiguous(reference::Matmul(a, b) + 1, p.hints));
+  EXPECT_THAT(job.Run(target), ElementsAre(StartsWith("contract")));
+  Floats expected(p.m * p.n, 1);
+  const float* left = job[0].data();
+  const float* right = job[1].data();
+  for (int64_t i = 0; i < p.m; ++i) {
+    for (int64_t j = 0; j < p.n; ++j) {
+      float sum = 0;
+      for (int64_t k = 0; k < p.k; ++k) {
+        sum += left[p.a_transposed ? k * p.m + i : i * p.k + k] *
+               right[p.b_transposed ? j * p.k + k : k * p.n + j];
+      }
+      expected[i * p.n + j] += sum;
+    }
+  }
+  EXPECT_EQ(job[out], expected);
+}
+
+TEST(Contraction, EveryLayoutAndTailIsExact) {
+  for (const Target& target : Tilings()) {
+    for (const auto& [m, n, k] :
+         {std::array<int64_t, 3>{48, 64, 32}, {67, 53, 1031}, {3, 301, 29}, {131, 2, 517}}) {
+      for (int layout = 0; layout < 4; ++layout)
+        CheckProduct({m, n, k, layout % 2 == 1, layout >= 2}, target);
+    }
+  }
+}
+
+TEST(Contraction, AnyStepsGiveTheSameSums) {
+  for (int64_t i = 1; i <= 12; ++i) {
+    const Hints hints = {{"tile_rows", i},
+                         {"tile_vectors", 1 + i % 3},
+                         {"block_rows", 9 * i},
+                         {"block_columns", 90 / i},
+                         {"block_depth", 7 * i}};
+    CheckProduct({61, 77, 83, i % 2 == 1, i % 4 >= 2, hints}, HostTarget());
+  }
+}
+
+TEST(Contraction, AnUnknownStepIsNamed) {
+  const UOp x = Param(1, dtypes::kFloat32, 64);
+  const UOp graph =
+      Sink({Assign(Param(0, dtypes::kFloat32, 64), Contiguous(x + x, {{"warps", 4}}))});
+  EXPECT_THAT(std::string(Compile(graph, {HostTarget()}).status().message()), HasSubstr("warps"));
+}
+
+TEST(Contraction, SymbolicExtentsStopAtTheirValues) {
+  constexpr int64_t kMost = 70;
+  for (const int64_t n : {0, 1, 5, 33, 70}) {
+    Job job;
+    const UOp size = DefineVar("n", 0, kMost);
+    const UOp a = Shrink(job.Input({kMost, kMost}), {0, 0}, {size, size});
+    const UOp b = Shrink(job.Input({kMost, kMost}), {0, 0}, {size, size});
+    const size_t out = job.Output(reference::Matmul(a, b), {kMost, kMost});
+    Floats expected = job[out];
+    for (int64_t i = 0; i < kMost * kMost; ++i) {
+      if (i / kMost >= n || i % kMost >= n) {
+        job[0][i] = job[1][i] = NAN;
+        continue;
+      }
+      expected[i] = 0;
+      for (int64_t k = 0; k < n; ++k)
+        expected[i] += job[0][i / kMost * kMost + k] * job[1][k * kMost + i % kMost];
+    }
+    EXPECT_THAT(job.Run(HostTarget(), {n}), ElementsAre(StartsWith("contract")));
+    EXPECT_EQ(job[out], expected) << n;
+  }
+}
+
+struct Convolution {
+  int64_t batch;
+  int64_t inputs;
+  int64_t filters;
+  int64_t side;
+  int64_t size;
+  int64_t stride;
+};
+
+// The forward pass and both gradients, in one graph.
+void CheckConvolution(const Convolution& c, const Target& target) {
+  SCOPED_TRACE(absl::StrCat(c.side, " ", c.size, " ", c.stride, " ", target.vector_bytes));
+  const int64_t pad = c.size / 2;
+  const int64_t out = (c.side + 2 * pad - c.size) / c.stride + 1;
+  Job job;
+  const UOp x = job.Input({c.batch, c.inputs, c.side, c.side});
+  const UOp windows =
+      reference::Windows(reference::PadAxis(reference::PadAxis(x, 2, pad, pad), 3, pad, pad),
+                         {{c.size, c.stride}, {c.size, c.stride}});
+  const Ints all = {c.batch, c.filters, c.inputs, out, out, c.size, c.size};
+  const UOp w = Expand(job.Input({1, c.filters, c.inputs, 1, 1, c.size, c.size}), all);
+  const UOp dy = Expand(job.Input({c.batch, c.filters, 1, out, out, 1, 1}), all);
+  const UOp patches = Expand(reference::SpliceAxes(windows, 1, 0, {1}), all);
+  const size_t y = job.Output(reference::ReduceAway(Op::kAdd, patches * w, {2, 5, 6}));
+  const size_t dw = job.Output(reference::ReduceAway(Op::kAdd, patches * dy, {0, 3, 4}));
+  const size_t dx = job.Output(
+      reference::TransposeView(windows, x, reference::ReduceAway(Op::kAdd, w * dy, {1})));
+  const std::vector<std::string> kernels = job.Run(target);
+  EXPECT_THAT(kernels, Contains(StartsWith("contract")).Times(3));
+  EXPECT_LE(kernels.size(), 5);
+
+  std::array<Floats, 3> expected = {Floats(job[y].size()), Floats(job[dw].size()),
+                                    Floats(job[dx].size())};
+  for (int64_t o = 0; std::cmp_less(o, job[y].size()); ++o) {
+    const int64_t filter = o / (out * out) % c.filters;
+    for (int64_t t = 0; t < c.inputs * c.size * c.size; ++t) {
+      const int64_t row = o / out % out * c.stride + t / c.size % c.size - pad;
+      const int64_t column = o % out * c.stride + t % c.size - pad;
+      if (row < 0 || row >= c.side || column < 0 || column >= c.side) continue;
+      const int64_t channel = o / (out * out * c.filters) * c.inputs + t / (c.size * c.size);
+      const int64_t pixel = (channel * c.side + row) * c.side + column;
+      const int64_t weight = filter * c.inputs * c.size * c.size + t;
+      expected[0][o] += job[0][pixel] * job[1][weight];
+      expected[1][weight] += job[0][pixel] * job[2][o];
+      expected[2][pixel] += job[1][weight] * job[2][o];
+    }
+  }
+  EXPECT_EQ(job[y], expected[0]);
+  EXPECT_EQ(job[dw], expected[1]);
+  EXPECT_EQ(job[dx], expected[2]);
+}
+
+TEST(Contraction, ConvolutionsAndTheirGradientsAreTiled) {
+  for (const Target& target : Tilings()) {
+    for (const Convolution& c : {Convolution{2, 16, 12, 8, 3, 1},
+                                 {3, 55, 7, 5, 3, 1},
+                                 {2, 8, 16, 16, 3, 2},
+                                 {3, 3, 10, 19, 7, 2},
+                                 {5, 20, 9, 2, 3, 1},
+                                 {2, 12, 10, 9, 1, 2}}) {
+      CheckConvolution(c, target);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace uopd

@@ -1,0 +1,55 @@
+#include "tests/kernels/job.h"
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <numeric>
+#include <random>
+
+#include "engine/compiler.h"
+#include "engine/ir/shape.h"
+#include "engine/runtime/cpu_device.h"
+
+namespace uopd {
+
+UOp Job::Input(const Ints& shape) {
+  const auto slot = static_cast<int32_t>(buffers_.size());
+  const int64_t size = std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+  std::minstd_rand random(slot + 1);
+  for (float& value : buffers_.emplace_back(size)) value = static_cast<float>(random() % 7) - 3;
+  return Reshape(Param(slot, dtypes::kFloat32, size), shape);
+}
+
+size_t Job::Output(const UOp& value, const Ints& largest_shape) {
+  const UOp whole = Input(ConstantShape(value.shape()).value_or(largest_shape));
+  Effect(Assign(Shrink(whole, Ints(value.shape().size(), 0), value.shape()), value));
+  return buffers_.size() - 1;
+}
+
+std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
+  absl::StatusOr<Program> program = Compile(Sink(effects_), {target});
+  EXPECT_EQ(program.status(), absl::OkStatus());
+  if (!program.ok()) return {};
+  program->target = ParseTarget(target.name).value();  // A test may have changed its sizes.
+  std::vector<Region> regions;
+  for (Floats& buffer : buffers_) {
+    regions.push_back({buffer.data(), static_cast<int64_t>(buffer.size() * sizeof(float))});
+  }
+  static const std::unique_ptr<Device> kDevice = OpenCpuDevice();
+  EXPECT_EQ(kDevice->Load(*program).value()->Run(regions, variables), absl::OkStatus());
+  std::vector<std::string> names;
+  for (const Launch& launch : program->launches)
+    names.push_back(program->kernels[launch.kernel].name);
+  return names;
+}
+
+std::vector<Target> TargetsThatRunHere() {
+  std::vector<Target> targets;
+  for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v4", "aarch64"}) {
+    if (const Target target = ParseTarget(name).value(); HostCanRun(target))
+      targets.push_back(target);
+  }
+  return targets;
+}
+
+}  // namespace uopd

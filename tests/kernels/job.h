@@ -1,0 +1,38 @@
+#ifndef UOPD_TESTS_KERNELS_JOB_H_
+#define UOPD_TESTS_KERNELS_JOB_H_
+
+#include <string>
+#include <vector>
+
+#include "engine/ir/build.h"
+#include "engine/program/target.h"
+
+namespace uopd {
+
+using Floats = std::vector<float>;
+
+// Builds a float32 graph, then compiles and runs it. Inputs are small integers, so sums of their
+// products are exact in any order.
+class Job {
+ public:
+  // Parameters are numbered in the order they are made.
+  UOp Input(const Ints& shape);
+  // Returns the parameter's number.
+  size_t Output(const UOp& value, const Ints& largest_shape = {});
+  void Effect(const UOp& assign) { effects_.push_back(assign); }
+
+  // Returns the name of each launch's kernel.
+  std::vector<std::string> Run(const Target& target = HostTarget(), const Ints& variables = {});
+
+  Floats& operator[](size_t parameter) { return buffers_[parameter]; }
+
+ private:
+  std::vector<Floats> buffers_;
+  UOps effects_;
+};
+
+std::vector<Target> TargetsThatRunHere();
+
+}  // namespace uopd
+
+#endif  // UOPD_TESTS_KERNELS_JOB_H_
