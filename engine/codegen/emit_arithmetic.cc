@@ -145,7 +145,8 @@ absl::StatusOr<Value> EmitArithmetic(LlvmBuilder& llvm, const Instruction& instr
     case Op::kCast:
       return EmitCast(llvm, operands[0], source, type);
     case Op::kBitcast:
-      return llvm.Convert(LLVMBitCast, operands[0], llvm.TypeOf(type));
+      return llvm.Convert(type.is_ptr() ? LLVMIntToPtr : LLVMBitCast, operands[0],
+                          llvm.TypeOf(type));
     case Op::kNeg:
       return (type.is_float() ? LLVMBuildFNeg : LLVMBuildNeg)(llvm.raw(), operands[0], "");
     case Op::kNot:

@@ -1,5 +1,6 @@
 #include "engine/codegen/test_kernel.h"
 
+#include <cstdlib>
 #include <utility>
 
 #include "engine/codegen/cpu.h"
@@ -38,6 +39,8 @@ std::vector<Target> CpuTargets() {
   }
   return targets;
 }
+
+bool IsThorough() { return std::getenv("UOPD_TEST_THOROUGH") != nullptr; }
 
 absl::Status CompileAndRun(const LoopNest& nest, const Target& target,
                            const std::vector<Region>& buffers,

@@ -2,7 +2,6 @@
 #define UOPD_ENGINE_CODEGEN_TEST_KERNEL_H_
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -24,6 +23,9 @@ LoopNest Nest(std::vector<Statement> body, const UOp& task = {});
 UOp VariableAt(int slot, int64_t min, int64_t max);
 
 std::vector<Target> CpuTargets();
+
+// Whether UOPD_TEST_THOROUGH is set, which asks for sweeps that take minutes.
+bool IsThorough();
 
 template <typename T>
 Region RegionOf(std::vector<T>& values) {

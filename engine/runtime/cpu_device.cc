@@ -93,7 +93,8 @@ absl::StatusOr<Section> MakeSection(const std::vector<std::string>& pieces) {
 
 // What a device's programs share.
 struct Resources {
-  explicit Resources(int thread_count) : threads(thread_count) {}
+  explicit Resources(const CpuOptions& options)
+      : threads(options.threads > 0 ? options.threads : AvailableCpus(), options.team) {}
 
   ThreadPool threads;
   ArenaPool arenas;
@@ -110,6 +111,8 @@ class CpuExecutable final : public Executable {
         constants_(std::move(constants)) {
     for (const Kernel& kernel : program_.kernels) {
       scratch_bytes_ = std::max(scratch_bytes_, RoundUpToCacheLine(kernel.scratch_bytes));
+      needs_workers_ |= resources_->threads.ThreadsFor(
+                            {.tasks = kernel.tasks, .task_cost = kernel.task_cost}) > 1;
     }
   }
 
@@ -122,7 +125,10 @@ class CpuExecutable final : public Executable {
     UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
     UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Pages> workspace,
                           resources_->arenas.Take(WorkspaceBytes()));
-    absl::Status status = RunLaunches(buffers, variables, workspace->data(), profile);
+    const auto launches = [&] {
+      return RunLaunches(buffers, variables, workspace->data(), profile);
+    };
+    absl::Status status = needs_workers_ ? resources_->threads.WithWorkers(launches) : launches();
     resources_->arenas.Return(std::move(workspace));
     return status;
   }
@@ -176,11 +182,13 @@ class CpuExecutable final : public Executable {
   const Section code_;
   const Section constants_;
   int64_t scratch_bytes_ = 0;
+  bool needs_workers_ = false;
 };
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : resources_(std::make_shared<Resources>(threads)) {}
+  explicit CpuDevice(const CpuOptions& options)
+      : resources_(std::make_shared<Resources>(options)) {}
 
   const Target& target() const override { return target_; }
 
@@ -213,7 +221,7 @@ class CpuDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> OpenCpuDevice(const CpuOptions& options) {
-  return std::make_unique<CpuDevice>(options.threads > 0 ? options.threads : AvailableCpus());
+  return std::make_unique<CpuDevice>(options);
 }
 
 }  // namespace uopd

@@ -4,11 +4,16 @@
 #include <memory>
 
 #include "engine/runtime/device.h"
+#include "engine/runtime/thread_team.h"
 
 namespace uopd {
 
 struct CpuOptions {
   int threads = 0;  // The caller's included. Zero or less means AvailableCpus().
+  // Threads to borrow for each run, where the process has some that would compete with new ones.
+  ThreadTeam team = nullptr;
+
+  friend bool operator==(const CpuOptions&, const CpuOptions&) = default;
 };
 
 // This process's CPUs. The programs of one device share its threads, which start on first need, and

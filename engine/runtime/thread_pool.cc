@@ -108,15 +108,36 @@ std::optional<Units> Claim(std::atomic<Units>& unclaimed, bool from_front) {
 // comes late finds either nothing, or units of a later launch that are as good.
 class ThreadPool::Crew {
  public:
-  explicit Crew(int threads) : seats_(threads) {}
+  Crew(int threads, ThreadTeam team)
+      : team_(team), seats_(threads), started_(team != nullptr ? threads : 1) {}
 
   ~Crew() {
-    stopping_ = true;
-    for (int i = 1; i < started_; ++i) seats_[i].waiter.Wake();
+    if (team_ != nullptr) return;
+    Dismiss();
     for (int i = 1; i < started_; ++i) pthread_join(seats_[i].thread, nullptr);
   }
 
   bool IsInThisProcess() const { return fork_depth_ == ForkDepth(); }
+
+  // The seats of members that never come are emptied by stealing.
+  absl::Status WithWorkers(absl::FunctionRef<absl::Status()> launches) {
+    if (team_ == nullptr) return launches();
+    const std::scoped_lock turn(team_mutex_);
+    stopping_ = false;
+    const pthread_t caller = pthread_self();
+    std::atomic<int> seated = 0;
+    absl::Status status = absl::InternalError("the thread team left out its caller");
+    auto member = [&] {
+      if (pthread_equal(pthread_self(), caller) != 0) {
+        status = launches();
+        Dismiss();
+      } else if (const int self = ++seated; self < started_) {
+        Serve(self);
+      }
+    };
+    team_([](void* data) { (*static_cast<decltype(member)*>(data))(); }, &member, started_, 0);
+    return status;
+  }
 
   absl::Status Run(const KernelCall& call, int threads, void* scratch) {
     const std::scoped_lock turn(mutex_);
@@ -168,7 +189,7 @@ class ThreadPool::Crew {
     for (; started_ < threads; ++started_) {
       Seat& seat = seats_[started_];
       seat.crew = this;
-      if (pthread_create(&seat.thread, nullptr, Serve, &seat) != 0) break;
+      if (pthread_create(&seat.thread, nullptr, StartThread, &seat) != 0) break;
     }
     pthread_sigmask(SIG_SETMASK, &saved, nullptr);
     scratch_bytes_ = 0;
@@ -186,19 +207,28 @@ class ThreadPool::Crew {
     return absl::OkStatus();
   }
 
-  static void* Serve(void* argument) {
-    Seat& seat = *static_cast<Seat*>(argument);
-    Crew& crew = *seat.crew;
+  static void* StartThread(void* argument) {
+    Seat* seat = static_cast<Seat*>(argument);
     pthread_setname_np(pthread_self(), "uopd-kernel");
+    seat->crew->Serve(static_cast<int>(seat - seat->crew->seats_.data()));
+    return nullptr;
+  }
+
+  void Serve(int self) {
+    Seat& seat = seats_[self];
     const DefaultFloatMode float_mode;
-    while (!crew.stopping_) {
-      crew.Work(static_cast<int>(&seat - crew.seats_.data()), /*is_caller=*/false);
+    while (!stopping_) {
+      Work(self, /*is_caller=*/false);
       seat.waiter.Await([&] {
         const Units left = seat.unclaimed;
-        return left.begin < left.end || crew.stopping_;
+        return left.begin < left.end || stopping_;
       });
     }
-    return nullptr;
+  }
+
+  void Dismiss() {
+    stopping_ = true;
+    for (int i = 1; i < started_; ++i) seats_[i].waiter.Wake();
   }
 
   void Work(int self, bool is_caller) {
@@ -227,18 +257,21 @@ class ThreadPool::Crew {
   }
 
   const uint32_t fork_depth_ = ForkDepth();
+  const ThreadTeam team_;
+  std::mutex team_mutex_;  // Held while the team is at work.
   std::vector<Seat> seats_;
   std::atomic<bool> stopping_ = false;
 
   alignas(2 * kCacheLineBytes) std::mutex mutex_;  // Held throughout a launch.
-  int started_ = 1;                                // Seats that have a thread.
+  int started_;                                    // Seats that have a thread.
   int64_t scratch_bytes_ = 0;                      // Each started worker has at least this.
 
   alignas(2 * kCacheLineBytes) CurrentLaunch launch_;
   alignas(2 * kCacheLineBytes) std::atomic<uint32_t> unreported_ = 0;
 };
 
-ThreadPool::ThreadPool(int threads) : threads_(std::clamp(threads, 1, kMaxThreads)) {}
+ThreadPool::ThreadPool(int threads, ThreadTeam team)
+    : threads_(std::clamp(threads, 1, kMaxThreads)), team_(team), fork_depth_(ForkDepth()) {}
 
 // A crew inherited through a fork has no threads and may be locked, so it is left untouched.
 ThreadPool::~ThreadPool() {
@@ -248,7 +281,7 @@ ThreadPool::~ThreadPool() {
 ThreadPool::Crew& ThreadPool::CurrentCrew() {
   Crew* crew = crew_;
   while (crew == nullptr || !crew->IsInThisProcess()) {
-    auto fresh = std::make_unique<Crew>(threads_);
+    auto fresh = std::make_unique<Crew>(threads_, fork_depth_ == ForkDepth() ? team_ : nullptr);
     if (crew_.compare_exchange_strong(crew, fresh.get())) return *fresh.release();
   }
   return *crew;
@@ -257,6 +290,10 @@ ThreadPool::Crew& ThreadPool::CurrentCrew() {
 int ThreadPool::ThreadsFor(const KernelCall& call) const {
   const auto most = static_cast<double>(std::min<int64_t>(threads_, call.tasks));
   return std::max(1, static_cast<int>(std::min(most, Cycles(call) / kMinCyclesPerThread)));
+}
+
+absl::Status ThreadPool::WithWorkers(absl::FunctionRef<absl::Status()> launches) {
+  return CurrentCrew().WithWorkers(launches);
 }
 
 absl::Status ThreadPool::Run(const KernelCall& call, void* scratch) {

@@ -4,8 +4,10 @@
 #include <atomic>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "engine/program/program.h"
+#include "engine/runtime/thread_team.h"
 
 namespace uopd {
 
@@ -28,11 +30,16 @@ struct KernelCall {
 // Thread-safe: launches that need workers take turns. After a fork the child starts new workers.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);  // The caller's included.
+  // `threads` includes the caller's. With a `team`, the workers are its members, except after a
+  // fork, which teams do not survive.
+  explicit ThreadPool(int threads, ThreadTeam team = nullptr);
   ~ThreadPool();
 
   // How many threads are worth waking for `call`.
   int ThreadsFor(const KernelCall& call) const;
+
+  // Calls `launches`, in which alone Run may be given a call that is worth several threads.
+  absl::Status WithWorkers(absl::FunctionRef<absl::Status()> launches);
 
   // `scratch` is the calling thread's. Fails, having run nothing, if the workers' can't be had.
   absl::Status Run(const KernelCall& call, void* scratch);
@@ -42,6 +49,8 @@ class ThreadPool {
   Crew& CurrentCrew();
 
   const int threads_;
+  const ThreadTeam team_;
+  const uint32_t fork_depth_;
   std::atomic<Crew*> crew_ = nullptr;
 };
 

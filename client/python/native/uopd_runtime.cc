@@ -25,23 +25,24 @@ namespace {
 
 thread_local std::string last_error;
 
-// One device for each thread count ever asked for, in a list that only grows: programs may still be
-// running while the process exits, and a lock could be inherited held through a fork.
+// One device for each set of options ever asked for, in a list that only grows: programs may still
+// be running while the process exits, and a lock could be inherited held through a fork.
 struct SharedDevice {
-  int threads = 0;
+  CpuOptions options;
   std::unique_ptr<Device> device;
   SharedDevice* next = nullptr;
 };
 std::atomic<SharedDevice*> devices = nullptr;
 std::atomic<int> thread_count = 0;
+std::atomic<ThreadTeam> thread_team = nullptr;
 
 Device& CurrentDevice() {
-  const int threads = thread_count;
+  const CpuOptions options = {.threads = thread_count, .team = thread_team};
   for (SharedDevice* head = devices;;) {
     for (const SharedDevice* shared = head; shared != nullptr; shared = shared->next) {
-      if (shared->threads == threads) return *shared->device;
+      if (shared->options == options) return *shared->device;
     }
-    auto added = std::make_unique<SharedDevice>(threads, OpenCpuDevice({.threads = threads}), head);
+    auto added = std::make_unique<SharedDevice>(options, OpenCpuDevice(options), head);
     if (devices.compare_exchange_strong(head, added.get())) return *added.release()->device;
   }
 }
@@ -92,6 +93,8 @@ const char* uopd_last_error() { return uopd::last_error.c_str(); }
 const char* uopd_host_target() { return uopd::CurrentDevice().target().name.c_str(); }
 
 void uopd_set_threads(int32_t threads) { uopd::thread_count = threads; }
+
+void uopd_set_thread_team(uopd::ThreadTeam parallel) { uopd::thread_team = parallel; }
 
 int uopd_load(const void* bytes, int64_t size, uopd_program** program) {
   return uopd::Report([&]() -> absl::Status {

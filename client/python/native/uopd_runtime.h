@@ -61,6 +61,12 @@ const char* uopd_host_target(void);
 // Programs loaded from now on use `threads` threads; 0, the default, means every available CPU.
 void uopd_set_threads(int32_t threads);
 
+// Programs loaded from now on borrow their threads from `parallel`, once for each run that needs
+// any; null, the default, means the library's own. It has the signature and the behaviour of
+// libgomp's GOMP_parallel, and may bring fewer threads than it is asked for.
+void uopd_set_thread_team(void (*parallel)(void (*member)(void*), void* data, unsigned threads,
+                                           unsigned flags));
+
 // `bytes` is a serialized program, and is not needed afterwards.
 int uopd_load(const void* bytes, int64_t size, struct uopd_program** program);
 
