@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
+#include "engine/lower/kernel_graph.h"
 #include "engine/lower/lower_loops.h"
 #include "engine/lower/lower_tiles.h"
 #include "engine/lower/lower_transpose.h"
@@ -82,7 +83,9 @@ void CountWork(const FusedKernel& kernel, LoopNest& lowered) {
 absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const Target& target, bool allow_custom_code) {
   const FusedKernel kernel = FromAst(ast);
   const Nest& first = kernel.nests[0];
-  if (first.custom.value) return absl::UnimplementedError("hand-written kernels");
+  if (first.custom.value) {
+    return LoopNestFromKernelGraph(CallBody(first.custom.value), allow_custom_code);
+  }
   const Steps steps(first.hints);
   UOPD_RETURN_IF_ERROR(steps.Check());
   LoopNest lowered;
