@@ -46,6 +46,13 @@ pkg_config_library(
 pkg_config_library(
     name = "rocksdb",
     packages = ["rocksdb"],
+    static_linkopts = [
+        "-lbz2",
+        "-llz4",
+        "-lsnappy",
+        "-lz",
+        "-lzstd",
+    ],
 )
 
 pkg_config_library(

@@ -1,8 +1,14 @@
 #!/usr/bin/env bash
 # Installs what the named groups lack: Debian packages from tools/packages.txt, then Python packages
 # from pyproject.toml into .venv. Quick and silent when nothing is missing.
+# --system stops after the Debian packages; --check only fails if one of them is missing.
 set -euo pipefail
 
+check_only=false system_only=false
+case ${1:-} in
+  --check) check_only=true system_only=true && shift ;;
+  --system) system_only=true && shift ;;
+esac
 groups=("$@")
 ((${#groups[@]})) || groups=(build test lint)
 
@@ -21,6 +27,10 @@ install_debian_packages() {
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
+  if $check_only; then
+    echo "Building uopd needs packages that are missing: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
   echo "Installing Debian packages: ${missing[*]}" >&2
   if ((EUID != 0)); then
     if ! command -v sudo >/dev/null; then
@@ -49,6 +59,8 @@ Then set UOPD_BAZEL to your Bazel 7.7.1 or Bazelisk, and run the command again.
 END
   exit 1
 fi
+
+! $system_only || exit 0
 
 if [[ ! -x .venv/bin/pip ]]; then
   echo "Creating .venv" >&2

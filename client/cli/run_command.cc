@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<client::Session>> OpenSession(const CommandLine& 
     UOPD_ASSIGN_OR_RETURN(options.placement, client::ParsePlacement(line.Get("execute")));
   }
   options.device = line.Get("device", options.device);
-  options.target = line.Get("target");
+  options.target = line.Get("target", options.target);
   UOPD_ASSIGN_OR_RETURN(options.threads, line.GetCount("threads", options.threads));
   UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
   return client.OpenSession(options);

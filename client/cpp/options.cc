@@ -67,6 +67,7 @@ absl::StatusOr<SessionOptions> SessionOptionsFromEnvironment() {
     options.placement = *placement;
   }
   if (const std::string name = Variable("UOPD_DEVICE"); !name.empty()) options.device = name;
+  options.target = Variable("UOPD_TARGET");
   if (const std::string text = Variable("UOPD_THREADS"); !text.empty()) {
     if (!absl::SimpleAtoi(text, &options.threads) || options.threads < 0) {
       return absl::InvalidArgumentError(

@@ -43,7 +43,7 @@ struct SessionOptions {
 // per-user daemon's socket if there is one, then a daemon started with no flags.
 absl::StatusOr<ConnectionOptions> ConnectionOptionsFromEnvironment();
 
-// From UOPD_EXECUTE, UOPD_DEVICE and UOPD_THREADS.
+// From UOPD_EXECUTE, UOPD_DEVICE, UOPD_TARGET and UOPD_THREADS.
 absl::StatusOr<SessionOptions> SessionOptionsFromEnvironment();
 
 // Splits a list at its commas.

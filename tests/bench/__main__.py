@@ -1,6 +1,7 @@
 """Measures uopd, after checking its results. Exits with 1 if any result is wrong.
 
   jobs      The six jobs beside their peers: cold, warm, step and peak memory (the default)
+  pytorch   The same as torch.compile's backend, beside eager and Inductor, and with distilgpt2
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
@@ -21,11 +22,17 @@ from pathlib import Path
 
 from tests.bench import compare, compile_times, in_process, machine
 from tests.bench.contestant import FRAMEWORKS
-from tests.bench.jobs import NAMES, SIZES, Job
+from tests.bench.jobs import DISTILGPT2, NAMES, SIZES, Job
 from tests.bench.kernels import KERNELS
 
 PEERS = [name for name in FRAMEWORKS if name != "uopd"]
-CHOICES = {"jobs": NAMES, "kernels": KERNELS, "profile": [*NAMES, *KERNELS], "compile": NAMES}
+CHOICES = {
+    "jobs": NAMES,
+    "pytorch": [*NAMES, DISTILGPT2.name],
+    "kernels": KERNELS,
+    "profile": [*NAMES, *KERNELS],
+    "compile": NAMES,
+}
 
 
 def peers(text):
@@ -67,6 +74,8 @@ def parse():
         names += matches
     options.names = list(dict.fromkeys(names))
     sizes = {name: SIZES[options.size][name] for name in options.names if name in NAMES}
+    if DISTILGPT2.name in options.names:
+        sizes[DISTILGPT2.name] = DISTILGPT2.sizes
     for name, _ in options.set:
         if not any(name in each for each in sizes.values()):
             parser.error(f"no chosen job has a size named {name}; they have {sizes}")
@@ -80,10 +89,15 @@ def parse():
 
 def main():
     options = parse()
-    limits = machine.measure(options.target) if options.suite in ("jobs", "kernels") else None
+    limits = (
+        machine.measure(options.target) if options.suite in ("jobs", "pytorch", "kernels") else None
+    )
     match options.suite:
         case "jobs":
             report, correct = compare.run(options.jobs.values(), limits, options)
+        case "pytorch":
+            options.peers = [name for name in options.peers if name in ("eager", "inductor")]
+            report, correct = compare.run(options.jobs.values(), limits, options, "backend")
         case "kernels":
             report, correct = in_process.kernels(options.names, limits, options)
         case "profile":

@@ -69,10 +69,23 @@ def measure(job, frameworks, options):
     return figures
 
 
+def backend_ratios(figures):
+    """Of uopd as torch.compile's backend."""
+    ours, inductor, found = figures.get("backend", {}), figures.get("inductor", {}), {}
+    if "cold" in ours and "cold" in inductor:
+        found["cold: inductor / backend"] = inductor["cold"] / ours["cold"]
+    peers = [
+        figures[name]["step"] for name in ("eager", "inductor") if "step" in figures.get(name, {})
+    ]
+    if "step" in ours and peers:
+        found["step: backend / best PyTorch"] = ours["step"] / min(peers)
+    return found
+
+
 def ratios(figures):
     """Each is there only if both of its sides were measured."""
-    ours, found = figures["uopd"], {}
-    if "error" in ours:
+    ours, found = figures.get("uopd", {}), backend_ratios(figures)
+    if "step" not in ours:
         return found
     for peer, kinds in (("tinygrad", ("cold", "warm", "step")), ("xla", ("cold",))):
         for kind in kinds:
@@ -112,17 +125,15 @@ def print_figures(report):
         )
 
 
-def run(jobs, machine, options):
+def run(jobs, machine, options, ours="uopd"):
     report = {}
     for job in jobs:
-        figures = measure(job, ["uopd", *options.peers], options)
+        figures = measure(job, [ours, *options.peers], options)
         entry = report[job.name] = {"sizes": job.sizes, "frameworks": figures}
         entry["ratios"] = ratios(figures)
-        if job.name == "matmul" and "step" in figures["uopd"]:
+        if job.name == "matmul" and "step" in figures[ours]:
             flops = 2 * job.sizes["m"] * job.sizes["n"] * job.sizes["k"]
-            entry["ratios"]["share of FMA peak"] = (
-                flops / figures["uopd"]["step"] / machine["flops"]
-            )
+            entry["ratios"]["share of FMA peak"] = flops / figures[ours]["step"] / machine["flops"]
     print_figures(report)
     correct = not any("error" in f for e in report.values() for f in e["frameworks"].values())
     return report, correct

@@ -16,10 +16,11 @@ FRAMEWORKS = {
     "worker": ("tinygrad_jobs", {}),
     "tinygrad": ("tinygrad_jobs", {}),
     "eager": ("torch_jobs", {}),
-    "inductor": ("torch_jobs", {"compiled": True}),
+    "inductor": ("torch_jobs", {"backend": "inductor"}),
+    "backend": ("torch_jobs", {"backend": "uopd"}),
     "xla": ("jax_jobs", {}),
 }
-OURS = ("uopd", "worker")
+OURS = ("uopd", "worker", "backend")
 
 
 def peak_bytes(pid):
@@ -98,7 +99,7 @@ def time_for(step, seconds):
 
 def serve(pipe):
     framework, job = pipe.recv()
-    if framework in OURS:
+    if framework in ("uopd", "worker"):
         import uopd
 
         uopd.enable_tinygrad()

@@ -76,6 +76,8 @@ SIZES: dict[str, dict[str, dict[str, int]]] = {
     },
 }
 NAMES = tuple(SIZES["full"])
+# For PyTorch only, which downloads its weights.
+DISTILGPT2 = Job("distilgpt2_train", {"batch": 2, "tokens": 128})
 
 
 def residual_blocks(width: int, blocks: int) -> Iterator[tuple[int, int, int]]:
@@ -166,6 +168,10 @@ def _gpt(
     return arrays
 
 
+def _text(rng: np.random.Generator, batch: int, tokens: int) -> Arrays:
+    return {name: _labels(rng, 50257, batch, tokens) for name in "xy"}
+
+
 def _resnet(
     rng: np.random.Generator, batch: int, image: int, width: int, blocks: int, classes: int
 ) -> Arrays:
@@ -184,6 +190,7 @@ def _resnet(
 
 
 _ARRAYS: dict[str, Callable[..., Arrays]] = {
+    DISTILGPT2.name: _text,
     "matmul": _matmul,
     "softmax": _softmax,
     "mlp_train": _mlp,

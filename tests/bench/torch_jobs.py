@@ -1,9 +1,9 @@
-"""The six jobs in PyTorch, eager or under Inductor."""
+"""The six jobs in PyTorch, and a pretrained language model, eager or under torch.compile."""
 
 import torch
 from torch.nn import functional as F
 
-from tests.bench.jobs import LEARNING_RATE, residual_blocks
+from tests.bench.jobs import DISTILGPT2, LEARNING_RATE, residual_blocks
 
 
 def linear(w, name, x):
@@ -59,10 +59,20 @@ MODELS = {
 }
 
 
+def load_distilgpt2():
+    """Without dropout, so that results compare."""
+    from transformers import AutoModelForCausalLM
+
+    module = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    return lambda job, w, x: module(x, use_cache=False).logits, dict(module.named_parameters())
+
+
 class Step:
-    def __init__(self, job, arrays, compiled=False):
+    def __init__(self, job, arrays, backend=None):
         weights = {name: torch.tensor(array) for name, array in arrays.items()}
-        x, y, model = weights.pop("x"), weights.pop("y", None), MODELS[job.name]
+        x, y, model = weights.pop("x"), weights.pop("y", None), MODELS.get(job.name)
+        if job.name == DISTILGPT2.name:
+            model, weights = load_distilgpt2()
         self._optimizer = None
         if job.trains:
             y = y.long().flatten()
@@ -73,7 +83,9 @@ class Step:
             output = model(job, weights, x)
             return F.cross_entropy(output.flatten(0, -2), y) if job.trains else output
 
-        self._forward = torch.compile(forward, fullgraph=True) if compiled else forward
+        self._forward = forward
+        if backend:
+            self._forward = torch.compile(forward, backend=backend, fullgraph=True)
 
     def __call__(self):
         self._output = None  # Lets the allocator reuse its memory.

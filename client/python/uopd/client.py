@@ -30,11 +30,16 @@ class Client:
         self.settings = settings
         self._connection = Connection(settings)
 
-    def compile(self, graph: Graph, stable_sigmoid: bool = False) -> runtime.Program:
-        """The graph's program, loaded into this process. It no longer needs the daemon."""
+    def compile(
+        self, graph: Graph, stable_sigmoid: bool = False, threads: int = 0
+    ) -> runtime.Program:
+        """The graph's program, loaded into this process. It no longer needs the daemon.
+
+        It runs on as many threads as the settings say, else on `threads`, else on every CPU.
+        """
         request = self._request(graph, stable_sigmoid, runtime.host_target(), omit_program=False)
         response = pb.CompileResponse.FromString(self._call("Compile", request))
-        return runtime.Program(response.program, self.settings.threads)
+        return runtime.Program(response.program, self.settings.threads or threads)
 
     def open_session(self) -> Session:
         """Storage on a worker with the settings' device."""

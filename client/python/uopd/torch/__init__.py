@@ -1,0 +1,5 @@
+"""The backend of torch.compile(model, backend="uopd"). docs/pytorch.md describes it."""
+
+from uopd.torch.backend import compile_graph, eager_ops
+
+__all__ = ["compile_graph", "eager_ops"]

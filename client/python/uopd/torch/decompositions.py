@@ -1,0 +1,32 @@
+"""The ops that PyTorch rewrites as simpler ones while it traces.
+
+That is slower than a lowering, and hides structure, so an op that has one is never decomposed.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+
+from uopd.torch.lowerings import find_lowering
+
+# Those of the core ATen set, and beyond it, that have no lowering here.
+_ALSO = """
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    as_strided_copy batch_norm_backward bucketize
+    dist elu grid_sampler_2d leaky_relu narrow_copy permute_copy
+    replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
+    unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d view_copy
+"""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Any]:
+    also = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO.split()])
+    table = {**_core_aten_decompositions_post_autograd(), **also}
+    return {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}

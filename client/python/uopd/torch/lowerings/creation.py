@@ -1,0 +1,35 @@
+"""Tensors made from numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from uopd.torch.expr import Expr, Operand
+from uopd.torch.lowerings.table import Call, aten, lowers
+
+
+@lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
+@lowers(aten.empty, aten.empty_like, aten.new_empty)
+@lowers(aten.empty_strided, aten.new_empty_strided, aten.empty_permuted)
+def zeros(op: Call, *args: Any, **options: Any) -> Expr:
+    return op.graph.full(op.shape, 0, op.dtype)
+
+
+@lowers(aten.ones, aten.ones_like, aten.new_ones)
+def ones(op: Call, *args: Any, **options: Any) -> Expr:
+    return op.graph.full(op.shape, 1, op.dtype)
+
+
+@lowers(aten.full, aten.full_like, aten.new_full, aten.fill, aten.scalar_tensor)
+def full(op: Call, *args: Operand, **options: Any) -> Expr:
+    return op.graph.full(op.shape, args[-1], op.dtype)
+
+
+@lowers(aten.arange)
+def arange(op: Call, *args: Operand, **options: Any) -> Expr:
+    start = args[0] if len(args) > 1 else 0
+    step = args[2] if len(args) > 2 else 1
+    dtype = torch.float64 if op.dtype.is_floating_point else torch.int64
+    return op.graph.iota(op.shape[0], dtype) * step + start

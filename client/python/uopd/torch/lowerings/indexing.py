@@ -1,0 +1,244 @@
+"""Gathers and scatters.
+
+Each compares indices with an iota and reduces. The compiler turns the sum over the iota into a
+load, and the sum over the indices into a scatter-add.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from uopd.errors import UnsupportedError
+from uopd.torch.expr import Expr, Operand, broadcast, lowest
+from uopd.torch.lowerings.reductions import scan
+from uopd.torch.lowerings.table import Call, aten, lowers
+from uopd.torch.sizes import Size
+from uopd.v1.graph_pb2 import Node
+
+
+def checked(
+    index: Expr, length: Size, wrap: bool = False, error: type[Exception] = IndexError
+) -> Expr:
+    index = index.to(torch.int64)
+    if wrap:
+        index = (index < 0).where(index + length, index)
+    index.graph.refuse((index < 0) | (index >= length), error, "index out of range")
+    return index
+
+
+def _matches(index: Expr, length: Size) -> Expr:
+    return index.graph.iota(length).eq(index.unsqueeze(-1))
+
+
+def take_along(x: Expr, index: Expr, dim: int) -> Expr:
+    """x[..., index[..., i, ...], ...], where the other axes broadcast. Zero if out of range."""
+    axis = x.axis(dim)
+    terms = _matches(index, x.shape[axis]).where(x.move_axis(axis, -1).unsqueeze(axis), 0)
+    return terms.sum([-1]).reshape(terms.shape[:-1])
+
+
+def take_rows(table: Expr, index: Expr) -> Expr:
+    """table[index], for an index of any shape."""
+    index = index.reshape((*index.shape, *[1] * (table.rank - 1)))
+    terms = _matches(index, table.shape[0]).where(table.move_axis(0, -1), 0)
+    return terms.sum([-1]).reshape(terms.shape[:-1])
+
+
+def combine_along(
+    values: Expr, index: Expr, dim: int, length: Size, how: Node.Op = Node.ADD
+) -> Expr:
+    """The transpose of `take_along`."""
+    axis = index.axis(dim)
+    identity = {Node.ADD: 0, Node.MUL: 1, Node.MAX: lowest(values.dtype)}[how]
+    combined = _matches(index, length).where(values.unsqueeze(-1), identity).reduce(how, [axis])
+    return combined.split_axis(axis, ()).move_axis(-1, axis)
+
+
+def add_rows(values: Expr, index: Expr, length: Size) -> Expr:
+    """The transpose of `take_rows`."""
+    axes, row = range(index.rank), values.shape[index.rank :]
+    matches = _matches(index.reshape((*index.shape, *[1] * len(row))), length)
+    sums = matches.where(values.unsqueeze(-1), 0).sum(axes)
+    return sums.reshape((*row, length)).move_axis(-1, 0)
+
+
+def put_along(x: Expr, values: Expr, index: Expr, dim: int) -> Expr:
+    """Of the values with one index, the last stays."""
+    turn = x.graph.positions(index.shape, dim)
+    last = combine_along(turn, index, dim, x.shape[dim], Node.MAX)
+    return (last >= 0).where(take_along(values, last, dim), x)
+
+
+def _at_least_vectors(*tensors: Expr) -> list[Expr]:
+    return [x if x.shape else x.reshape([1]) for x in tensors]
+
+
+def _corner(x: Expr, shape: Sequence[Size], whole_dim: int | None = None) -> Expr:
+    shape = list(shape)
+    if whole_dim is not None:
+        shape[whole_dim] = x.shape[whole_dim]
+    return x.shrink([0] * x.rank, shape)
+
+
+@lowers(aten.embedding)
+def embedding(op: Call, table: Expr, index: Expr, *args: Any) -> Expr:
+    return take_rows(table, checked(index, table.shape[0]))
+
+
+@lowers(aten.embedding_dense_backward)
+def embedding_backward(
+    op: Call, grad: Expr, index: Expr, rows: Size, padding_index: Size, by_frequency: bool
+) -> Expr:
+    grad, index = grad.widen(), index.to(torch.int64)
+    total = add_rows(grad, index, rows)
+    if by_frequency:
+        counts = add_rows(op.graph.full(index.shape, 1, grad.dtype), index, rows)
+        total /= counts.maximum(1).unsqueeze(-1)
+    if padding_index == -1:
+        return total
+    return op.graph.positions(total.shape, 0).eq(padding_index).where(0, total)
+
+
+@lowers(aten.index_select)
+def index_select(op: Call, x: Expr, dim: int, index: Expr) -> Expr:
+    (x,) = _at_least_vectors(x)
+    return take_along(x, checked(index, x.shape[dim]).along(dim, x.rank), dim)
+
+
+@lowers(aten.gather)
+def gather(op: Call, x: Expr, dim: int, index: Expr, sparse_grad: bool = False) -> Expr:
+    x, index = _at_least_vectors(x, index)
+    index = checked(index, x.shape[dim], error=RuntimeError)
+    return take_along(_corner(x, index.shape, dim), index, dim)
+
+
+@lowers(aten.scatter_reduce)
+def scatter_reduce(
+    op: Call,
+    x: Expr,
+    dim: int,
+    index: Expr,
+    source: Operand,
+    reduce: str | None,
+    include_self: bool = True,
+) -> Expr:
+    if 0 in index.shape:
+        return x
+    x, index = _at_least_vectors(x.widen(), index)
+    index = checked(index, x.shape[dim], error=RuntimeError)
+    source = x.like(source)
+    source = _corner(source, index.shape) if source.shape else source.expand(index.shape)
+    old = _corner(x, index.shape, dim)
+    if reduce is None:
+        new = put_along(old, source, index, dim)
+    else:
+        new = _scatter_combined(old, source, index, dim, reduce, include_self)
+    if old.shape == x.shape:
+        return new
+    offsets = [0] * x.rank
+    reached = op.graph.full(old.shape, True, torch.bool).pad(offsets, x.shape)
+    return reached.where(new.pad(offsets, x.shape), x)
+
+
+def _scatter_combined(
+    old: Expr, source: Expr, index: Expr, dim: int, reduce: str, include_self: bool
+) -> Expr:
+    if reduce == "amin":
+        flipped = (x.reversed_order() for x in (old, source))
+        return _scatter_combined(*flipped, index, dim, "amax", include_self).reversed_order()
+    how = {"prod": Node.MUL, "multiply": Node.MUL, "amax": Node.MAX}.get(reduce, Node.ADD)
+    new = combine_along(source, index, dim, old.shape[dim], how)
+    counts = combine_along(old.graph.full(index.shape, 1, torch.int64), index, dim, old.shape[dim])
+    if include_self:
+        new, counts = new.apply(how, old), counts + 1
+    if reduce == "mean":
+        new = new.apply(Node.FDIV if new.dtype.is_floating_point else Node.DIV, new.like(counts))
+    return new if include_self else (counts > 0).where(new, old)
+
+
+@lowers(aten.scatter)
+def scatter(
+    op: Call, x: Expr, dim: int, index: Expr, source: Operand, reduce: str | None = None
+) -> Expr:
+    return scatter_reduce(op, x, dim, index, source, reduce)
+
+
+@lowers(aten.scatter_add)
+def scatter_add(op: Call, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
+    return scatter_reduce(op, x, dim, index, source, "sum")
+
+
+class _Subscript(NamedTuple):
+    """Advanced indexing, as one index into the rows of a table."""
+
+    order: list[int]  # The tensor's axes, with the indexed ones first.
+    table: Expr
+    index: Expr
+    result_axes: list[int]  # From (index..., row...) to the order of PyTorch's result.
+
+
+def _subscript(x: Expr, indices: Sequence[Expr | None], check: bool = True) -> _Subscript:
+    given = {axis: each for axis, each in enumerate(indices) if each is not None}
+    if any(each.dtype in (torch.bool, torch.uint8) for each in given.values()):
+        raise UnsupportedError("with a mask for an index")
+    index = x.graph.full(broadcast(*[each.shape for each in given.values()]), 0, torch.int64)
+    for axis, each in given.items():
+        length, each = x.shape[axis], each.to(torch.int64)
+        each = checked(each, length, wrap=True) if check else (each < 0).where(each + length, each)
+        index = index * length + each
+    order = [*given, *[axis for axis in range(x.rank) if axis not in given]]
+    table = x.permute(order).merge_axes(0, len(given))
+    adjacent = max(given) - min(given) + 1 == len(given)
+    row = list(range(index.rank, index.rank + table.rank - 1))
+    split = min(given) if adjacent else 0
+    return _Subscript(order, table, index, [*row[:split], *range(index.rank), *row[split:]])
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+@lowers(aten.index.Tensor)
+def index_(op: Call, x: Expr, indices: Sequence[Expr | None], check: bool = True) -> Expr:
+    subscript = _subscript(x, indices, check)
+    return take_rows(subscript.table, subscript.index).permute(subscript.result_axes)
+
+
+@lowers(aten._unsafe_index)
+def unchecked_index(op: Call, x: Expr, indices: Sequence[Expr | None]) -> Expr:
+    return index_(op, x, indices, check=False)
+
+
+@lowers(aten.index_put, aten._unsafe_index_put)
+def index_put(
+    op: Call, x: Expr, indices: Sequence[Expr | None], values: Expr, accumulate: bool
+) -> Expr:
+    x, (*lead, mask) = x.widen(), indices
+    values = values.to(x.dtype)
+    if mask and mask.dtype == torch.bool and not any(lead) and values.numel == 1:
+        mask = mask.reshape((*mask.shape, *[1] * (x.rank - len(lead) - mask.rank)))
+        return mask.where(x + values.reshape(()) if accumulate else values.reshape(()), x)
+    order, table, index, result_axes = _subscript(x, indices)
+    shape = (*index.shape, *table.shape[1:])
+    values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])
+    values = values.expand([shape[axis] for axis in result_axes]).permute(_inverse(result_axes))
+    if accumulate:
+        table += add_rows(values, index, table.shape[0])
+    else:
+        rows = values.reshape((index.numel, *table.shape[1:]))
+        table = put_along(table, rows, index.along(0, table.rank), 0)
+    return table.reshape([x.shape[axis] for axis in order]).permute(_inverse(order))
+
+
+@lowers(aten.masked_scatter)
+def masked_scatter(op: Call, x: Expr, mask: Expr, source: Expr) -> Expr:
+    flags = mask.expand(op.shape).reshape([math.prod(op.shape)]).to(torch.int64)
+    turn = scan(flags, Node.ADD, 0).reshape(op.shape) - 1
+    op.graph.refuse(
+        turn >= source.numel, RuntimeError, "the mask selects more than the source holds"
+    )
+    return mask.where(take_rows(source.reshape([source.numel]), turn), x)

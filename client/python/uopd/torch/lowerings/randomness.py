@@ -1,0 +1,101 @@
+"""Random tensors and dropout, from Threefry under a key that PyTorch's generator gives each call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from uopd.errors import UnsupportedError
+from uopd.torch.expr import Expr, Graph, Operand, compute_type
+from uopd.torch.lowerings.table import Call, aten, lowers
+from uopd.torch.sizes import Size
+from uopd.v1.graph_pb2 import Node
+
+
+def _bits(graph: Graph, shape: Sequence[Size], options: dict[str, Any]) -> Expr:
+    if options.get("generator") is not None:
+        raise UnsupportedError("with a generator of its own")
+    graph.random_draws += 1
+    key = graph.scalar(graph.random_draws, torch.uint64).apply(Node.THREEFRY, graph.seed).stored()
+    counter, stride = graph.scalar(0, torch.int64), 1
+    for axis in reversed(range(len(shape))):
+        counter, stride = counter + graph.positions(shape, axis) * stride, stride * shape[axis]
+    return counter.to(torch.uint64).apply(Node.THREEFRY, key)
+
+
+def _uniform(op: Call, dtype: torch.dtype, options: dict[str, Any]) -> Expr:
+    """In [0, 1), with no more digits than `dtype` holds."""
+    digits = 1 - round(math.log2(torch.finfo(dtype).eps))
+    bits = _bits(op.graph, op.shape, options) >> (64 - digits)
+    return (
+        bits.to(torch.int32 if digits < 32 else torch.int64).to(compute_type(dtype)) * 2.0**-digits
+    )
+
+
+@lowers(aten.rand, aten.rand_like)
+def rand(op: Call, *args: Any, **options: Any) -> Expr:
+    return _uniform(op, op.dtype, options)
+
+
+@lowers(aten.uniform)
+def uniform(op: Call, x: Expr, low: float, high: float, **options: Any) -> Expr:
+    return _uniform(op, op.dtype, options) * (high - low) + low
+
+
+@lowers(aten.normal)
+def normal_around(op: Call, mean: Operand, deviation: Operand, *shape: Any, **options: Any) -> Expr:
+    draw = randn(op, **options)
+    return draw * draw.like(deviation) + draw.like(mean)
+
+
+@lowers(aten.randn, aten.randn_like)
+def randn(op: Call, *args: Any, **options: Any) -> Expr:
+    """By the Box-Muller transform."""
+    radius, turn = (_uniform(op, compute_type(op.dtype), options) for _ in range(2))
+    return ((1 - radius).log() * -2).sqrt() * (turn * (2 * math.pi)).apply(Node.COS)
+
+
+@lowers(aten.normal_functional)
+def normal(op: Call, x: Expr, mean: float, deviation: float, **options: Any) -> Expr:
+    return randn(op, **options) * deviation + mean
+
+
+@lowers(aten.exponential)
+def exponential(op: Call, x: Expr, rate: float, **options: Any) -> Expr:
+    """Never 0, as sampling divides by it."""
+    dtype = compute_type(op.dtype)
+    return (1 - _uniform(op, dtype, options)).log().minimum(-torch.finfo(dtype).eps / 4) / -rate
+
+
+@lowers(aten.randint.default, aten.randint.low)
+def randint(op: Call, *args: Any, **options: Any) -> Expr:
+    low, high = (0, *args[:-1])[-2:]
+    return (_bits(op.graph, op.shape, options) % (high - low)).to(torch.int64) + low
+
+
+@lowers(aten.randint_like.default, aten.randint_like.low_dtype)
+def randint_like(op: Call, x: Expr, *ends: Size, **options: Any) -> Expr:
+    return randint(op, *ends, x.shape, **options)
+
+
+@lowers(aten.bernoulli)
+def bernoulli(op: Call, x: Expr, chance: Operand = None, **options: Any) -> Expr:
+    draw = _uniform(op, torch.float32, options)
+    return draw < draw.like(x if chance is None else chance)
+
+
+@lowers(aten.native_dropout)
+def dropout(op: Call, x: Expr, chance: float, training: bool | None) -> tuple[Expr, Expr]:
+    if training is False or chance == 0:
+        return x, op.graph.full(x.shape, True, torch.bool)
+    kept = (_uniform(op, torch.float32, {}) >= chance).stored()
+    return dropout_backward(op, x, kept, 0 if chance == 1 else 1 / (1 - chance)), kept
+
+
+@lowers(aten.native_dropout_backward)
+def dropout_backward(op: Call, grad: Expr, kept: Expr, scale: float) -> Expr:
+    grad = grad.widen()
+    return grad * (kept.to(grad.dtype) * scale)

@@ -1,0 +1,148 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from uopd.torch import movement
+from uopd.torch.expr import Expr, compute_type
+from uopd.torch.lowerings.table import Call, aten, lowers
+from uopd.v1.graph_pb2 import Node
+
+Dims = Sequence[int] | int | None
+
+
+def _axes(x: Expr, dims: Dims) -> list[int]:
+    """None and the empty list both mean every axis."""
+    if isinstance(dims, int):
+        return [dims]
+    return list(dims or range(x.rank))
+
+
+def _accumulated(op: Call, x: Expr) -> Expr:
+    return x.to(op.dtype).widen()
+
+
+@lowers(aten.sum)
+def sum_(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False, dtype: Any = None) -> Expr:
+    return _accumulated(op, x).sum(_axes(x, dims))
+
+
+@lowers(aten.prod)
+def prod(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False, dtype: Any = None) -> Expr:
+    return _accumulated(op, x).reduce(Node.MUL, _axes(x, dims))
+
+
+@lowers(aten.mean)
+def mean(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False, dtype: Any = None) -> Expr:
+    return x.to(compute_type(op.dtype)).mean(_axes(x, dims))
+
+
+@lowers(aten.amax, aten.max.default)
+def amax(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    return x.max(_axes(x, dims))
+
+
+@lowers(aten.amin, aten.min.default)
+def amin(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    return amax(op, x.reversed_order(), dims).reversed_order()
+
+
+@lowers(aten.any)
+def any_(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    return x.to(torch.bool).max([] if dims == [] else _axes(x, dims))
+
+
+@lowers(aten.all)
+def all_(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
+    return ~any_(op, ~x.to(torch.bool), dims)
+
+
+def first_where(mask: Expr, positions: Expr, dims: Sequence[int]) -> Expr:
+    """The least of `positions` at which `mask` is true."""
+    return ~mask.where(~positions, torch.iinfo(positions.dtype).min).max(dims)
+
+
+@lowers(aten.max.dim)
+def max_with_index(op: Call, x: Expr, dim: int, keepdim: bool = False) -> tuple[Expr, Expr]:
+    x = x if x.shape else x.reshape([1])
+    best = x.max([dim])
+    return best, first_where(x.eq(best) | x.isnan(), op.graph.positions(x.shape, dim), [dim])
+
+
+@lowers(aten.min.dim)
+def min_with_index(op: Call, x: Expr, dim: int, keepdim: bool = False) -> tuple[Expr, Expr]:
+    best, index = max_with_index(op, x.reversed_order(), dim)
+    return best.reversed_order(), index
+
+
+@lowers(aten.argmax)
+def argmax(op: Call, x: Expr, dim: int | None, keepdim: bool = False) -> Expr:
+    return max_with_index(op, x.reshape([x.numel]) if dim is None else x, dim or 0)[1]
+
+
+@lowers(aten.argmin)
+def argmin(op: Call, x: Expr, dim: int | None, keepdim: bool = False) -> Expr:
+    return argmax(op, x.reversed_order(), dim)
+
+
+@lowers(aten.var_mean.correction)
+def var_mean(
+    op: Call, x: Expr, dims: Dims, correction: float | None = None, keepdim: bool = False
+) -> tuple[Expr, Expr]:
+    x, axes = x.widen(), _axes(x, dims)
+    center = x.mean(axes)
+    deviation = x - center
+    freedom = (x.like(x.count(axes)) - (1 if correction is None else correction)).maximum(0)
+    return (deviation * deviation).sum(axes) / freedom, center
+
+
+@lowers(aten.var.correction)
+def var(op: Call, x: Expr, dims: Dims, **options: Any) -> Expr:
+    return var_mean(op, x, dims, **options)[0]
+
+
+@lowers(aten.linalg_vector_norm)
+def vector_norm(
+    op: Call, x: Expr, order: float, dims: Dims, keepdim: bool, dtype: Any = None
+) -> Expr:
+    size, axes = abs(_accumulated(op, x)), _axes(x, dims)
+    if math.isinf(order):
+        return amax(op, size, dims) if order > 0 else amin(op, size, dims)
+    if order in (0, 1):
+        return (size if order else size.ne(0).to(size.dtype)).sum(axes)
+    if order == 2:
+        return (size * size).sum(axes).sqrt()
+    return size.apply(Node.POW, order).sum(axes).apply(Node.POW, 1 / order)
+
+
+@lowers(aten._cdist_forward)
+def distances(op: Call, a: Expr, b: Expr, order: float, mode: Any) -> Expr:
+    return vector_norm(op, a.widen().unsqueeze(-2) - b.widen().unsqueeze(-3), order, -1, False)
+
+
+def scan(x: Expr, how: Node.Op, dim: int) -> Expr:
+    """Each element's window reaches back to the start; the compiler makes that a running total."""
+    if not x.shape:
+        return x
+    x = x.move_axis(dim, -1)
+    length = x.shape[-1]
+    most = x.graph.sizes.largest(length)
+    starts, shape = [0] * (x.rank - 1) + [most - 1], (*x.shape[:-1], 2 * most - 1)
+    padded = movement.fill_around(x, starts, shape, 1 if how == Node.MUL else 0)
+    totals = movement.windows(padded, -1, most, most).reduce(how, [-1])
+    return totals.merge_axes(-2, 2).narrow(-1, 0, length).move_axis(-1, dim)
+
+
+@lowers(aten.cumsum)
+def cumsum(op: Call, x: Expr, dim: int, dtype: Any = None) -> Expr:
+    return scan(_accumulated(op, x), Node.ADD, dim)
+
+
+@lowers(aten.cumprod)
+def cumprod(op: Call, x: Expr, dim: int, dtype: Any = None) -> Expr:
+    return scan(_accumulated(op, x), Node.MUL, dim)

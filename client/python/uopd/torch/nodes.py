@@ -1,0 +1,59 @@
+"""What AOTAutograd has recorded about the nodes of an FX graph."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves
+
+from uopd.torch.sizes import SYMBOLIC, Symbol, symbols_of, unwrap
+
+aten = torch.ops.aten
+
+
+def example(node: fx.Node) -> Any:
+    """A fake tensor, a symbolic number, a sequence of them, or None."""
+    return node.meta.get("val")
+
+
+def is_number(node: fx.Node) -> bool:
+    return isinstance(example(node), (*SYMBOLIC, int, float))
+
+
+def tensors_of(node: fx.Node) -> list[torch.Tensor]:
+    value = example(node)
+    leaves = [value] if isinstance(value, torch.Tensor) else tree_leaves(value)
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def symbols_in(node: fx.Node) -> set[Symbol]:
+    if is_number(node):
+        return symbols_of([unwrap(example(node))])
+    dynamic = [x for x in tensors_of(node) if x._has_symbolic_sizes_strides]
+    return symbols_of(unwrap(size) for x in dynamic for size in (*x.shape, *x.stride()))
+
+
+def items_of(node: fx.Node) -> list[fx.Node]:
+    """The nodes that pick the results of an op that has several."""
+    return [user for user in node.users if user.target is operator.getitem]
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether its result shares the memory of its first argument, and computes nothing."""
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
+def is_mutation(node: fx.Node) -> bool:
+    """AOTAutograd leaves only this kind: a copy into an input."""
+    return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+
+
+def base_of(node: fx.Node) -> fx.Node:
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node

@@ -1,0 +1,143 @@
+"""Splits an ATen graph into compiled segments, and what runs in eager PyTorch between them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from uopd.torch.nodes import example, is_mutation, is_number, is_view, items_of, symbols_in
+from uopd.torch.segment import Segment
+from uopd.torch.sizes import Size, Symbol, substitute, unwrap
+
+
+class Symbols:
+    """The symbolic sizes of a graph that can be read off its arguments."""
+
+    def __init__(self, graph: fx.Graph) -> None:
+        self.ranges: dict[Symbol, Any] = {}
+        self._readers: list[tuple[int, Callable[[Any], int]]] = []
+        for position, node in enumerate(graph.find_nodes(op="placeholder")):
+            for number, read in _numbers_in(example(node)):
+                symbol = unwrap(number)
+                if getattr(symbol, "is_Symbol", False) and symbol not in self.ranges:
+                    self.ranges[symbol] = number.node.shape_env.var_to_range[symbol]
+                    self._readers.append((position, read))
+
+    def read(self, *arguments: Any) -> tuple[int, ...]:
+        return tuple([read(arguments[position]) for position, read in self._readers])
+
+    def determine(self, node: fx.Node) -> bool:
+        """False if the node's value or sizes depend on data."""
+        return symbols_in(node) <= self.ranges.keys()
+
+    def evaluator(self, size: Size) -> Callable[[tuple[int, ...]], Any]:
+        @functools.lru_cache(1024)
+        def evaluate(values: tuple[int, ...]) -> Any:
+            return substitute(size, dict(zip(self.ranges, values, strict=True)))
+
+        return evaluate
+
+
+def _numbers_in(value: Any) -> list[tuple[Any, Callable[[Any], int]]]:
+    if isinstance(value, torch.SymInt):
+        return [(value, int)]
+    if not isinstance(value, torch.Tensor) or not value._has_symbolic_sizes_strides:
+        return []
+    return [
+        (getattr(value, method)(axis), operator.methodcaller(method, axis))
+        for method in ("size", "stride")
+        for axis in range(value.dim())
+    ]
+
+
+def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """FX calls only plain functions."""
+
+    def step(*args: Any) -> Any:
+        return function(*args)
+
+    return step
+
+
+class Partition:
+    """`module` does what the given one does, with the `compiled` nodes in `segments`."""
+
+    def __init__(
+        self, module: fx.GraphModule, symbols: Symbols, compiled: Collection[fx.Node]
+    ) -> None:
+        self.segments: list[Segment] = []
+        self._symbols = symbols
+        self._graph = fx.Graph()
+        self._copies: dict[fx.Node, fx.Node] = {}
+        self._pending: dict[fx.Node, None] = {}  # The open segment, in order.
+
+        for node in module.graph.find_nodes(op="placeholder"):
+            self._copy(node)
+        self._values: Any = ()
+        if symbols.ranges:
+            self._values = self._call(symbols.read, *self._copies.values())
+        has_mutation = False
+        for node in module.graph.nodes:
+            if node in compiled:
+                self._pending.update(dict.fromkeys([node, *items_of(node)]))
+                has_mutation |= is_mutation(node)
+            elif node.target is operator.getitem and node.args[0] in compiled:
+                continue
+            elif node.op != "placeholder" and not self._is_size(node):
+                # An eager op that needs nothing from the open segment may as well run before it.
+                sources = node.all_input_nodes
+                if has_mutation or node.is_impure() or any(x in self._pending for x in sources):
+                    self._close_segment()
+                self._copy(node)
+        self.module = fx.GraphModule(module, self._graph)
+
+    def _is_size(self, node: fx.Node) -> bool:
+        return is_number(node) and self._symbols.determine(node)
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
+        return self._graph.call_function(_as_function(function), args)
+
+    def _copy(self, node: fx.Node) -> None:
+        self._copies[node] = self._graph.node_copy(node, self._copy_of)
+
+    def _copy_of(self, node: fx.Node) -> fx.Node:
+        if node not in self._copies and self._is_size(node):
+            evaluate = self._symbols.evaluator(unwrap(example(node)))
+            self._copies[node] = self._call(evaluate, self._values)
+        return self._copies[node]
+
+    def _close_segment(self) -> None:
+        nodes, self._pending = self._pending, {}
+        outputs, views = self._find_outputs(nodes)
+        sources = dict.fromkeys(source for node in nodes for source in node.all_input_nodes)
+        inputs = [node for node in sources if node not in nodes and not is_number(node)]
+        if not all(map(is_view, nodes)):
+            self.segments.append(Segment(list(nodes), inputs, outputs, self._symbols.ranges))
+            results = self._call(self.segments[-1], self._values, *map(self._copy_of, inputs))
+            for i, node in enumerate(outputs):
+                self._copies[node] = self._graph.call_function(operator.getitem, (results, i))
+        for node in views:
+            if is_mutation(node):
+                self._copies[node] = self._copies[node.all_input_nodes[0]]
+            else:
+                self._copy(node)
+
+    def _find_outputs(
+        self, nodes: Collection[fx.Node]
+    ) -> tuple[Sequence[fx.Node], Sequence[fx.Node]]:
+        """What the program stores for later nodes, and the views of it that PyTorch then takes."""
+        wanted = set()
+        for node in reversed(list(nodes)):
+            if node in wanted or any(x not in nodes and not self._is_size(x) for x in node.users):
+                wanted.add(node)
+                if is_view(node):
+                    wanted.add(node.all_input_nodes[0])
+        views = {
+            node: None for node in nodes if node in wanted and (is_view(node) or is_mutation(node))
+        }
+        return [node for node in nodes if node in wanted and node not in views], list(views)

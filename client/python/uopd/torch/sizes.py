@@ -1,0 +1,129 @@
+"""PyTorch's symbolic sizes, as sympy expressions over bounded variables."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+from torch.utils._sympy.functions import FloorDiv, Max, Mod, PythonMod
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from uopd.graph import Dim, GraphBuilder, Value
+from uopd.v1.graph_pb2 import INDEX, Node
+
+Symbol: TypeAlias = Any
+Size: TypeAlias = Any  # An int, or a sympy expression that is not a number.
+Bounds: TypeAlias = Mapping[Symbol, tuple[int, int]]
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_OPS = {
+    sympy.Add: Node.ADD,
+    sympy.Mul: Node.MUL,
+    FloorDiv: Node.DIV,
+    Mod: Node.MOD,
+    PythonMod: Node.MOD,
+    Max: Node.MAX,
+    sympy.Max: Node.MAX,
+}
+
+
+class NeedsConstant(Exception):
+    """Translation must start again, with these symbols fixed at their present values."""
+
+    def __init__(self, *sizes: Size) -> None:
+        super().__init__(*sizes)
+        self.symbols = symbols_of(sizes)
+
+
+def symbols_of(sizes: Iterable[Size]) -> set[Symbol]:
+    return {symbol for size in sizes for symbol in getattr(size, "free_symbols", ())}
+
+
+def constants(sizes: Iterable[Size]) -> list[int]:
+    """The sizes, for a lowering that can't leave them symbolic."""
+    sizes = list(sizes)
+    if symbols_of(sizes):
+        raise NeedsConstant(*sizes)
+    return sizes
+
+
+def normalize(size: Any) -> Size:
+    """A Python number if there is no symbol in it, and otherwise in one canonical form."""
+    if not isinstance(size, sympy.Basic):
+        return size
+    if size.free_symbols:
+        return _expand(size)
+    if size in (sympy.true, sympy.false):
+        return bool(size)
+    return int(size) if size.is_Integer else float(size)
+
+
+@functools.lru_cache(4096)
+def _expand(size: Size) -> Size:
+    expanded = sympy.expand(size) if isinstance(size, sympy.Expr) else size
+    return expanded if expanded.free_symbols else normalize(expanded)
+
+
+def unwrap(number: Any) -> Size:
+    """A SymInt, SymFloat or SymBool as an expression; anything else as it is."""
+    return normalize(number.node.expr) if isinstance(number, SYMBOLIC) else number
+
+
+def substitute(size: Size, values: Mapping[Symbol, int]) -> Size:
+    if not values or not isinstance(size, sympy.Basic):
+        return size
+    return normalize(size.xreplace({s: sympy.Integer(value) for s, value in values.items()}))
+
+
+class Sizes:
+    """The symbols of one translation: constants where their bounds meet, otherwise variables."""
+
+    def __init__(self, builder: GraphBuilder, values: Mapping[Symbol, int], bounds: Bounds) -> None:
+        self._builder = builder
+        self._values = values
+        self._fixed = {symbol: low for symbol, (low, high) in bounds.items() if low == high}
+        self._ranges = {symbol: ValueRanges(*ends) for symbol, ends in bounds.items()}
+        self._nodes: dict[Size, Value] = {}
+        self.variables: list[Symbol] = []  # In the order that the program takes them.
+        self.signs: dict[Size, bool] = {}  # What is_negative has answered.
+
+    def of(self, number: Any) -> Size:
+        return substitute(unwrap(number), self._fixed)
+
+    def is_negative(self, size: Size) -> bool:
+        """In the call being compiled. The program is then used only for calls that agree."""
+        size = normalize(size)
+        if isinstance(size, int):
+            return size < 0
+        return self.signs.setdefault(size, substitute(size, self._values) < 0)
+
+    def largest(self, size: Size) -> int:
+        return size if isinstance(size, int) else int(bound_sympy(size, self._ranges).upper)
+
+    def dim(self, size: Size) -> Dim:
+        size = normalize(size)
+        return size if isinstance(size, int) else self.node(size)
+
+    def node(self, size: Size) -> Value:
+        size = normalize(size)
+        if isinstance(size, int):
+            return self._builder.constant(size, INDEX)
+        if size not in self._nodes:
+            self._nodes[size] = self._build(size)
+        return self._nodes[size]
+
+    def _build(self, size: Size) -> Value:
+        if size.is_Symbol and size.is_integer:
+            self.variables.append(size)
+            return self._builder.variable(int(self._ranges[size].lower), self.largest(size))
+        op, operands = _OPS.get(type(size)), size.args
+        if size.is_Pow and size.exp.is_Integer and size.exp > 0:
+            op, operands = Node.MUL, [size.base] * int(size.exp)
+        if op is None or not all(operand.is_integer for operand in operands):
+            raise NeedsConstant(size)
+        return functools.reduce(
+            functools.partial(self._builder.elementwise, op), map(self.node, operands)
+        )

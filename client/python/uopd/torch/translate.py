@@ -1,0 +1,198 @@
+"""Turns a run of ATen nodes into one graph."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from uopd.errors import UnsupportedError
+from uopd.graph import Value
+from uopd.torch import movement
+from uopd.torch.expr import WIRE_TYPES, Expr, Graph
+from uopd.torch.lowerings import Call, Result, find_lowering, indexing
+from uopd.torch.nodes import aten, base_of, example, is_mutation, is_number, tensors_of
+from uopd.torch.sizes import Bounds, Size, Symbol, constants, normalize, substitute, symbols_of
+
+# These read their argument's storage, whose layout only the translator knows.
+STORAGE_OPS = (aten.as_strided.default, aten.as_strided_scatter.default)
+
+
+class UnsupportedNode(UnsupportedError):
+    def __init__(self, node: fx.Node, reason: str) -> None:
+        super().__init__(f"{node.target} is not supported {reason}".strip())
+        self.node = node
+
+
+def check_supported(node: fx.Node) -> None:
+    """Raises UnsupportedNode for all that can be told without lowering the node."""
+    for tensor in [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]:
+        if tensor.device.type != "cpu":
+            raise UnsupportedNode(node, f"on {tensor.device.type}")
+        if tensor.dtype not in WIRE_TYPES:
+            raise UnsupportedNode(node, f"for {tensor.dtype}")
+        if tensor.layout != torch.strided or tensor.is_neg():
+            raise UnsupportedNode(node, "for tensors that are not plainly strided")
+    special = node.target in STORAGE_OPS or is_mutation(node)
+    if not special and find_lowering(node.target) is None:
+        raise UnsupportedNode(node, "")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A tensor as PyTorch has it, and the buffer that the program takes for it."""
+
+    dtype: torch.dtype
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
+    buffer_strides: tuple[int, ...]
+    buffer_elements: int  # 0 if the program takes no buffer.
+
+
+class Translation:
+    """The program's buffers are the random seed, the inputs, the outputs and the fault flags."""
+
+    def __init__(
+        self,
+        nodes: Sequence[fx.Node],
+        inputs: Sequence[fx.Node],
+        outputs: Sequence[fx.Node],
+        values: Mapping[Symbol, int],
+        bounds: Bounds,
+    ) -> None:
+        graph = self._graph = Graph(values, bounds)
+        self._values = values
+        self._effects: list[Value] = []
+        self._results: dict[fx.Node, Any] = {}
+        graph.seed = self._parameter(torch.uint64, 1).reshape(())
+
+        mutated = {node.args[0] for node in nodes if is_mutation(node)}
+        self.mutated = [i for i, node in enumerate(inputs) if node in mutated]
+        self.inputs: list[Layout] = []
+        for node in inputs:
+            layout, self._results[node] = self._declare(example(node), written=node in mutated)
+            self.inputs.append(layout)
+        for node in nodes:
+            self._results[node] = self._lower(node)
+        self.outputs: list[Layout] = []
+        for node in outputs:
+            layout, destination = self._declare(example(node), written=True)
+            self._assign(destination, self._results[node])
+            self.outputs.append(layout)
+
+        self.faults = list(graph.faults)
+        if self.faults:
+            flags = movement.concat([flag.reshape([1]) for flag in graph.faults.values()], 0)
+            self._assign(self._parameter(torch.bool, len(self.faults)), flags)
+        self.is_random = graph.random_draws > 0
+        self.variables, self.signs = graph.sizes.variables, graph.sizes.signs
+        self.graph = graph.builder.build(*self._effects) if self._effects else None
+
+    def _parameter(self, dtype: torch.dtype, elements: int) -> Expr:
+        value = self._graph.builder.parameter(WIRE_TYPES[dtype], (elements,))
+        return Expr(self._graph, value, (elements,))
+
+    def _sizes(self, sizes: Sequence[Any]) -> tuple[Size, ...]:
+        return tuple(map(self._graph.sizes.of, sizes))
+
+    def _declare(self, tensor: torch.Tensor, written: bool) -> tuple[Layout, Expr]:
+        """Tensors are used where they lie, but for two kinds that go through a dense copy.
+
+        One with symbolic sizes is laid out at its bounds. One that is written must have no gaps.
+        """
+        dtype, shape, strides = (
+            tensor.dtype,
+            self._sizes(tensor.shape),
+            self._sizes(tensor.stride()),
+        )
+        if 0 in shape:
+            return Layout(dtype, shape, strides, (), 0), self._graph.full(shape, 0, dtype)
+        largest, buffer_strides = list(map(self._graph.sizes.largest, shape)), list(strides)
+        if symbols_of(shape + strides) or (written and not movement.is_dense(shape, strides)):
+            order = movement.memory_order([substitute(each, self._values) for each in strides])
+            for place, axis in enumerate(order):
+                buffer_strides[axis] = math.prod(largest[inner] for inner in order[place + 1 :])
+        elements = movement.span(largest, buffer_strides)
+        view = movement.strided(self._parameter(dtype, elements), largest, buffer_strides)
+        layout = Layout(dtype, shape, strides, tuple(buffer_strides), elements)
+        return layout, view.shrink([0] * len(shape), shape)
+
+    def _assign(self, destination: Expr, x: Expr) -> None:
+        if 0 not in destination.shape:
+            value = x.to(destination.dtype).expand(destination.shape).value
+            self._effects.append(self._graph.builder.assign(destination.value, value))
+
+    def _argument(self, node: fx.Node) -> Any:
+        return self._graph.sizes.of(example(node)) if is_number(node) else self._results[node]
+
+    def _lower(self, node: fx.Node) -> Any:
+        args, options = fx.node.map_arg((node.args, node.kwargs), self._argument)
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        if is_mutation(node):
+            self._assign(args[0], args[1])
+            return args[1].to(args[0].dtype).expand(args[0].shape)
+
+        fake = example(node)
+        many = isinstance(fake, list | tuple)
+        results = [
+            Result(self._sizes(each.shape), each.dtype) if isinstance(each, torch.Tensor) else None
+            for each in (fake if many else [fake])
+        ]
+        made: Any = [None] * len(results)
+        if fake is None or any(each and 0 not in each.shape for each in results):
+            lowering = find_lowering(node.target) or functools.partial(self._use_storage, node)
+            args, options = _with_defaults(node.target, args, options)
+            try:
+                made = lowering(Call(self._graph, results), *args, **options)
+            except UnsupportedError as error:
+                raise UnsupportedNode(node, str(error)) from None
+            made = made if many else [made]
+        fitted = [self._fit(x, result) for x, result in zip(made, results, strict=True)]
+        return fitted if many else fitted[0]
+
+    def _fit(self, x: Expr | None, result: Result | None) -> Expr | None:
+        if result is not None and 0 in result.shape:
+            return self._graph.full(result.shape, 0, result.dtype)
+        if result is None or x is None:
+            return None
+        if x.shape != result.shape and x.numel != normalize(math.prod(result.shape)):
+            constants(x.shape + result.shape)  # They may be equal only by one of PyTorch's guards.
+        return x.to(result.dtype).reshape(result.shape)
+
+    def _use_storage(self, node: fx.Node, op: Call, x: Expr, *args: Any) -> Expr:
+        scatters = node.target is aten.as_strided_scatter.default
+        viewed = node.all_input_nodes[0]
+        base = viewed if scatters or base_of(viewed) not in self._results else base_of(viewed)
+        fake, (shape, strides, offset) = example(base), args[-3:]
+        offset = example(viewed).storage_offset() if offset is None else offset
+        base_offset, offset = constants(self._sizes([fake.storage_offset(), offset]))
+        base_shape, base_strides = (constants(self._sizes(s)) for s in (fake.shape, fake.stride()))
+        start, length = offset - base_offset, movement.span(constants(shape), constants(strides))
+        whole = movement.is_dense(base_shape, base_strides) and fake.dtype == x.dtype
+        if not whole or start < 0 or start + length > math.prod(base_shape):
+            raise UnsupportedError("where it reaches memory outside its argument")
+        order = movement.memory_order(base_strides)
+        flat = self._results[base].permute(order).reshape([math.prod(base_shape)])
+        if not scatters:
+            return movement.strided(flat.narrow(0, start, length), shape, strides)
+        index = movement.strided(self._graph.iota(length) + start, shape, strides).along(0, 1)
+        flat = indexing.put_along(flat, args[0].to(x.dtype).along(0, 1), index, 0)
+        return movement.strided(flat, base_shape, base_strides)
+
+
+@functools.cache
+def _positional_parameters(op: Any) -> list[tuple[str, Any]]:
+    return [(each.name, each.default_value) for each in op._schema.arguments if not each.kwarg_only]
+
+
+def _with_defaults(op: Any, args: Any, options: Any) -> tuple[list[Any], dict[str, Any]]:
+    options = dict(options)
+    missing = _positional_parameters(op)[len(args) :]
+    return [*args, *[options.pop(name, default) for name, default in missing]], options

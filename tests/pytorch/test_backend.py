@@ -1,0 +1,191 @@
+"""How the backend meets PyTorch: memory, dynamic shapes, fallbacks and training."""
+
+import copy
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import uopd.torch
+from tests.bench import torch_jobs
+from tests.bench.jobs import NAMES, SIZES, Job
+from tests.daemon_process import Daemon
+from tests.pytorch.agreement import Twins, assert_close, check, randn
+from uopd.fallback import FallbackWarning
+
+ROOT = Path(__file__).parents[2]
+
+LAYOUTS = {
+    "transposed": lambda x: x.view(8, 6).t(),
+    "gapped": lambda x: x.view(6, 8)[1::2, 2:7:2],
+    "expanded": lambda x: x[:5].expand(3, 5),
+    "overlapping": lambda x: x.as_strided((4, 5), (3, 2), 1),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strided_inputs_are_read_where_they_lie(layout):
+    x = LAYOUTS[layout](torch.randn(48))
+    compiled = torch.compile(lambda x: x * 2, backend="uopd")
+    compiled(x)
+    with torch.profiler.profile() as profile:
+        y = compiled(x)
+    assert torch.equal(y, x * 2)
+    assert y.stride() == (x * 2).stride()
+    assert "aten::copy_" not in {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda x: (x[:6], x[6:]),
+        lambda x: (x[::2], x[1::2]),
+        lambda x: (x[:6], x[3:9]),
+    ],
+    ids=["apart", "interleaved", "overlapping"],
+)
+def test_inputs_are_mutated_in_place(views):
+    def update(a, b):
+        a.add_(b * 2)
+        return b.sum()
+
+    ours, theirs = torch.arange(12.0), torch.arange(12.0)
+    assert torch.compile(update, backend="uopd")(*views(ours)) == update(*views(theirs))
+    assert torch.equal(ours, theirs)
+
+
+def test_outputs_alias_as_in_eager():
+    def alias(x):
+        y = x + 1
+        return x.t(), y[0], y
+
+    x = torch.zeros(2, 3)
+    transposed, row, whole = torch.compile(alias, backend="uopd")(x)
+    transposed[0, 1], row[2] = 5, 7
+    assert x[1, 0] == 5 and whole[0, 2] == 7
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(11, 16)
+        self.layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
+
+    def forward(self, tokens):
+        x = self.embed(tokens) + torch.arange(tokens.shape[1])[:, None] / tokens.shape[1]
+        return self.layer(x)[:, 1:].mean(1)
+
+
+def test_dynamic_batches_and_lengths_are_one_compile(daemon):
+    twins = Twins(Block(), dynamic=True)
+    twins.check(torch.randint(11, (3, 7)))
+    before = daemon.stats()
+    for shape in [(2, 9), (5, 33), (17, 4), (40, 100)]:
+        twins.check(torch.randint(11, shape))
+    after = daemon.stats()
+    assert [after[n] - before[n] for n in ("programs_compiled", "program_hits")] == [0, 0]
+
+
+def test_a_size_beyond_the_bounds_compiles_again():
+    twins = Twins(lambda x: torch.cat([x[2:], x.cumsum(0)]).softmax(0), dynamic=True)
+    for length in (5, 256, 257, 6):
+        twins.check(randn(length, 3))
+
+
+def test_convolutions_take_dynamic_images():
+    layers = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.MaxPool2d(2), nn.Conv2d(4, 2, 3, 2))
+    twins = Twins(layers, dynamic=True)
+    for shape in [(2, 3, 12, 14), (5, 3, 12, 14), (4, 3, 17, 13)]:
+        twins.check(randn(*shape))
+
+
+def test_autocast_computes_in_bfloat16():
+    layers = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 8))
+    with torch.autocast("cpu", torch.bfloat16):
+        check(layers, randn(16, 32), tolerance=2e-2)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_a_compiled_optimizer_step_follows_eager(foreach):
+    ours = nn.Linear(5, 3)
+    theirs = copy.deepcopy(ours)
+    optimizers = [torch.optim.AdamW(m.parameters(), 0.1, foreach=foreach) for m in (ours, theirs)]
+    steps = torch.compile(optimizers[0].step, backend="uopd"), optimizers[1].step
+    for x in torch.randn(3, 4, 5):
+        for model, step in zip((ours, theirs), steps, strict=True):
+            model.zero_grad()
+            model(x).square().sum().backward()
+            step()
+    assert_close(list(ours.parameters()), list(theirs.parameters()), 1e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_small_form_of_each_benchmark_job_agrees_with_eager(name):
+    job = Job(name, SIZES["small"][name])
+    arrays = job.arrays()
+    steps = torch_jobs.Step(job, arrays, backend="uopd"), torch_jobs.Step(job, arrays)
+    for _ in range(2):
+        for step in steps:
+            step()
+        assert_close(*[[torch.as_tensor(step.result())] for step in steps], 2e-3)
+
+
+def with_an_unsupported_op(x):
+    y = (x * 2).t()
+    return torch.lgamma(torch.lgamma(y.exp())[1:] + 2) + y[:1]
+
+
+def test_an_unsupported_op_runs_in_eager_with_one_warning(monkeypatch, daemon):
+    monkeypatch.setenv("UOPD_STRICT", "0")
+    before = daemon.stats()["programs_compiled"]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        check(with_an_unsupported_op, torch.rand(3, 4))
+    messages = [str(each.message) for each in caught if each.category is FallbackWarning]
+    assert len(messages) == 1 and "aten.lgamma" in messages[0]
+    assert uopd.torch.eager_ops()["aten.lgamma.default"] == 2
+    assert daemon.stats()["programs_compiled"] == before + 3
+
+
+@pytest.mark.filterwarnings("ignore::uopd.fallback.FallbackWarning")
+def test_sizes_that_depend_on_data_run_in_eager(monkeypatch):
+    monkeypatch.setenv("UOPD_STRICT", "0")
+    twins = Twins(lambda x: (x * 2)[x > 0].exp().sum() + x, dynamic=True)
+    for length in (9, 20):
+        twins.check(randn(length))
+
+
+def test_strict_mode_refuses_an_unsupported_op():
+    with pytest.raises(uopd.UnsupportedError, match="aten.lgamma"):
+        torch.compile(with_an_unsupported_op, backend="uopd")(torch.rand(3, 4))
+
+
+def test_an_unreachable_daemon_means_eager_unless_strict(monkeypatch, tmp_path):
+    nowhere = uopd.settings.Settings((f"unix:{tmp_path}/none",), first_retry_seconds=0)
+    monkeypatch.setattr(uopd.client, "default", lambda: uopd.client.Client(nowhere))
+    monkeypatch.setattr(uopd.fallback, "_warned", set())
+    twins = Twins(nn.BatchNorm1d(3))
+    with pytest.raises(uopd.UnavailableError, match="none"):
+        twins.check(randn(4, 3))
+    monkeypatch.setenv("UOPD_STRICT", "0")
+    with pytest.warns(FallbackWarning, match="none"):
+        twins.check(randn(4, 3))
+
+
+def test_two_ranks_train_as_one_and_compile_each_kernel_once(tmp_path):
+    with Daemon(tmp_path) as daemon:
+        command = [sys.executable, "-m", "tests.pytorch.data_parallel", str(tmp_path / "store")]
+        environment = daemon.environment(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+        ranks = [subprocess.Popen([*command, rank], env=environment, cwd=ROOT) for rank in "01"]
+        try:
+            assert [rank.wait(timeout=600) for rank in ranks] == [0, 0]
+        finally:
+            for rank in ranks:
+                rank.kill()
+        stats = daemon.stats()
+    assert stats["program_hits"] == stats["programs_compiled"] > 0
+    assert stats["kernels_compiled"] + stats["programs_compiled"] == stats["cache_entries"]

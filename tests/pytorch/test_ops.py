@@ -1,0 +1,209 @@
+"""Each family of lowerings against eager PyTorch, with gradients. OpInfo covers far more."""
+
+import math
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tests.pytorch.agreement import check, randn
+
+UNARY = """
+    tanh sigmoid expm1 log1p sinh cosh asin acos atan asinh acosh atanh erf log10 rsqrt sign round
+"""
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_functions_keep_their_relative_accuracy_at_every_scale(dtype):
+    sizes = torch.logspace(-30, 30, 2001, dtype=dtype)
+    special = torch.tensor([0, 1, 89, 710, math.inf, math.nan], dtype=dtype)
+    x = torch.cat([sizes, special, -sizes, -special])
+
+    def apply(x):
+        return {name: getattr(torch, name)(x) for name in UNARY.split()}
+
+    actual, expected = torch.compile(apply, backend="uopd")(x), apply(x.double())
+    info = torch.finfo(dtype)
+    expected = {name: y.to(dtype) for name, y in expected.items()}
+    for name in ("sinh", "cosh"):  # Eager overflows early.
+        actual[name][x.abs() == 710] = expected[name][x.abs() == 710]
+    torch.testing.assert_close(actual, expected, rtol=16 * info.eps, atol=info.tiny, equal_nan=True)
+
+
+def test_types_promote_as_in_eager():
+    def mix(small, wide, half, flag):
+        scalar = torch.tensor(2.5, dtype=torch.float64)
+        return (
+            small + 3,
+            small * 0.5,
+            small + wide,
+            half * scalar,
+            flag + flag,
+            flag * 2,
+            wide / 2,
+            small > 1.5,
+        )
+
+    whole = torch.arange(-3, 3)
+    check(mix, whole.to(torch.int8), whole, torch.randn(6).half(), whole > 0)
+
+
+def test_division_rounds_each_way():
+    def divide(a, b):
+        return a // b, a % b, a.fmod(b), torch.div(a, b, rounding_mode="trunc")
+
+    a, b = torch.arange(-7, 8)[:, None], torch.tensor([-3, -1, 2, 5])
+    check(divide, a, b)
+    check(divide, a * 0.5, b * 0.25)
+
+
+def test_views_and_joins():
+    def rearrange(x):
+        y = x.clone()
+        y[1:, ::2] = x[:-1, 1::2] * 2
+        y[0, 1] += 1
+        left, right = y.split([1, 3], -1)
+        joined = torch.cat([right, left.flip(0), F.pad(x, (-1, 2), value=3.0)], -1)
+        return (
+            joined,
+            x.unfold(1, 3, 2).sin(),
+            x.diagonal(1, 0, 2).exp(),
+            x.repeat(2, 1, 2).tril(),
+            x.roll(2, 1),
+        )
+
+    check(rearrange, randn(5, 6, 4))
+
+
+def test_reductions_and_scans():
+    def reduce(x):
+        return (
+            x.sum(1),
+            x.mean((0, 2)),
+            x.max(2),
+            x.argmin(),
+            x.var(1),
+            x.cumsum(1),
+            x.norm(dim=0),
+            (x > 2).any(0),
+            x.logsumexp(1),
+        )
+
+    check(reduce, randn(5, 37, 9))
+
+
+def test_sort_is_stable_and_puts_nan_last():
+    x = torch.randint(-3, 4, (4, 50)).float()
+    x[:, 7] = math.nan
+    check(lambda x: (x.sort(stable=True), x.sort(descending=True, stable=True)), x)
+
+
+def test_topk_of_a_long_axis():
+    check(lambda x: x.topk(3), randn(2, 3001))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"padding": 1},
+        {"stride": 2, "padding": (2, 1), "groups": 2},
+        {"stride": (3, 2), "dilation": (1, 2), "groups": 4},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("layer", [torch.nn.Conv2d, torch.nn.ConvTranspose2d])
+def test_convolution(layer, settings):
+    check(layer(4, 8, (3, 2), **settings), randn(2, 4, 11, 8))
+
+
+def test_pooling():
+    def pool(x):
+        return (
+            F.max_pool2d(x.relu(), 3, 2, 1, ceil_mode=True, return_indices=True),
+            F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+            F.adaptive_avg_pool2d(x, (3, 4)),
+            F.interpolate(x, scale_factor=2),
+        )
+
+    check(pool, randn(2, 3, 10, 8))
+
+
+def test_normalization_layers_and_their_running_statistics():
+    nn = torch.nn
+    layers = nn.Sequential(nn.BatchNorm2d(6), nn.GroupNorm(2, 6), nn.LayerNorm(5), nn.RMSNorm(5))
+    for parameter in layers.parameters():
+        parameter.data.normal_()
+    check(layers.double(), randn(3, 6, 4, 5, dtype=torch.float64), tolerance=1e-9)
+
+
+def test_attention_with_masks_and_shared_keys():
+    def attend(q, k, v, mask):
+        causal = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        return causal, F.scaled_dot_product_attention(q[:, :2], k, v, mask)
+
+    mask = torch.rand(7, 7) > 0.4
+    mask[3] = False
+    check(attend, randn(2, 4, 7, 8), randn(2, 2, 7, 8), randn(2, 2, 7, 8), mask)
+
+
+def test_gathers_and_scatters_with_repeated_indices():
+    def move(x, index):
+        put = x.clone()
+        put[index[0]] = 7.0
+        put[put < 0] = 0.5
+        return (
+            F.embedding(index, x, padding_idx=2),
+            x.gather(1, index),
+            x[index - 6, index],
+            x.scatter_add(0, index, x[:4] * 3),
+            put,
+        )
+
+    check(move, randn(6, 6), torch.randint(6, (4, 6)))
+
+
+def test_losses():
+    def losses(x, y, weight):
+        return (
+            F.cross_entropy(x, y, weight, ignore_index=1, label_smoothing=0.1),
+            F.cross_entropy(x, y, reduction="none"),
+            F.mse_loss(x, x.detach() * 2),
+            F.binary_cross_entropy_with_logits(x, (x > 0).float()),
+        )
+
+    check(losses, randn(9, 5), torch.arange(9) % 5, torch.rand(5))
+
+
+def test_empty_tensors():
+    check(lambda x, y: (x.sum(0), x.t() @ x, torch.cat([x, y]), x + 1), randn(0, 3), randn(2, 3))
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_an_index_out_of_range_is_an_error(index):
+    embed = torch.compile(torch.nn.Embedding(4, 3), backend="uopd")
+    with pytest.raises(IndexError, match="out of range"):
+        embed(torch.tensor([0, index]))
+
+
+def test_dropout_follows_the_seed_and_masks_its_gradient():
+    drop = torch.compile(lambda x: (F.dropout(x, 0.25), F.dropout(x, 0.25)), backend="uopd")
+    x = torch.ones(200, 100, requires_grad=True)
+    torch.manual_seed(1)
+    first, second = drop(x)
+    assert (first == 0).float().mean() == pytest.approx(0.25, abs=0.02)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.25**2, abs=0.01)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+    assert first.max() == 1 / 0.75
+    assert not torch.equal(drop(x)[0], first)
+    torch.manual_seed(1)
+    assert torch.equal(drop(x)[0], first)
+
+
+def test_random_tensors_have_their_distributions():
+    draw = torch.compile(lambda x: (torch.rand_like(x), torch.randn_like(x)), backend="uopd")
+    uniform, normal = draw(torch.empty(100_000))
+    levels = torch.tensor([0.01, 0.3, 0.5, 0.9])
+    torch.testing.assert_close(uniform.quantile(levels), levels, rtol=0, atol=0.01)
+    torch.testing.assert_close(
+        normal.quantile(levels), torch.special.ndtri(levels), rtol=0, atol=0.05
+    )
