@@ -63,7 +63,7 @@ def run_sample(op, sample, dtype):
     function, tensors = as_function(op, sample)
     try:
         expected = results_and_gradients(function, tensors)
-    except Exception:
+    except Exception:  # noqa: BLE001
         return "refused by PyTorch", ""
     is_random = is_running = False
 
@@ -90,7 +90,7 @@ def run_sample(op, sample, dtype):
         torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
     except UnsupportedError as error:
         return "left to eager", str(error)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         if not is_running and not isinstance(error, UopdError):
             return "refused by PyTorch", ""
         cause = " ".join(f"{type(error).__name__}: {error}".split())

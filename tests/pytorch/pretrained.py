@@ -78,7 +78,7 @@ def run(names):
         try:
             MODELS[name](name)
             outcomes.append(True)
-        except Exception:
+        except Exception:  # noqa: BLE001
             traceback.print_exc()
             outcomes.append(False)
         print(f"{name}: {'agrees with eager' if outcomes[-1] else 'FAILED'}", flush=True)

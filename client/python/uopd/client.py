@@ -31,15 +31,16 @@ class Client:
         self._connection = Connection(settings)
 
     def compile(
-        self, graph: Graph, stable_sigmoid: bool = False, threads: int = 0
+        self, graph: Graph, stable_sigmoid: bool = False, threads: runtime.Threads | None = None
     ) -> runtime.Program:
         """The graph's program, loaded into this process. It no longer needs the daemon.
 
-        It runs on as many threads as the settings say, else on `threads`, else on every CPU.
+        A number of threads in the settings overrides that of `threads`.
         """
         request = self._request(graph, stable_sigmoid, runtime.host_target(), omit_program=False)
         response = pb.CompileResponse.FromString(self._call("Compile", request))
-        return runtime.Program(response.program, self.settings.threads or threads)
+        count, team = threads or runtime.Threads()
+        return runtime.Program(response.program, self.settings.threads or count, team)
 
     def open_session(self) -> Session:
         """Storage on a worker with the settings' device."""

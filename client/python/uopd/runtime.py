@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
+import threading
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_void_p
 from pathlib import Path
@@ -14,6 +16,12 @@ from uopd.errors import GraphError, UopdError
 _ABI_VERSION = 1
 _INVALID_ARGUMENT = 3
 _RESOURCE_EXHAUSTED = 8
+
+# The library's thread settings apply to whatever is loaded next.
+_loading = threading.Lock()
+os.register_at_fork(
+    before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+)
 
 
 class Parameter(NamedTuple):
@@ -29,6 +37,11 @@ class Launch(NamedTuple):
     tasks: int
     flops: int
     bytes_accessed: int
+
+
+class Threads(NamedTuple):
+    count: int = 0  # 0 means every available CPU.
+    team: int | None = None  # The address of a GOMP_parallel to borrow them from.
 
 
 class _Parameter(ctypes.Structure):
@@ -95,10 +108,13 @@ class Program:
 
     _handle = None
 
-    def __init__(self, serialized: bytes, threads: int = 0) -> None:
+    def __init__(self, serialized: bytes, threads: int = 0, team: int | None = None) -> None:
         library, handle = _library(), c_void_p()
-        library.uopd_set_threads(min(threads, 2**31 - 1))
-        if code := library.uopd_load(serialized, len(serialized), handle):
+        with _loading:
+            library.uopd_set_threads(min(threads, 2**31 - 1))
+            library.uopd_set_thread_team(c_void_p(team))
+            code = library.uopd_load(serialized, len(serialized), handle)
+        if code:
             raise _failure(code)
         self._free, self._handle = library.uopd_free, handle
         about = library.uopd_describe(handle).contents

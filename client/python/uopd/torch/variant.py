@@ -11,7 +11,8 @@ import torch
 
 import uopd
 from uopd.errors import GraphError
-from uopd.torch import movement, threads
+from uopd.torch import movement
+from uopd.torch.threads import pytorch_threads
 from uopd.torch.sizes import Bounds, Symbol, substitute
 from uopd.torch.translate import Layout, Translation
 
@@ -76,7 +77,7 @@ class Variant:
         self._program = None
         if translation.graph is not None:
             self._program = uopd.default_client().compile(
-                translation.graph, threads=threads.adopt()
+                translation.graph, threads=pytorch_threads()
             )
 
     def covers(self, values: Mapping[Symbol, int]) -> bool:
