@@ -48,6 +48,7 @@ rocksdb::Options MakeOptions(int64_t file_bytes) {
   options.create_if_missing = true;
   options.info_log = std::make_shared<SilentLogger>();
   options.info_log_level = rocksdb::InfoLogLevel::FATAL_LEVEL;
+  options.db_host_id.clear();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   options.max_open_files = 256;

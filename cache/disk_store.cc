@@ -24,6 +24,7 @@ constexpr int kFileSize = 3;
 // What an entry's keys, header and index row take on disk, generously.
 constexpr int64_t kEntryOverhead = 320;
 constexpr int64_t kUseBytes = 64;
+constexpr int64_t kRoomWorthARetry = 1 << 20;
 constexpr absl::Duration kMaintenancePeriod = absl::Seconds(2);
 
 int64_t Cost(const EntryInfo& info) { return info.bytes + kEntryOverhead; }
@@ -236,7 +237,7 @@ void DiskStore::Maintain() {
 // RocksDB refuses all writes after a failed one, or after a compaction has met damage. Dropping the
 // damaged entries cures the latter unless the damage is to the keys.
 void DiskStore::Repair() {
-  if (folder_->FreeBytes() < 2 * FileBytes()) return;
+  if (folder_->FreeBytes() < std::min(2 * FileBytes(), kRoomWorthARetry)) return;
   write_mutex_.Lock();
   const bool damaged = absl::IsDataLoss(fault_);
   Reopen(/*set_aside=*/damaged && corruptions_ > 1);

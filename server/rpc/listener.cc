@@ -14,6 +14,8 @@
 #include <climits>
 #include <utility>
 
+#include "grpc/health/v1/health.pb.h"
+
 namespace uopd {
 namespace {
 
@@ -46,6 +48,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   std::unique_ptr<Listener> listener(new Listener);
   listener->services_ = std::move(services);
   grpc::EnableDefaultHealthCheckService(true);
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   grpc::ServerBuilder builder;

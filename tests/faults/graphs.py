@@ -1,10 +1,10 @@
 """Families of small graphs whose results are known."""
 
 import numpy as np
-from uopd.v1.graph_pb2 import FLOAT32, INT32, Graph, Node, Param
 
 from uopd import runtime
 from uopd.graph import GraphBuilder
+from uopd.v1.graph_pb2 import FLOAT32, INT32, Graph, Node, Param
 
 LENGTH = 64
 INPUT = np.arange(LENGTH, dtype=np.int32)

@@ -3,15 +3,18 @@
 import contextlib
 import random
 import resource
+import subprocess
 import threading
 import time
+from pathlib import Path
 
-from uopd.v1.cache_admin_pb2 import CacheEntry
-from uopd.v1.daemon_pb2 import CompileResponse
+import pytest
 
 from tests.faults.graphs import check_sums, check_table, sums, table
 from tests.faults.processes import eventually, run
 from tests.faults.rpc import fails
+from uopd.v1.cache_admin_pb2 import CacheEntry
+from uopd.v1.daemon_pb2 import CompileResponse
 
 SIZE = 40_000
 
@@ -116,6 +119,42 @@ def test_a_disk_that_takes_no_writes_costs_only_new_entries(start):
     daemon.kill()
     daemon.start()
     assert {check(daemon, seed).origin for seed in (0, 4)} == {CompileResponse.DISK}
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 4 MiB, in a mount namespace that ends with the test."""
+    script = 'mount -t tmpfs -o size=4m tmpfs "$0" && echo mounted && exec cat'
+    (tmp_path / "disk").mkdir()
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path / "disk"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("this system allows no mount namespace")
+        yield Path(f"/proc/{holder.pid}/root{tmp_path}/disk")
+
+
+def test_a_daemon_starts_and_serves_on_a_full_disk_and_recovers(small_disk, start):
+    def fill():
+        with contextlib.suppress(OSError), open(small_disk / "filler", "ab", buffering=0) as file:
+            while True:
+                file.write(bytes(4096))
+
+    fill()
+    daemon = start.daemon(f"--cache_dir={small_disk}/cache", "--memory_cache_size=0")
+    check(daemon, 0)
+    assert daemon.stat("cache_write_errors")
+    (small_disk / "filler").unlink()
+    eventually(lambda: check(daemon, 0).origin == CompileResponse.DISK)
+
+    fill()
+    for seed, end in enumerate([daemon.kill, daemon.stop], start=1):
+        check(daemon, seed)
+        end()
+        daemon.start()
+        assert check(daemon, 0).origin == CompileResponse.DISK
+    (small_disk / "filler").unlink()
+    eventually(lambda: check(daemon, 1).origin == CompileResponse.DISK)
+    assert not list(small_disk.glob("cache/damaged-*"))
 
 
 def test_ten_times_the_bound_leaves_the_folder_within_it(start, long):

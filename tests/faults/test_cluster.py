@@ -3,11 +3,11 @@
 import signal
 
 import pytest
-from uopd.v1.daemon_pb2 import CompileResponse
 
 from tests.faults.graphs import check_sums, sums
 from tests.faults.processes import eventually
 from tests.faults.rpc import Stub
+from uopd.v1.daemon_pb2 import CompileResponse
 
 ADDENDS = tuple(range(1, 7))
 

@@ -3,12 +3,12 @@
 import signal
 
 import pytest
-from uopd.v1.daemon_pb2 import CompileResponse
-from uopd.v1.graph_pb2 import INT32, Graph, Node, Var
 
 from tests.faults.graphs import chain, check_sums, sums, table
 from tests.faults.processes import eventually, is_running, scrape
 from tests.faults.rpc import Stub, fails
+from uopd.v1.daemon_pb2 import CompileResponse
+from uopd.v1.graph_pb2 import INT32, Graph, Node, Var
 
 
 def test_programs_and_kernels_are_found_in_memory_and_after_a_restart(start):
@@ -171,9 +171,13 @@ def test_metrics_count_hits_by_tier_and_logs_carry_the_request_id(start):
     assert all("[job-7]" in line for line in lines)
 
 
-def test_reflection_lists_the_services(start):
+def test_reflection_lists_and_describes_the_services(start):
     method = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+    services = {b"uopd.v1.Daemon": b"Compile", b"grpc.health.v1.Health": b"SERVING"}
     list_services = b"\x3a\x00"
-    (answer,) = start.daemon().stub.channel.stream_stream(method)(iter([list_services]))
-    for service in (b"uopd.v1.Daemon", b"uopd.v1.CacheAdmin", b"grpc.health.v1.Health"):
-        assert service in answer
+    describe = [bytes([0x22, len(name)]) + name for name in services]
+    ask = start.daemon().stub.channel.stream_stream(method)
+    listing, *files = ask(iter([list_services, *describe]))
+    for (name, member), file in zip(services.items(), files, strict=True):
+        assert name in listing
+        assert member in file
