@@ -1,12 +1,13 @@
 #include "engine/lower/lower_loops.h"
 
 #include <algorithm>
-#include <numeric>
+#include <functional>
 #include <utility>
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/lower/nest_builder.h"
+#include "engine/lower/prefetch.h"
 #include "engine/optimize/loop_plan.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
@@ -40,8 +41,13 @@ class LoopLowering {
   LoopLowering(NestBuilder& builder, const Nest& nest, const LoopPlan& plan)
       : builder_(builder), nest_(nest), plan_(plan), reduction_(ReductionOf(nest)) {}
 
-  // All of it, in the current task.
-  void Whole(const Bindings& bindings) { From(0, bindings); }
+  using OnVector = std::function<void(const UOp& position, const Lanes& lanes)>;
+
+  // All of it, in the current task. `on_vector`, if given, may add to the vector loop.
+  void Whole(const Bindings& bindings, OnVector on_vector) {
+    on_vector_ = std::move(on_vector);
+    From(0, bindings);
+  }
 
   // Shared among tasks: the outer loops are numbered by task, and one more is cut into chunks.
   void AsTasks(int64_t task_size) {
@@ -55,9 +61,12 @@ class LoopLowering {
     while (cut < outer.size() && inside(cut) > static_cast<double>(task_size)) ++cut;
     const bool cuts_outer = cut < outer.size();
     const int64_t size = cuts_outer ? MaxExtent(outer[cut]) : along;
+    double wanted = static_cast<double>(task_size) / (cuts_outer ? inside(cut) : per_point);
+    // A scatter-add's rows are far apart, so a task takes a long piece of each.
+    if (!cuts_outer && !reduction_ && !plan_.serial.empty())
+      wanted = std::max({wanted, 64.0, static_cast<double>(size) / 4});
     const int64_t length =
-        ChunkLength(size, static_cast<double>(task_size) / (cuts_outer ? inside(cut) : per_point),
-                    !cuts_outer && VectorIsParallel() ? plan_.lanes : 1);
+        ChunkLength(size, wanted, !cuts_outer && VectorIsParallel() ? plan_.lanes : 1);
     Ints grid = MaxExtents(UOpSpan(outer).first(cut));
     grid.push_back(CeilDiv(size, length));
     const UOps place = builder_.Tasks(grid);
@@ -81,35 +90,38 @@ class LoopLowering {
   }
 
   void Points(const Bindings& bindings, const UOp& begin, int64_t length) {
-    if (!VectorIsParallel()) return Point(bindings, {});
-    builder_.VectorLoop(plan_.vector.size(), begin, length, plan_.lanes,
-                        [&](const UOp& position, const Lanes& lanes) {
-                          Point(plan_.vector.At(position, bindings), lanes);
-                        });
+    // A scatter-add takes each term along the whole vector axis. A scan keeps its total in
+    // registers.
+    builder_.Loops(reduction_ ? UOps() : plan_.serial, bindings, [&](const Bindings& term) {
+      if (!VectorIsParallel()) return Point(term, {});
+      builder_.VectorLoop(plan_.vector.size(), begin, length, plan_.lanes,
+                          [&](const UOp& position, const Lanes& lanes) {
+                            if (on_vector_) on_vector_(position, lanes);
+                            Point(plan_.vector.At(position, term), lanes);
+                          });
+    });
   }
 
   void Point(const Bindings& bindings, const Lanes& lanes) {
-    UOp total;
-    if (reduction_) {
-      const DType type =
-          reduction_.dtype().Vec(plan_.vector_is_reduced ? plan_.lanes : lanes.count());
-      total = builder_.NewRegister(type);
-      builder_.Emit({Store(total, Identity(type.lanes()))});
-    }
+    if (!reduction_) return builder_.EmitStores(bindings(nest_.stores), Vectorizer(lanes));
+    const DType type =
+        reduction_.dtype().Vec(plan_.vector_is_reduced ? plan_.lanes : lanes.count());
+    const UOp total = builder_.NewRegister(type);
+    builder_.Emit({Store(total, Identity(type.lanes()))});
     builder_.Loops(plan_.serial, bindings, [&](const Bindings& point) {
-      if (reduction_) {
+      if (plan_.unrolls_reduction) {
+        const Axis taps(plan_.reduced);
+        for (int64_t i = 0; i < taps.max_size(); ++i)
+          Accumulate(total, taps.At(IndexConst(i), point), lanes);
+      } else {
         builder_.Loops(plan_.reduced, point,
                        [&](const Bindings& term) { Accumulate(total, term, lanes); });
       }
+      const UOp result = Placeholder(reduction_.dtype());
+      const bool folds = plan_.vector_is_reduced && plan_.lanes > 1;
       Vectorizer vectorizer(lanes);
-      if (reduction_) {
-        const bool folds = plan_.vector_is_reduced && plan_.lanes > 1;
-        vectorizer.Set(Placeholder(reduction_.dtype()),
-                       folds ? Reduce(ReduceOp(reduction_), Load(total), {}) : Load(total));
-      }
-      const Bindings all =
-          reduction_ ? point.With(reduction_, Placeholder(reduction_.dtype())) : point;
-      builder_.EmitStores(all(nest_.stores), std::move(vectorizer));
+      vectorizer.Set(result, folds ? Reduce(ReduceOp(reduction_), Load(total), {}) : Load(total));
+      builder_.EmitStores(point.With(reduction_, result)(nest_.stores), std::move(vectorizer));
     });
   }
 
@@ -142,6 +154,7 @@ class LoopLowering {
   const Nest& nest_;
   const LoopPlan& plan_;
   UOp reduction_;
+  OnVector on_vector_;
 };
 
 }  // namespace
@@ -151,7 +164,10 @@ LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, const Steps
   double cycles = 0;
   double iterations = 0;
   for (const Nest& nest : kernel.nests) {
-    cycles += plans.emplace_back(PlanLoops(nest, target, steps)).cycles;
+    cycles +=
+        plans
+            .emplace_back(PlanLoops(nest, kernel.row ? Iterations({kernel.row}) : 1, target, steps))
+            .cycles;
     iterations += Iterations(nest.ranges) * Iterations(ReducedRanges(nest));
   }
   const int64_t task_size = steps.Choose(steps::kTaskSize, kIterationsPerTask, int64_t{1} << 24);
@@ -159,11 +175,26 @@ LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, const Steps
   if (kernel.row) {
     const int64_t rows = MaxExtent(kernel.row);
     const int64_t length = ChunkLength(rows, static_cast<double>(task_size) / iterations, 1);
+    const size_t busiest = std::ranges::max_element(plans, {},
+                                                    [](const LoopPlan& plan) {
+                                                      return plan.outer.empty() &&
+                                                                     plan.reduced.empty() &&
+                                                                     !plan.vector_is_reduced
+                                                                 ? plan.cycles
+                                                                 : 0;
+                                                    }) -
+                           plans.begin();
     const UOp task = builder.Tasks({CeilDiv(rows, length)})[0];
     builder.Loop(PartLength(RangeEnd(kernel.row), task, length), [&](const UOp& index) {
-      const Bindings row = Bindings().With(kernel.row, IndexAdd(IndexMul(task, length), index));
-      for (size_t i = 0; i < plans.size(); ++i)
-        LoopLowering(builder, kernel.nests[i], plans[i]).Whole(row);
+      const UOp row = IndexAdd(IndexMul(task, length), index);
+      for (size_t i = 0; i < plans.size(); ++i) {
+        const auto prefetch = [&](const UOp& position, const Lanes& lanes) {
+          PrefetchRows(builder, kernel, row, plans[i].vector, position, lanes);
+        };
+        LoopLowering(builder, kernel.nests[i], plans[i])
+            .Whole(Bindings().With(kernel.row, row),
+                   i == busiest ? prefetch : LoopLowering::OnVector());
+      }
     });
     cycles *= static_cast<double>(rows);
   } else {

@@ -147,7 +147,7 @@ class TileLowering {
     builder_.Loop(rows, [&](const UOp& row) {
       const Bindings line = plan_.m.At(IndexAdd(first_row, row), batch);
       builder_.VectorLoop(
-          plan_.n.size(), first_column, block_columns_, plan_.lanes,
+          plan_.n.size(), first_column, block_columns_, plan_.epilogue_lanes,
           [&](const UOp& column, const Lanes& lanes) {
             const UOp sum = Load(SumAt(IndexAdd(first_slot, row), IndexSub(column, first_column)));
             builder_.EmitStores(plan_.n.At(column, line).With(reduce_, sum)(nest_.stores),

@@ -27,6 +27,7 @@ struct Side {
 
 LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
   const int lanes = plan.lanes;
+  const bool is_large = Iterations(nest.ranges) >= 1 << 19;
   Side sides[] = {{Axis({plan.rows})}, {Axis({plan.columns})}};
   Ints grid = MaxExtents(plan.batch);
   for (Side& side : sides) {
@@ -59,6 +60,21 @@ LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
           columns.axis.At(source, batch)(Instantiate(load, {plan.rows}, {position}, gate))));
     }
     TransposeSquare(square);
+    // The next lines of the source, and as many of the destination, arrive meanwhile.
+    UOps prefetches;
+    for (int i = 0; i < lanes && is_large; ++i) {
+      const auto ahead = [&](const UOp& access, int64_t down, int64_t across) {
+        const Bindings point =
+            rows.axis.At(IndexAdd(IndexAdd(rows.first, row), down),
+                         columns.axis.At(IndexAdd(IndexAdd(columns.first, column), across), batch));
+        if (AddressOf(access).reaches(Op::kLoad)) return;
+        prefetches.push_back(
+            Prefetch(Index(BufferOf(access), {Vectorizer().Vector(point(AddressOf(access)))})));
+      };
+      ahead(load, 0, lanes + i);
+      ahead(nest.stores[0], i, 0);
+    }
+    builder.Emit(std::move(prefetches));
     for (int i = 0; i < lanes; ++i)
       square[i] = Store(at(block, IndexAdd(row, i), column), square[i]);
     builder.Emit(std::move(square));

@@ -88,7 +88,9 @@ void NestBuilder::VectorLoop(const UOp& size, const UOp& begin, int64_t length, 
   });
 }
 
-void NestBuilder::Emit(UOps stores) { nest_.body.push_back({.stores = std::move(stores)}); }
+void NestBuilder::Emit(UOps stores) {
+  if (!stores.empty()) nest_.body.push_back({.stores = std::move(stores)});
+}
 
 void NestBuilder::EmitStores(UOps stores, Vectorizer vectorizer) {
   for (UOp& store : stores) store = vectorizer.Store(store);

@@ -35,6 +35,32 @@ UOp PrefetchAt(const UOp& access, const Bindings& point, int64_t offset = 0) {
 
 }  // namespace
 
+void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& row, const Axis& axis,
+                  const UOp& position, const Lanes& lanes) {
+  constexpr int64_t kBeyondCacheBytes = 2 << 20;
+  const int64_t length = axis.max_size();
+  const UOp first = lanes.lane ? IndexSub(position, lanes.lane) : position;
+  UOps buffers;
+  UOps prefetches;
+  for (const Nest& nest : kernel.nests) {
+    for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
+      const UOp& buffer = BufferOf(access);
+      if (buffer.dtype().ptr_size() < kBeyondCacheBytes / buffer.dtype().bytes() ||
+          Linear(AddressOf(access)).ScaleOf(kernel.row) != length ||
+          std::ranges::count(buffers, buffer) > 0) {
+        continue;
+      }
+      buffers.push_back(buffer);
+      for (int64_t lane = 0; lane < lanes.count(); lane += LineElements(access)) {
+        const UOp address =
+            Linear(first).Add(row, length).Add(lane + (access.is(Op::kLoad) ? length : 0)).Build();
+        prefetches.push_back(Prefetch(Index(buffer, {Vectorizer().Vector(address)})));
+      }
+    }
+  }
+  builder.Emit(std::move(prefetches));
+}
+
 void PrefetchNextPanel(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
                        const DepthStep& step, const UOp& first_strip, const UOp& part) {
   const UOp load =

@@ -6,8 +6,15 @@
 
 namespace uopd {
 
-// Packing and epilogues would wait for memory while the multipliers idle. So each register tile
-// first asks for a few of the cache lines that they will want.
+// Work that alternates between waiting for memory and computing does neither at full speed. These
+// let the computing part ask for the cache lines that the other will want.
+
+// From a row kernel's vector loop: the same part of the next row's inputs and of this row's
+// outputs.
+void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& row, const Axis& axis,
+                  const UOp& position, const Lanes& lanes);
+
+// The rest run before each register tile of a contraction.
 
 // Its share of the panel of A that follows the one at `first_strip`. `part` numbers the tiles
 // within a panel.

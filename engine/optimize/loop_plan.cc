@@ -11,6 +11,13 @@
 namespace uopd {
 namespace {
 
+// In fewer iterations, unrolling saves less time than it takes to compile.
+constexpr double kWorthUnrolling = 1 << 17;
+
+int UnrollFactor(double ops, double iterations) {
+  return ops <= 48 && iterations >= kWorthUnrolling ? 2 : 1;
+}
+
 // The work of one iteration, inside a reduction or outside it.
 struct Body {
   UOps accesses;
@@ -21,7 +28,7 @@ Body Measure(const UOps& nodes) {
   Body body;
   for (const UOp& node : nodes) {
     if (node.is({Op::kLoad, Op::kStore})) body.accesses.push_back(node);
-    if (!node.is(ops::kElementwise) || node.source(0).dtype() == dtypes::kIndex) continue;
+    if (!node.is(ops::kElementwise) || IsIndexArithmetic(node)) continue;
     body.ops += node.is(Op::kThreefry)                        ? 80
                 : node.is(ops::kTranscendental | Op::kPow)    ? 16
                 : node.is({Op::kSqrt, Op::kRecip, Op::kFdiv}) ? 8
@@ -44,7 +51,9 @@ std::vector<Axis> Candidates(const UOps& ranges, int native_lanes) {
 
 class Planner {
  public:
-  Planner(const Nest& nest, const Target& target) : reduced_(ReducedRanges(nest)) {
+  Planner(const Nest& nest, double repeats, const Target& target)
+      : reduced_(ReducedRanges(nest)),
+        iterations_(repeats * Iterations(nest.ranges) * Iterations(reduced_)) {
     for (const UOp& range : nest.ranges) {
       (RangeType(range) == AxisType::kReduce ? serial_ : parallel_).push_back(range);
     }
@@ -61,13 +70,20 @@ class Planner {
       std::erase_if(nodes, [&](const UOp& u) { return std::ranges::count(inside, u) > 0; });
     }
     point_ = Measure(nodes);
+    // A window's taps, unrolled, lose most of their bounds checks.
+    constexpr int64_t kMostTaps = 9;
+    unrolls_reduction_ = !reduced_.empty() && MaxExtent(reduced_) <= kMostTaps &&
+                         std::ranges::all_of(reduced_, HasConstantExtent) &&
+                         term_.accesses.size() <= 2 && term_.ops <= 4 &&
+                         iterations_ >= kWorthUnrolling;
   }
 
   LoopPlan Plan(const Steps& steps) const {
     LoopPlan best = {.cycles = Cycles({}, false, 1)};
     // Short bodies are unrolled, and so are reductions, whose additions would wait for each other.
     const double ops = reduced_.empty() ? point_.ops : term_.ops;
-    const int unroll = reduced_.empty() ? (ops <= 4 ? 2 : 1) : (ops <= 16 ? 4 : 2);
+    int unroll = reduced_.empty() ? UnrollFactor(ops, iterations_) : (ops <= 16 ? 4 : 2);
+    if (unrolls_reduction_) unroll = 1;
     for (const bool reduced : {false, true}) {
       for (const Axis& axis : Candidates(reduced ? reduced_ : parallel_, native_lanes_)) {
         const auto most = static_cast<int>(std::bit_floor(static_cast<uint64_t>(
@@ -88,6 +104,7 @@ class Planner {
     };
     best.outer = without_vector(parallel_);
     best.serial = serial_;
+    best.unrolls_reduction = unrolls_reduction_ && !best.vector_is_reduced;
     best.reduced = without_vector(reduced_);
     return best;
   }
@@ -105,26 +122,31 @@ class Planner {
   }
 
   double Cycles(const Axis& axis, bool reduced, int lanes) const {
-    constexpr double kAddLatency = 4;
+    const double latency = unrolls_reduction_ ? 0 : 4;  // Of an addition.
     double point = reduced ? BodyCycles(point_, {}, 1, 0) + 2 * std::log2(lanes)
                            : BodyCycles(point_, axis, lanes, 0);
-    if (!reduced_.empty())
-      point += Iterations(reduced_) * BodyCycles(term_, axis, lanes, kAddLatency);
+    if (!reduced_.empty()) point += Iterations(reduced_) * BodyCycles(term_, axis, lanes, latency);
     return point * Iterations(parallel_) * Iterations(serial_);
   }
 
   UOps parallel_;
   UOps serial_;
   UOps reduced_;
+  double iterations_;
   Body term_;
   Body point_;
   int native_lanes_ = 1;
+  bool unrolls_reduction_ = false;
 };
 
 }  // namespace
 
-LoopPlan PlanLoops(const Nest& nest, const Target& target, const Steps& steps) {
-  return Planner(nest, target).Plan(steps);
+int UnrollFactor(UOpSpan stores, double iterations) {
+  return UnrollFactor(Measure(NodesOf(stores)).ops, iterations);
+}
+
+LoopPlan PlanLoops(const Nest& nest, double repeats, const Target& target, const Steps& steps) {
+  return Planner(nest, repeats, target).Plan(steps);
 }
 
 }  // namespace uopd

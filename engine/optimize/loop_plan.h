@@ -16,11 +16,16 @@ struct LoopPlan {
   UOps reduced;
   Axis vector;  // Empty for scalar code.
   bool vector_is_reduced = false;
+  bool unrolls_reduction = false;
   int lanes = 1;      // A power of two; more than a register's unrolls the loop.
   double cycles = 0;  // For the whole nest, roughly.
 };
 
-LoopPlan PlanLoops(const Nest& nest, const Target& target, const Steps& steps);
+// How many vectors an elementwise loop should take at once, so that their latencies overlap.
+int UnrollFactor(UOpSpan stores, double iterations);
+
+// The nest runs `repeats` times, once for each row of its kernel.
+LoopPlan PlanLoops(const Nest& nest, double repeats, const Target& target, const Steps& steps);
 
 }  // namespace uopd
 

@@ -8,6 +8,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/optimize/lane_access.h"
+#include "engine/optimize/loop_plan.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/contraction.h"
 #include "engine/symbolic/index.h"
@@ -222,6 +223,11 @@ std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, const 
   const bool fused = target.has_fma && type.is_float();
   ChooseTile(plan, target, steps, plan.a.dtype() != type ? 6 : fused ? 1 : 2);
   ChooseBlocks(plan, target, steps, type, costs);
+
+  plan.epilogue_lanes = plan.lanes * UnrollFactor(nest.stores, Iterations(nest.ranges));
+  if (plan.block_tiles * plan.tile_columns() % plan.epilogue_lanes != 0 ||
+      MaxExtent(plan.n.ranges().back()) % plan.epilogue_lanes != 0)
+    plan.epilogue_lanes = plan.lanes;
   return plan;
 }
 

@@ -39,6 +39,7 @@ struct TilePlan {
   std::optional<UOps> gate_table;
 
   int lanes = 1;
+  int epilogue_lanes = 1;  // Divides a block's columns.
   int tile_rows = 1;
   int tile_vectors = 1;
   int64_t block_strips = 1;

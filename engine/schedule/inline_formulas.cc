@@ -35,11 +35,6 @@ bool IsRepeated(const Formula& formula, const Uses& uses) {
   return uses.evaluations > 1.5 * Iterations(formula.ranges);
 }
 
-bool IsIndexArithmetic(const UOp& node) {
-  return node.sources().back().dtype() == dtypes::kIndex ||
-         (node.is(Op::kAnd) && !node.reaches(Op::kLoad));
-}
-
 // Chooses a constant by position alone.
 bool IsPadding(const UOp& node) {
   return node.is(Op::kWhere) && !node.source(0).reaches(Op::kLoad) &&

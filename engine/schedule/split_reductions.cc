@@ -17,6 +17,9 @@ namespace {
 // memory is added in order.
 constexpr int64_t kTermsAlongMemory = 4096;
 constexpr int64_t kTermsAcrossMemory = 128;
+// Each such term is a stream of its own, and if the data is large, hardware must prefetch them all.
+constexpr int64_t kStreams = 16;
+constexpr double kCachedElements = 1 << 22;
 
 bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
   UOps ranges = Concatenated(nest.ranges, ReduceRanges(reduce));
@@ -43,7 +46,9 @@ bool SplitOnce(Nest& nest, Workspace& work) {
   const UOpSpan reduced = ReduceRanges(reduce);
   if (MaxExtent(reduced) <= 2 * kTermsAcrossMemory) return false;
   const bool across = RunsAcrossMemory(nest, reduce);
-  const int64_t terms = across ? kTermsAcrossMemory : kTermsAlongMemory;
+  const bool streams = Iterations(nest.ranges) * Iterations(reduced) > kCachedElements &&
+                       MaxExtent(nest.ranges) >= 256;
+  const int64_t terms = !across ? kTermsAlongMemory : streams ? kStreams : kTermsAcrossMemory;
   if (MaxExtent(reduced) <= 2 * terms) return false;
 
   size_t cut = 0;

@@ -81,6 +81,11 @@ double StrideOf(const UOp& address, const UOp& range) {
   });
 }
 
+bool IsIndexArithmetic(const UOp& node) {
+  return node.sources().back().dtype() == dtypes::kIndex ||
+         (node.is(Op::kAnd) && node.dtype().is_bool() && !node.reaches(Op::kLoad));
+}
+
 const UOp& AddressOf(const UOp& access) { return IndexIndices(AccessIndex(access))[0]; }
 const UOp& BufferOf(const UOp& access) { return IndexBuffer(AccessIndex(access)); }
 

@@ -52,6 +52,9 @@ UOps NodesOf(UOpSpan roots, Op op);
 inline constexpr double kUnknownStride = 1e18;
 double StrideOf(const UOp& address, const UOp& range);
 
+// Whether an elementwise node is part of an address or of a bounds check.
+bool IsIndexArithmetic(const UOp& node);
+
 // The one flat index of a Load or a Store, and its buffer.
 const UOp& AddressOf(const UOp& access);
 const UOp& BufferOf(const UOp& access);
