@@ -82,6 +82,11 @@ pkg_config_library(
     ],
 )
 
+pkg_config_library(
+    name = "z3",
+    packages = ["z3"],
+)
+
 llvm_library(
     name = "llvm",
     llvm_config = "llvm-config-19",

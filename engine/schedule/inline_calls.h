@@ -7,8 +7,9 @@
 namespace uopd {
 
 // Replaces each Call in a verified graph by its body, with the arguments in place of the parameters
-// and scratch storage of its own. A body that is a Sink becomes a Group. Kernels' bodies stay as
-// they are. INVALID_ARGUMENT if the calls expand to over a million nodes.
+// and scratch storage of its own. A body that is a Sink becomes a Group. Kernels stay as they are,
+// unless the graph has kernel-level code around them, such as an Outer loop: then they are inlined
+// too, and the whole is one kernel. INVALID_ARGUMENT if this makes over a million nodes.
 absl::StatusOr<UOp> InlineCalls(const UOp& root);
 
 }  // namespace uopd

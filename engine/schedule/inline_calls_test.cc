@@ -45,6 +45,13 @@ TEST_F(Calls, AKernelsBodyKeepsItsParameters) {
             Group({KernelCall(kernel, {p1})}));
 }
 
+TEST_F(Calls, AKernelInALoopJoinsTheLoopsKernel) {
+  const UOp outer = Range(4, 0, AxisType::kOuter);
+  const auto store = [&](const UOp& to) { return Store(Index(to, {outer}), Const(kFloat32, 1)); };
+  EXPECT_EQ(*InlineCalls(End(KernelCall(Sink({store(p0)}), {p1}), {outer})),
+            End(Group({store(After(p1, {outer}))}), {outer}));
+}
+
 TEST_F(Calls, ExponentialExpansionIsRefused) {
   UOp body = p0 * p0;
   for (int i = 0; i < 60; ++i) body = Call(body, {Call(body, {p0})});

@@ -6,6 +6,7 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/ir/float_format.h"
 #include "engine/ir/traverse.h"
 #include "engine/schedule/movement.h"
 #include "engine/schedule/window_sum.h"
@@ -252,6 +253,17 @@ class Rangeifier {
     return ReduceOp(node) == Op::kAdd ? Fold(value + ConstLike(value, 0)) : value;
   }
 
+  // The max of nothing is -inf in float32, which a type with no infinity would take for NaN.
+  static UOp AsElementOf(const UOp& node, UOp stored) {
+    const DType type = node.dtype().base();
+    if (stored.dtype() == type) return stored;
+    if (node.is(Op::kReduceAxis) && ReduceOp(node) == Op::kMax &&
+        !FormatOf(type.scalar()).has_infinity) {
+      stored = Fold(Max(stored, ConstValue(ReduceIdentity(Op::kMax, type))));
+    }
+    return Fold(Cast(stored, type));
+  }
+
   static UOp Expression(const UOp& node, const Computation& computation) {
     if (node.is(Op::kReduceAxis)) return Reduction(node, computation);
     if (node.is(ops::kElementwise)) {
@@ -305,8 +317,7 @@ class Rangeifier {
                               .must_store = node.is(Op::kContiguous),
                               .hints = hints != nullptr ? *hints : Hints()});
     for (Request* request : requests_[number]) {
-      request->result =
-          Fold(Cast(LoadTemporary(state, computation, request->position), node.dtype().base()));
+      request->result = AsElementOf(node, LoadTemporary(state, computation, request->position));
     }
   }
 

@@ -51,6 +51,7 @@ class GraphGenerator {
   UOp Narrow(const UOp& x);
   UOp Widen(const UOp& x);
   UOp Join(const UOp& x);
+  Hints Steps();
   UOp Mark(const UOp& x);
   UOp MakeSymbolic(const UOp& x);
   UOp Reduction(const UOp& x);

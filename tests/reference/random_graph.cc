@@ -45,7 +45,9 @@ Example GraphGenerator::Generate() && {
       return MaxElementCount(u.shape()) > 4 * max_elements_;
     };
     if (!result || !Fits(result.shape()) || AnyNode(result, is_too_large)) continue;
-    pool_.push_back(result);
+    // Hints give small tensors the blocking and the tasks of large ones.
+    const bool is_hinted = draws_.Percent(result.reaches(Op::kReduceAxis) ? 12 : 3);
+    pool_.push_back(is_hinted ? Contiguous(result, Steps()) : result);
     --steps;
   }
   Output(pool_.back());

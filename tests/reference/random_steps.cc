@@ -141,6 +141,15 @@ UOp GraphGenerator::Join(const UOp& x) {
   return sum;
 }
 
+Hints GraphGenerator::Steps() {
+  Hints hints;
+  for (const char* step : {"lanes", "task_size", "tile_rows", "tile_vectors", "block_rows",
+                           "block_columns", "block_depth"}) {
+    if (draws_.Percent(40)) hints.push_back({step, draws_.Pick({1, 2, 3, 4, 5, 8, 16, 17})});
+  }
+  return hints;
+}
+
 UOp GraphGenerator::Mark(const UOp& x) {
   if (draws_.Percent(70)) return Contiguous(x);
   if (draws_.Percent(25)) return Copy(x, DeviceNode("cpu"));

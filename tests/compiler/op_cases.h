@@ -1,0 +1,24 @@
+#ifndef UOPD_TESTS_COMPILER_OP_CASES_H_
+#define UOPD_TESTS_COMPILER_OP_CASES_H_
+
+#include <vector>
+
+#include "tests/reference/example.h"
+
+// Small graphs that between them hold every op, each in a place where it affects the result.
+
+namespace uopd::reference {
+
+struct OpCase {
+  Example example;
+  Ints answer;  // Block 0 afterwards. Empty where the interpreter gives it.
+};
+
+std::vector<OpCase> ExecutableCases();
+
+// Valid requests that no one CPU can run.
+UOps OtherDeviceGraphs();
+
+}  // namespace uopd::reference
+
+#endif  // UOPD_TESTS_COMPILER_OP_CASES_H_

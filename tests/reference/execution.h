@@ -1,0 +1,38 @@
+#ifndef UOPD_TESTS_REFERENCE_EXECUTION_H_
+#define UOPD_TESTS_REFERENCE_EXECUTION_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/program/program.h"
+#include "tests/reference/example.h"
+
+namespace uopd::reference {
+
+// Each target that this machine runs, from the least capable.
+std::vector<Target> RunnableTargets();
+
+// The example's blocks after `program` has run on them. Each block touches a page that can't be
+// accessed, so that reading past it crashes: the page before it with one thread, and the page after
+// it with more. Writing past its other end is an error.
+absl::StatusOr<std::vector<Scalars>> Execute(const Program& program, const Example& example,
+                                             int threads);
+
+struct Tally {
+  int64_t graphs = 0;
+  int64_t programs = 0;
+  int64_t kernels = 0;
+  int64_t threaded_programs = 0;  // With a launch that was offered to several threads.
+  int64_t elements = 0;           // That a graph may have written, in each program.
+  int64_t unspecified_elements = 0;
+};
+
+// Compiles the example for each runnable target, and compares the results with the interpreter's
+// and across thread counts. DATA_LOSS for a wrong result; FAILED_PRECONDITION if the example itself
+// is at fault; otherwise the compiler's or the runtime's error.
+absl::Status Compare(const Example& example, Tally* tally = nullptr);
+
+}  // namespace uopd::reference
+
+#endif  // UOPD_TESTS_REFERENCE_EXECUTION_H_
