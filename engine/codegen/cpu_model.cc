@@ -26,7 +26,8 @@ constexpr CpuModel kModels[] = {
     {.target = "aarch64",
      .triple = "aarch64-unknown-linux-gnu",
      .llvm_cpu = "generic",
-     .native = {.fma = true, .rounding = true, .float16_casts = true, .float_max = true}},
+     .native = {.fma = true, .rounding = true, .float16_casts = true, .float_max = true},
+     .rounds_integer_vectors_twice = true},
 };
 
 }  // namespace

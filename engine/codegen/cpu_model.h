@@ -18,6 +18,8 @@ struct CpuModel {
   int masked_from_bytes = 0;
   int gather_from_bytes = 0;
   int scatter_from_bytes = 0;
+  // LLVM converts a vector of 64-bit integers to float32 by way of float64.
+  bool rounds_integer_vectors_twice = false;
 };
 
 // The result lives for ever.

@@ -1,6 +1,7 @@
 #include "engine/codegen/emit_arithmetic.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -60,6 +61,19 @@ constexpr IntrinsicRow kFloatIntrinsics[] = {
 };
 
 Value EmitCast(const LlvmBuilder& llvm, Value x, DType from, DType to) {
+  const int lanes = to.lanes();
+  if (llvm.cpu().rounds_integer_vectors_twice && lanes > 1 && from.is_int() &&
+      from.Vec(1).bytes() == 8 && to.scalar() == ScalarType::kFloat32) {
+    std::vector<Value> scalars(lanes);
+    for (int i = 0; i < lanes; ++i)
+      scalars[i] = EmitCast(llvm, llvm.Lane(x, i), from.Vec(1), to.Vec(1));
+    return llvm.Pack(scalars);
+  }
+  // On AArch64, LLVM 19 stores the wrong bytes when it narrows three 64-bit lanes.
+  if (const int padded = static_cast<int>(std::bit_ceil<unsigned>(lanes)); padded != lanes) {
+    return llvm.Slice(EmitCast(llvm, llvm.Slice(x, 0, padded), from.Vec(padded), to.Vec(padded)), 0,
+                      lanes);
+  }
   Type type = llvm.TypeOf(to);
   if (!from.is_float()) {
     if (!to.is_float()) return llvm.Resize(x, type, IsSigned(from));

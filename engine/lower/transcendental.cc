@@ -22,10 +22,12 @@ using Numbers = absl::Span<const double>;
 // the integers met here are exact.
 constexpr double kLn2Single[] = {0x1.62e4p-1, 0x1.7f7d1cp-20};
 constexpr double kLn2Double[] = {0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
-constexpr double kHalfPiDouble[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
-                                    0x1.b839a252049c1p-104};
+constexpr double kHalfPiUnfused[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
+                                     0x1.b839a252049c1p-104};
 // Full-width parts, which need a fused multiply-add.
 constexpr double kHalfPiSingle[] = {0x1.921fb6p+0, -0x1.777a5cp-25, -0x1.ee59dap-50};
+constexpr double kHalfPiDouble[] = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54,
+                                    -0x1.f1976b7ed8fbcp-110};
 
 Numbers For(const UOp& x, Numbers single, Numbers twice) { return IsDouble(x) ? twice : single; }
 
@@ -125,7 +127,8 @@ Angle ReduceAngle(const UOp& magnitude, bool has_fma) {
   const UOp shifted = Fma(magnitude, ConstLike(magnitude, 2 / std::numbers::pi), shifter);
   const UOp x = has_fma ? magnitude : Cast(magnitude, dtypes::kFloat64);
   const UOp remainder =
-      SubtractMultiple(x, Cast(shifted - shifter, x.dtype()), For(x, kHalfPiSingle, kHalfPiDouble));
+      SubtractMultiple(x, Cast(shifted - shifter, x.dtype()),
+                       has_fma ? For(x, kHalfPiSingle, kHalfPiDouble) : kHalfPiUnfused);
   const DType type = magnitude.dtype();
   const UOp limit = ConstLike(magnitude, IsDouble(magnitude) ? 0x1p20 : 0x1p16);
   const UOp pair = MakeIntrinsic(Intrinsic::kReduceLargeAngles, type.Vec(2 * type.lanes()),
