@@ -3,9 +3,11 @@
 
 #include <climits>
 #include <cstdlib>
+#include <iostream>
 
 #include "absl/flags/flag.h"
 #include "absl/strings/str_cat.h"
+#include "engine/fingerprint.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/available_cpus.h"
 #include "server/compile/compile_step.h"
@@ -15,6 +17,9 @@
 
 using uopd::ByteSize;
 using uopd::Period;
+
+ABSL_FLAG(bool, version, false,
+          "Print the compiler's fingerprint and the cache's format, and exit.");
 
 ABSL_FLAG(std::string, listen, "127.0.0.1:7411",
           "HOST:PORT or unix:PATH. Port 0 picks a free one.");
@@ -47,6 +52,7 @@ ABSL_FLAG(bool, allow_custom_code, false,
 ABSL_FLAG(int, compile_jobs, 0, "Compiler processes. 0 means one for each available CPU.");
 ABSL_FLAG(Period, compile_timeout, {absl::Minutes(2)}, "Most time to plan, or compile one kernel.");
 ABSL_FLAG(ByteSize, compile_memory, {int64_t{4} << 30}, "Most memory for the same.");
+ABSL_FLAG(bool, trace_rules, false, "Log each rewrite rule as it fires.");
 ABSL_FLAG(int, max_queued_compiles, 256, "Most distinct programs being compiled or waiting.");
 ABSL_FLAG(ByteSize, max_message_bytes, {256 << 20}, "The largest request.");
 ABSL_FLAG(int, max_nodes, 2'000'000, "Most nodes in a graph.");
@@ -172,7 +178,8 @@ absl::StatusOr<DaemonOptions> OptionsFromFlags() {
   DaemonOptions options = {
       .compilers = {.processes = jobs > 0 ? jobs : AvailableCpus(),
                     .step_timeout = absl::GetFlag(FLAGS_compile_timeout).duration,
-                    .step_bytes = absl::GetFlag(FLAGS_compile_memory).bytes},
+                    .step_bytes = absl::GetFlag(FLAGS_compile_memory).bytes,
+                    .trace_rules = absl::GetFlag(FLAGS_trace_rules)},
       .programs = {.limits = {.nodes = absl::GetFlag(FLAGS_max_nodes),
                               .rank = absl::GetFlag(FLAGS_max_rank),
                               .buffer_bytes = max_tensor_bytes,
@@ -201,10 +208,16 @@ void PrepareForManyClients() {
 }
 
 void Main(int argc, char** argv) {
-  if (argc == 2 && absl::string_view(argv[1]) == kCompilerProcessFlag) RunCompilerProcess();
+  if (argc >= 2 && absl::string_view(argv[1]) == kCompilerProcessFlag) {
+    RunCompilerProcess(argc > 2 && absl::string_view(argv[2]) == kTraceRulesFlag);
+  }
   HoldSignals();
   ParseCommandLine(argc, argv, "uopd compiles tensor graphs, once for everyone who asks.",
                    __FILE__);
+  if (absl::GetFlag(FLAGS_version)) {
+    std::cout << "compiler " << CompilerFingerprint() << "\ncache format " << kCacheFormat << '\n';
+    return;
+  }
   const absl::StatusOr<DaemonOptions> options = OptionsFromFlags();
   if (!options.ok()) ExitWithError(kExitBadFlags, options.status().message());
   PrepareForManyClients();

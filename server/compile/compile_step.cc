@@ -7,8 +7,11 @@
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
+#include <iostream>
 #include <utility>
 
+#include "absl/strings/escaping.h"
+#include "engine/pattern/pattern_matcher.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
 #include "proto/graph_codec.h"
@@ -61,6 +64,9 @@ absl::StatusOr<Frame> Answer(const Frame& step) {
   return Frame{Code(absl::StatusCode::kOk), SerializeKernel(kernel)};
 }
 
+// In one write, since other compiler processes share the log.
+void LogRule(const std::string& line) { std::cerr << absl::Utf8SafeCHexEscape(line) + "\n"; }
+
 pid_t parent_pid = 0;
 
 // A step that runs away must not outlive a daemon that was killed.
@@ -71,7 +77,8 @@ void ExitIfOrphaned(int /*signal*/) {
 
 }  // namespace
 
-void RunCompilerProcess() {
+void RunCompilerProcess(bool trace_rules) {
+  if (trace_rules) SetRuleTracer(LogRule);
   prctl(PR_SET_NAME, "uopd-compiler");
   std::ofstream("/proc/self/oom_score_adj")
       << 1000;                          // Short of memory, lose this and not the rest.

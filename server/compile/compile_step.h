@@ -12,11 +12,12 @@
 
 namespace uopd {
 
-// With this as its only argument, the daemon's program is a compiler process.
+// With this as its first argument, the daemon's program is a compiler process.
 inline constexpr char kCompilerProcessFlag[] = "--internal_compiler_process";
+inline constexpr char kTraceRulesFlag[] = "--trace_rules";
 
 // Answers steps on the socket to the parent until it closes.
-[[noreturn]] void RunCompilerProcess();
+[[noreturn]] void RunCompilerProcess(bool trace_rules);
 
 // A KernelJob, with a graph that the daemon only passes on.
 struct EncodedJob {

@@ -20,8 +20,10 @@ constexpr int64_t kKeptBytes = 96 << 20;
 // A step whose caller has gone usually ends within this, and then its result serves the next one.
 constexpr absl::Duration kAbandonedGrace = absl::Seconds(1);
 
-absl::StatusOr<std::unique_ptr<ChildProcess>> StartCompiler() {
-  return ChildProcess::Spawn(kThisProgram, {"uopd-compiler", kCompilerProcessFlag});
+absl::StatusOr<std::unique_ptr<ChildProcess>> StartCompiler(const CompilerPool::Options& options) {
+  std::vector<std::string> arguments = {"uopd-compiler", kCompilerProcessFlag};
+  if (options.trace_rules) arguments.emplace_back(kTraceRulesFlag);
+  return ChildProcess::Spawn(kThisProgram, std::move(arguments));
 }
 
 }  // namespace
@@ -29,7 +31,8 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> StartCompiler() {
 CompilerPool::CompilerPool(const Options& options, Metrics& metrics)
     : options_(options), metrics_(metrics), idle_(options.processes) {
   for (int i = std::max(0, options.processes - kStandingProcesses); i < options.processes; ++i) {
-    idle_[i].process = StartCompiler().value_or(nullptr);  // Run tries again, and says why not.
+    idle_[i].process =
+        StartCompiler(options_).value_or(nullptr);  // Run tries again, and says why not.
   }
   metrics.AddCounter("compiler_crashes", "Compiler processes that died in a step.", crashes_);
   metrics.AddCounter("compiles_stopped", "Steps stopped for their time or memory.", stopped_);
@@ -97,14 +100,14 @@ absl::StatusOr<Frame> CompilerPool::Run(Phase phase, const Frame& step, GaveUp g
   metrics_.Observe(Phase::kQueue, start - asked);
   const auto run = [&]() -> absl::StatusOr<Frame> {
     if (slot.process == nullptr || slot.process->HasExited()) {
-      UOPD_ASSIGN_OR_RETURN(slot.process, StartCompiler());
+      UOPD_ASSIGN_OR_RETURN(slot.process, StartCompiler(options_));
     }
     return Exchange(*slot.process, step, gave_up);
   };
   absl::StatusOr<Frame> answer = run();
   metrics_.Observe(phase, absl::Now() - start);
   if (!answer.ok() || slot.process->PrivateBytes() > kKeptBytes) {
-    slot.process = StartCompiler().value_or(nullptr);
+    slot.process = StartCompiler(options_).value_or(nullptr);
   }
   Release(std::move(slot));
   return answer;

@@ -26,6 +26,7 @@ class CompilerPool {
     int processes = 1;
     absl::Duration step_timeout;
     int64_t step_bytes = 0;
+    bool trace_rules = false;
   };
 
   // Starts the first few processes, so that they load while the daemon does.

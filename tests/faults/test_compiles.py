@@ -181,3 +181,11 @@ def test_reflection_lists_and_describes_the_services(start):
     for (name, member), file in zip(services.items(), files, strict=True):
         assert name in listing
         assert member in file
+
+
+def test_rules_are_traced_only_on_request(start):
+    quiet, tracing = start.daemon(), start.daemon("--trace_rules")
+    programs = {daemon.stub.compile(sums(0)).program for daemon in (quiet, tracing)}
+    assert len(programs) == 1
+    assert "engine/" in tracing.log()  # Each line says where its rule is.
+    assert "engine/" not in quiet.log()
