@@ -1,5 +1,6 @@
 #include "engine/codegen/memory_access.h"
 
+#include <algorithm>
 #include <bit>
 #include <optional>
 #include <string>
@@ -46,6 +47,9 @@ class Accessor {
     if (IsWhole()) return with_otherwise(llvm_.Load(type_, ReadableIf(gate_, address_, lanes_)));
     if (IsNative(indices_ != nullptr ? llvm_.cpu().gather_from_bytes
                                      : llvm_.cpu().masked_from_bytes)) {
+      if (indices_ == nullptr && !llvm_.cpu().has_mask_registers && LLVMIsConstant(gate_) == 0) {
+        return with_otherwise(LoadWithAvx2());
+      }
       Value address = NativeAddress();
       Value padded = Padded(otherwise);
       return llvm_.Slice(llvm_.Call(indices_ != nullptr ? "llvm.masked.gather" : "llvm.masked.load",
@@ -153,6 +157,24 @@ class Accessor {
                       : llvm_.Slice(otherwise, run.first, run.count));
     }
     return llvm_.Concatenate(parts);
+  }
+
+  // By the instruction's own intrinsic. LLVM 19 can turn one register's share of a llvm.masked.load
+  // into a plain load when it finds, late, that all of that share's flags are false.
+  Value LoadWithAvx2() const {
+    const int padded = static_cast<int>(std::bit_ceil<unsigned>(lanes_));
+    const int lanes = std::min(padded, 32 / element_bytes_);
+    Type integers = LlvmBuilder::WithLanes(llvm_.IntType(8 * element_bytes_), lanes);
+    std::string intrinsic =
+        element_bytes_ == 4 ? "llvm.x86.avx2.maskload.d" : "llvm.x86.avx2.maskload.q";
+    if (lanes * element_bytes_ == 32) intrinsic += ".256";
+    Value mask = Padded(Mask());
+    std::vector<Value> parts;
+    for (int first = 0; first < lanes_; first += lanes) {
+      Value flags = llvm_.Resize(llvm_.Slice(mask, first, lanes), integers, /*is_signed=*/true);
+      parts.push_back(llvm_.Call(intrinsic, {}, {LaneAddress(first), flags}));
+    }
+    return llvm_.Convert(LLVMBitCast, llvm_.Slice(llvm_.Concatenate(parts), 0, lanes_), type_);
   }
 
   // Calls `copy` with each lane's flag, its address, and its place in `staging`.
