@@ -1,21 +1,28 @@
 #include "engine/compiler.h"
 
+#include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "engine/codegen/cpu.h"
 #include "engine/fingerprint.h"
+#include "engine/ir/accessors.h"
 #include "engine/ir/canonical.h"
 #include "engine/ir/digest.h"
+#include "engine/ir/traverse.h"
 #include "engine/ir/verify.h"
 #include "engine/lower/lower.h"
+#include "engine/optimize/steps.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/inline_calls.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/schedule.h"
 #include "engine/symbolic/algebra.h"
+#include "engine/symbolic/ranges.h"
 
 namespace uopd {
 namespace {
@@ -23,7 +30,13 @@ namespace {
 std::string KeyContext(absl::string_view kind, const CompileOptions& options) {
   return absl::StrCat(kind, " compiler=", CompilerFingerprint(), " target=", options.target.name,
                       " stable_sigmoid=", options.stable_sigmoid,
-                      " allow_custom_code=", options.allow_custom_code);
+                      " allow_custom_code=", options.allow_custom_code, " tf32=", options.tf32);
+}
+
+absl::StatusOr<LoopNest> Lower(const KernelJob& job, const CompileOptions& options,
+                               const Hints& steps, Hints* chosen = nullptr) {
+  return LowerKernel(job.ast, {options.target, options.allow_custom_code, options.tf32, steps},
+                     chosen);
 }
 
 }  // namespace
@@ -37,10 +50,10 @@ absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& 
   if (options.stable_sigmoid && flat.reaches({Op::kRecip, Op::kFdiv})) {
     UOPD_ASSIGN_OR_RETURN(flat, GraphRewrite(flat, StableSigmoidRules()));
   }
-  UOPD_ASSIGN_OR_RETURN(Schedule schedule, ScheduleGraph(flat));
+  UOPD_ASSIGN_OR_RETURN(Schedule schedule, ScheduleGraph(flat, options.target));
 
   ProgramPlan plan = {.program = std::move(schedule.program)};
-  plan.program.target = options.target;
+
   const std::string context = KeyContext("kernel", options);
   for (const UOp& ast : schedule.kernels) {
     plan.jobs.push_back({Digest(ast, absl::StrCat(context, " ", AstAnnotation(ast))), ast});
@@ -48,12 +61,45 @@ absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& 
   return plan;
 }
 
-absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options) {
-  UOPD_ASSIGN_OR_RETURN(const LoopNest nest,
-                        LowerKernel(job.ast, options.target, options.allow_custom_code));
+absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options,
+                                     const Hints& steps) {
+  UOPD_ASSIGN_OR_RETURN(const LoopNest nest, Lower(job, options, steps));
+  if (options.target.device != DeviceKind::kCpu) {
+    return absl::UnimplementedError("there is no code generator for " + options.target.name);
+  }
   UOPD_ASSIGN_OR_RETURN(Kernel kernel, GenerateCpuKernel(nest, options.target));
   kernel.key = job.key;
   return kernel;
+}
+
+std::vector<Hints> CandidateSteps(const KernelJob& job, const CompileOptions& options,
+                                  const Hints& around) {
+  std::vector<Hints> seen(1);
+  if (!Lower(job, options, around, seen.data()).ok()) return {};
+  std::multimap<double, Hints> by_cost;
+  for (Hints& steps : NeighbouringSteps(around, seen[0])) {
+    Hints chosen;
+    const absl::StatusOr<LoopNest> nest = Lower(job, options, steps, &chosen);
+    if (!nest.ok() || std::ranges::count(seen, chosen) > 0) continue;
+    seen.push_back(std::move(chosen));
+    by_cost.emplace(Iterations({nest->task}) * static_cast<double>(nest->task_cost),
+                    std::move(steps));
+  }
+  std::vector<Hints> candidates;
+  for (auto& [cost, steps] : by_cost) candidates.push_back(std::move(steps));
+  return candidates;
+}
+
+std::string KernelFamily(const KernelJob& job) {
+  std::map<std::string, int> counts;
+  for (const UOp& node : Toposort(job.ast)) {
+    if (node.is(Op::kRange)) {
+      ++counts[std::string(AxisTypeName(RangeType(node)))];
+    } else if (node.dtype().scalar() != ScalarType::kIndex && !node.is(Op::kConst)) {
+      ++counts[absl::StrCat(OpName(node.op()), ".", ScalarTypeName(node.dtype().scalar()))];
+    }
+  }
+  return absl::StrJoin(counts, " ", absl::PairFormatter("="));
 }
 
 absl::StatusOr<Program> Compile(const UOp& graph, const CompileOptions& options) {

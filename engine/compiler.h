@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_COMPILER_H_
 #define UOPD_ENGINE_COMPILER_H_
 
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,6 +16,8 @@ struct CompileOptions {
   // Rewrites x * (1 / (1 + x)) as 1 - 1 / (1 + x), which stays finite when x overflows.
   bool stable_sigmoid = false;
   bool allow_custom_code = false;
+  // Lets a GPU's tensor cores multiply float32 factors after rounding them to 11 bits.
+  bool tf32 = false;
 };
 
 // The key of a verified graph in canonical form (see engine/ir/canonical.h).
@@ -36,7 +39,17 @@ struct ProgramPlan {
 // The two halves of a compile, apart so that a caller can cache kernels and build them in parallel.
 // Both are thread-safe and deterministic. `graph` is verified and canonical.
 absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& options);
-absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options);
+absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options,
+                                     const Hints& steps = {});
+
+// For a search of a kernel's steps (see engine/optimize/steps.h), where no steps means the
+// defaults. Steps change only the speed and the order within reductions. These are the distinct
+// choices next to `around`, from the one that the cost model likes best.
+std::vector<Hints> CandidateSteps(const KernelJob& job, const CompileOptions& options,
+                                  const Hints& around);
+
+// The same for kernels that differ only in their sizes and constants.
+std::string KernelFamily(const KernelJob& job);
 
 // Verifies, canonicalizes, plans and compiles on this thread, with no cache.
 absl::StatusOr<Program> Compile(const UOp& graph, const CompileOptions& options);

@@ -16,6 +16,11 @@ enum class Intrinsic : uint8_t {
   // `limit` is computed anew, so that x = remainder + (quadrant + 4k) * pi/2 for some integer k.
   // A quadrant is the low two bits of a float's representation. Cheap if no lane is that large.
   kReduceLargeAngles,
+  // (an ungated Load of eight 16-bit values from a DefineLocal): the warp's loads are the rows of
+  // four
+  // 8 x 8 matrices. Of each matrix, thread t gets elements 2 (t % 4) and the next of row t / 4.
+  kMatrices,
+  kTransposedMatrices,  // The same, of column t / 4.
 };
 
 inline UOp MakeIntrinsic(Intrinsic intrinsic, DType dtype, UOpSpan operands) {

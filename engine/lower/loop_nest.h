@@ -23,6 +23,11 @@ struct Statement {
     kLoop,   // Runs `body` for each value of the Range `control`. Its end may be any expression.
     kIf,     // Runs `body` if the scalar `control` holds.
     kStore,  // Evaluates every one of `stores`' operands, then writes them all, in order.
+
+    // For GPUs.
+    kCopy,     // A kStore of 16-byte Loads to a DefineLocal, which may finish as late as the next
+               // kBarrier.
+    kBarrier,  // Waits for the block's threads and their accesses to any memory. All must reach it.
   };
   Kind kind = Kind::kStore;
   UOp control;
@@ -41,6 +46,10 @@ inline bool IsPrefetch(const UOp& access) {
 struct LoopNest {
   std::string name;
   UOp task;  // A Thread Range with a constant end; `body` runs once for each value.
+  // On a GPU a task is a block, and this Local Range, with a constant end, numbers its threads.
+  // They share each DefineLocal. Warps are runs of 32 threads; a Wmma has PTX's layout for
+  // mma.sync.
+  UOp thread;
   std::vector<Statement> body;
   int64_t task_cost = 0;
   int64_t flops = 0;

@@ -7,6 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
+#include "engine/lower/gpu_loops.h"
+#include "engine/lower/gpu_tiles.h"
 #include "engine/lower/kernel_graph.h"
 #include "engine/lower/lower_loops.h"
 #include "engine/lower/lower_tiles.h"
@@ -42,7 +44,7 @@ std::string LoopsName(const FusedKernel& kernel) {
                       kernel.nests.size(), "_passes");
 }
 
-std::string TilesName(const TilePlan& plan) {
+std::string TilesName(const Matrices& plan) {
   return absl::StrCat("contract_", plan.batch.empty() ? "" : "b" + Extents(plan.batch) + "_", "m",
                       Extents(plan.m.ranges()), "_n", Extents(plan.n.ranges()), "_k",
                       Extents(plan.k.ranges()));
@@ -78,28 +80,53 @@ void CountWork(const FusedKernel& kernel, LoopNest& lowered) {
   }
 }
 
+LoopNest Named(LoopNest nest, std::string name) {
+  nest.name = std::move(name);
+  return nest;
+}
+
+LoopNest LowerForCpu(const FusedKernel& kernel, const Target& target, Steps& steps) {
+  const Nest& first = kernel.nests[0];
+  if (const auto tiles = kernel.row ? std::nullopt : PlanTiles(first, target, steps)) {
+    return Named(LowerTiles(first, *tiles), TilesName(*tiles));
+  }
+  if (const auto transpose = kernel.row ? std::nullopt : PlanTranspose(first, target)) {
+    return Named(LowerTranspose(first, *transpose), "transpose_" + Extents(first.ranges));
+  }
+  return Named(LowerLoops(kernel, target, steps), LoopsName(kernel));
+}
+
+LoopNest LowerForGpu(const FusedKernel& kernel, const LowerOptions& options, Steps& steps) {
+  const Nest& first = kernel.nests[0];
+  if (const auto tiles =
+          kernel.row ? std::nullopt : PlanGpuTiles(first, options.target, options.tf32, steps)) {
+    return Named(LowerGpuTiles(first, *tiles, options.target), TilesName(*tiles));
+  }
+  return Named(LowerGpuLoops(kernel, PlanGpuLoops(kernel, options.target, steps)),
+               LoopsName(kernel));
+}
+
 }  // namespace
 
-absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const Target& target, bool allow_custom_code) {
+absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const LowerOptions& options, Hints* chosen) {
   const FusedKernel kernel = FromAst(ast);
   const Nest& first = kernel.nests[0];
+  const bool on_cpu = options.target.device == DeviceKind::kCpu;
   if (first.custom.value) {
-    return LoopNestFromKernelGraph(CallBody(first.custom.value), allow_custom_code);
+    UOPD_ASSIGN_OR_RETURN(LoopNest nest, LoopNestFromKernelGraph(CallBody(first.custom.value),
+                                                                 options.allow_custom_code));
+    // Each task has memory of its own, so it is a block of one thread.
+    if (!on_cpu) nest.thread = Range(1, -2, AxisType::kLocal);
+    return nest;
   }
-  const Steps steps(first.hints);
+  Hints hints = options.steps;
+  hints.insert(hints.end(), first.hints.begin(), first.hints.end());
+  Steps steps(std::move(hints));
   UOPD_RETURN_IF_ERROR(steps.Check());
-  LoopNest lowered;
-  if (const auto tiles = kernel.row ? std::nullopt : PlanTiles(first, target, steps)) {
-    lowered = LowerTiles(first, *tiles);
-    lowered.name = TilesName(*tiles);
-  } else if (const auto transpose = kernel.row ? std::nullopt : PlanTranspose(first, target)) {
-    lowered = LowerTranspose(first, *transpose);
-    lowered.name = "transpose_" + Extents(first.ranges);
-  } else {
-    lowered = LowerLoops(kernel, target, steps);
-    lowered.name = LoopsName(kernel);
-  }
+  LoopNest lowered =
+      on_cpu ? LowerForCpu(kernel, options.target, steps) : LowerForGpu(kernel, options, steps);
   CountWork(kernel, lowered);
+  if (chosen != nullptr) *chosen = steps.chosen();
   return lowered;
 }
 

@@ -7,8 +7,17 @@
 
 namespace uopd {
 
-// Tiles, vectorizes and threads a scheduled kernel (see schedule/kernel_ast.h) for a CPU.
-absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const Target& target, bool allow_custom_code);
+struct LowerOptions {
+  Target target;
+  bool allow_custom_code = false;
+  bool tf32 = false;
+  Hints steps;  // They take precedence over the kernel's own hints.
+};
+
+// Tiles, vectorizes and threads a scheduled kernel (see schedule/kernel_ast.h). `chosen`, if given,
+// receives the amount of every step that applies to it.
+absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const LowerOptions& options,
+                                     Hints* chosen = nullptr);
 
 }  // namespace uopd
 

@@ -6,7 +6,7 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
-#include "engine/lower/nest_builder.h"
+#include "engine/lower/accumulator.h"
 #include "engine/lower/prefetch.h"
 #include "engine/optimize/loop_plan.h"
 #include "engine/schedule/nest.h"
@@ -27,13 +27,6 @@ int64_t ChunkLength(int64_t size, double wanted, int64_t unit) {
     if (units % count == 0) return count * unit;
   }
   return most * unit;
-}
-
-UOp Combine(Op op, const UOp& total, const UOp& term) {
-  if (op == Op::kAdd && term.is(Op::kMul) && term.dtype().is_float()) {
-    return Mulacc(term.source(0), term.source(1), total);
-  }
-  return Alu(op, {total, term});
 }
 
 class LoopLowering {
@@ -104,10 +97,7 @@ class LoopLowering {
 
   void Point(const Bindings& bindings, const Lanes& lanes) {
     if (!reduction_) return builder_.EmitStores(bindings(nest_.stores), Vectorizer(lanes));
-    const DType type =
-        reduction_.dtype().Vec(plan_.vector_is_reduced ? plan_.lanes : lanes.count());
-    const UOp total = builder_.NewRegister(type);
-    builder_.Emit({Store(total, Identity(type.lanes()))});
+    Accumulator total(builder_, reduction_, plan_.vector_is_reduced ? plan_.lanes : lanes.count());
     builder_.Loops(plan_.serial, bindings, [&](const Bindings& point) {
       if (plan_.unrolls_reduction) {
         const Axis taps(plan_.reduced);
@@ -117,37 +107,27 @@ class LoopLowering {
         builder_.Loops(plan_.reduced, point,
                        [&](const Bindings& term) { Accumulate(total, term, lanes); });
       }
-      const UOp result = Placeholder(reduction_.dtype());
-      const bool folds = plan_.vector_is_reduced && plan_.lanes > 1;
-      Vectorizer vectorizer(lanes);
-      vectorizer.Set(result, folds ? Reduce(ReduceOp(reduction_), Load(total), {}) : Load(total));
-      builder_.EmitStores(point.With(reduction_, result)(nest_.stores), std::move(vectorizer));
+      total.Finish(nest_, point, lanes,
+                   plan_.vector_is_reduced ? total.Folded() : total.Lanewise());
     });
   }
 
-  UOp Identity(int lanes) const {
-    return Const(reduction_.dtype().Vec(lanes),
-                 ConstValue(ReduceIdentity(ReduceOp(reduction_), reduction_.dtype())));
-  }
-
-  void Accumulate(const UOp& total, const Bindings& bindings, const Lanes& lanes) {
-    const auto add = [&](const UOp& term) {
-      builder_.Emit({Store(total, Combine(ReduceOp(reduction_), Load(total), term))});
-    };
+  void Accumulate(Accumulator& total, const Bindings& bindings, const Lanes& lanes) {
     if (!plan_.vector_is_reduced)
-      return add(Vectorizer(lanes).Vector(bindings(ReduceValue(reduction_))));
-    builder_.VectorLoop(plan_.vector.size(), IndexConst(0), WholeVectorAxis(), plan_.lanes,
-                        [&](const UOp& position, const Lanes& part) {
-                          Vectorizer vectorizer(part);
-                          UOp term = vectorizer.Vector(
-                              plan_.vector.At(position, bindings)(ReduceValue(reduction_)));
-                          if (part.gate)
-                            term = Where(vectorizer.Vector(part.gate), term, Identity(plan_.lanes));
-                          if (const int missing = plan_.lanes - part.count(); missing > 0) {
-                            term = Cat({term, Identity(missing)});
-                          }
-                          add(term);
-                        });
+      return total.Add(Vectorizer(lanes).Vector(bindings(ReduceValue(reduction_))));
+    builder_.VectorLoop(
+        plan_.vector.size(), IndexConst(0), WholeVectorAxis(), plan_.lanes,
+        [&](const UOp& position, const Lanes& part) {
+          Vectorizer vectorizer(part);
+          UOp term =
+              vectorizer.Vector(plan_.vector.At(position, bindings)(ReduceValue(reduction_)));
+          if (part.gate)
+            term = Where(vectorizer.Vector(part.gate), term, total.Identity(plan_.lanes));
+          if (const int missing = plan_.lanes - part.count(); missing > 0) {
+            term = Cat({term, total.Identity(missing)});
+          }
+          total.Add(term);
+        });
   }
 
   NestBuilder& builder_;
@@ -159,7 +139,7 @@ class LoopLowering {
 
 }  // namespace
 
-LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, const Steps& steps) {
+LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, Steps& steps) {
   std::vector<LoopPlan> plans;
   double cycles = 0;
   double iterations = 0;

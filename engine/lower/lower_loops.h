@@ -9,7 +9,7 @@
 namespace uopd {
 
 // The statements, tasks and task cost of a kernel that is no contraction. See loop_plan.h.
-LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, const Steps& steps);
+LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, Steps& steps);
 
 }  // namespace uopd
 

@@ -23,6 +23,10 @@ UOps NestBuilder::Tasks(const Ints& grid) {
   return Unflatten(count == 1 ? IndexConst(0) : nest_.task, grid);
 }
 
+UOp NestBuilder::Threads(int count) { return nest_.thread = ranges_.New(count, AxisType::kLocal); }
+
+void NestBuilder::Barrier() { nest_.body.push_back({.kind = Statement::Kind::kBarrier}); }
+
 void NestBuilder::InBatch(UOpSpan ranges, UOpSpan place,
                           absl::FunctionRef<void(const Bindings&)> body) {
   Bindings bindings;
@@ -88,8 +92,8 @@ void NestBuilder::VectorLoop(const UOp& size, const UOp& begin, int64_t length, 
   });
 }
 
-void NestBuilder::Emit(UOps stores) {
-  if (!stores.empty()) nest_.body.push_back({.stores = std::move(stores)});
+void NestBuilder::Emit(UOps stores, Statement::Kind kind) {
+  if (!stores.empty()) nest_.body.push_back({.kind = kind, .stores = std::move(stores)});
 }
 
 void NestBuilder::EmitStores(UOps stores, Vectorizer vectorizer) {
@@ -126,7 +130,5 @@ UOp PartCount(const UOp& size, int64_t length) {
 UOp PartLength(const UOp& size, const UOp& part, int64_t length) {
   return IndexMin(IndexConst(length), IndexSub(size, IndexMul(part, length)));
 }
-
-UOp Placeholder(DType type) { return Load(Index(Alloc(0, type, 1), {IndexConst(0)})); }
 
 }  // namespace uopd

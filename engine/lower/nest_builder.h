@@ -26,6 +26,10 @@ class NestBuilder {
   // Runs `body` with `ranges` at the first indices of `place`, if they are within them.
   void InBatch(UOpSpan ranges, UOpSpan place, absl::FunctionRef<void(const Bindings&)> body);
 
+  // Declares a GPU block's threads, just after the tasks, and returns the running one's number.
+  UOp Threads(int count);
+  void Barrier();
+
   void Loop(const UOp& extent, LoopBody body);
   void Loops(UOpSpan ranges, const Bindings& bindings,
              absl::FunctionRef<void(const Bindings&)> body);
@@ -36,7 +40,7 @@ class NestBuilder {
   void VectorLoop(const UOp& size, const UOp& begin, int64_t length, int lanes, VectorBody body);
 
   // One statement of stores that are lowered already.
-  void Emit(UOps stores);
+  void Emit(UOps stores, Statement::Kind kind = Statement::Kind::kStore);
   // The same for scalar ones.
   void EmitStores(UOps stores, Vectorizer vectorizer);
 
@@ -65,9 +69,6 @@ UOp Clamped(const UOp& position, const Axis& axis, int64_t multiple);
 UOp PartCount(const UOp& size, int64_t length);
 // How many of `size` items are in the part numbered `part`, if each has `length`. May be negative.
 UOp PartLength(const UOp& size, const UOp& part, int64_t length);
-
-// A scalar that stands for a reduction's result, until a Vectorizer is told where that is.
-UOp Placeholder(DType type);
 
 }  // namespace uopd
 

@@ -20,6 +20,8 @@ UOps Bindings::operator()(UOpSpan expressions) const {
   return counters_.empty() ? results : Simplifier(counters_, positions_)(results);
 }
 
+UOp Placeholder(DType type) { return Load(Index(Alloc(0, type, 1), {IndexConst(0)})); }
+
 UOp Axis::size() const {
   if (empty()) return IndexConst(1);
   return IndexMul(RangeEnd(ranges_[0]), MaxExtent(UOpSpan(ranges_).subspan(1)));

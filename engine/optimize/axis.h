@@ -28,6 +28,9 @@ class Bindings {
   UOps positions_;
 };
 
+// A scalar that stands for a reduction's result, until it is known where that is.
+UOp Placeholder(DType type);
+
 // Ranges that are counted through as one, the last fastest. Only the first may be symbolic.
 class Axis {
  public:

@@ -78,7 +78,7 @@ class Planner {
                          iterations_ >= kWorthUnrolling;
   }
 
-  LoopPlan Plan(const Steps& steps) const {
+  LoopPlan Plan(Steps& steps) const {
     LoopPlan best = {.cycles = Cycles({}, false, 1)};
     // Short bodies are unrolled, and so are reductions, whose additions would wait for each other.
     const double ops = reduced_.empty() ? point_.ops : term_.ops;
@@ -145,7 +145,7 @@ int UnrollFactor(UOpSpan stores, double iterations) {
   return UnrollFactor(Measure(NodesOf(stores)).ops, iterations);
 }
 
-LoopPlan PlanLoops(const Nest& nest, double repeats, const Target& target, const Steps& steps) {
+LoopPlan PlanLoops(const Nest& nest, double repeats, const Target& target, Steps& steps) {
   return Planner(nest, repeats, target).Plan(steps);
 }
 

@@ -25,7 +25,7 @@ struct LoopPlan {
 int UnrollFactor(UOpSpan stores, double iterations);
 
 // The nest runs `repeats` times, once for each row of its kernel.
-LoopPlan PlanLoops(const Nest& nest, double repeats, const Target& target, const Steps& steps);
+LoopPlan PlanLoops(const Nest& nest, double repeats, const Target& target, Steps& steps);
 
 }  // namespace uopd
 

@@ -20,7 +20,10 @@ class Steps {
   explicit Steps(Hints hints = {}) : hints_(std::move(hints)) {}
 
   // The hinted amount, brought within [1, most], or else `preferred`.
-  int64_t Choose(absl::string_view step, int64_t preferred, int64_t most) const;
+  int64_t Choose(absl::string_view step, int64_t preferred, int64_t most);
+
+  // The first amount that each step was given.
+  const Hints& chosen() const { return chosen_; }
 
   // INVALID_ARGUMENT, listing the steps, if a hint names none of them or is not positive. A step
   // that does not apply to a kernel is no error, since fusion decides which kernel gets a hint.
@@ -28,17 +31,22 @@ class Steps {
 
  private:
   Hints hints_;
+  Hints chosen_;
 };
 
 namespace steps {
 inline constexpr absl::string_view kLanes = "lanes";               // Of a loop's vectors.
 inline constexpr absl::string_view kTaskSize = "task_size";        // In iterations.
+inline constexpr absl::string_view kThreads = "threads";           // Of a GPU block of loops.
 inline constexpr absl::string_view kTileRows = "tile_rows";        // Of a register tile.
 inline constexpr absl::string_view kTileVectors = "tile_vectors";  // Across a register tile.
 inline constexpr absl::string_view kBlockRows = "block_rows";      // Of one task's outputs.
 inline constexpr absl::string_view kBlockColumns = "block_columns";
 inline constexpr absl::string_view kBlockDepth = "block_depth";  // Terms that are packed at once.
 }  // namespace steps
+
+// `steps` with one of the amounts that were `chosen` for them changed a little, in each way.
+std::vector<Hints> NeighbouringSteps(const Hints& steps, const Hints& chosen);
 
 }  // namespace uopd
 

@@ -10,7 +10,6 @@
 #include "engine/optimize/lane_access.h"
 #include "engine/optimize/loop_plan.h"
 #include "engine/schedule/nest.h"
-#include "engine/symbolic/contraction.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
@@ -26,39 +25,6 @@ struct PackingCosts {
   double a = 0;
   double table = 0;  // Per term and task.
 };
-
-void SortLike(UOps& ranges, const UOp& factor) {
-  if (const UOp load = DominantAccess(NodesOf({factor}, Op::kLoad), ranges)) {
-    SortByStride(ranges, AddressOf(load));
-  }
-}
-
-// Ranges outside a symbolic one can't be counted through with it, so they join the batch.
-Axis TakeAxis(UOps ranges, UOps& batch) {
-  auto first = ranges.end() - 1;
-  while (first != ranges.begin() && HasConstantExtent(*first)) --first;
-  batch.insert(batch.end(), ranges.begin(), first);
-  return Axis(UOps(first, ranges.end()));
-}
-
-TilePlan ChooseAxes(Contraction contraction, const Nest& nest) {
-  const UOp output = AddressOf(DominantAccess(nest.stores, nest.ranges));
-  SortByStride(contraction.m, output);
-  SortByStride(contraction.n, output);
-  if (!SuitsVectors(contraction.n) ||
-      (SuitsVectors(contraction.m) &&
-       StrideOf(output, contraction.m.back()) < StrideOf(output, contraction.n.back()))) {
-    contraction = contraction.Transposed();
-  }
-  SortLike(contraction.m, contraction.a);
-  SortLike(contraction.k, contraction.a);
-  std::ranges::stable_partition(contraction.k, [](const UOp& r) { return !HasConstantExtent(r); });
-  TilePlan plan = {.a = contraction.a, .b = contraction.b, .batch = contraction.batch};
-  plan.m = TakeAxis(contraction.m, plan.batch);
-  plan.n = TakeAxis(contraction.n, plan.batch);
-  plan.k = Axis(contraction.k);
-  return plan;
-}
 
 // Whether A is in memory with the terms of a row near each other, at a fixed stride.
 bool CanBroadcastInPlace(const TilePlan& plan, DType type) {
@@ -115,7 +81,7 @@ double TileCycles(int rows, int vectors) {
          0.15 * vectors;
 }
 
-void ChooseTile(TilePlan& plan, const Target& target, const Steps& steps, int spare_registers) {
+void ChooseTile(TilePlan& plan, const Target& target, Steps& steps, int spare_registers) {
   constexpr int kMostRows = 12;
   constexpr int kMostVectors = 6;
   double best = std::numeric_limits<double>::infinity();
@@ -156,7 +122,7 @@ Ints EvenSizes(int64_t count, int64_t most) {
   return sizes;
 }
 
-void ChooseBlocks(TilePlan& plan, const Target& target, const Steps& steps, DType type,
+void ChooseBlocks(TilePlan& plan, const Target& target, Steps& steps, DType type,
                   const PackingCosts& costs) {
   // A strip of A takes a third of the first-level cache, leaving the rest to B's stream.
   const int64_t deepest =
@@ -211,12 +177,11 @@ void ChooseBlocks(TilePlan& plan, const Target& target, const Steps& steps, DTyp
 
 }  // namespace
 
-std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, const Steps& steps) {
-  const UOp reduce = ReductionOf(nest);
-  const std::optional<Contraction> contraction = FindContraction(reduce, nest.ranges);
-  if (!contraction) return std::nullopt;
-  const DType type = reduce.dtype();
-  TilePlan plan = ChooseAxes(*contraction, nest);
+std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, Steps& steps) {
+  const std::optional<Matrices> matrices = FindMatrices(nest);
+  if (!matrices) return std::nullopt;
+  const DType type = ReductionOf(nest).dtype();
+  TilePlan plan = {*matrices};
   plan.lanes = target.vector_bytes / type.bytes();
   const PackingCosts costs = ChoosePackings(plan, type);
   // One register holds an element of A. An unfused product needs another, and a rounded one more.

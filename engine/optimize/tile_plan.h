@@ -4,19 +4,19 @@
 #include <cstdint>
 #include <optional>
 
-#include "engine/optimize/axis.h"
+#include "engine/optimize/matrices.h"
 #include "engine/optimize/steps.h"
 #include "engine/program/target.h"
 #include "engine/schedule/workspace.h"
 
 namespace uopd {
 
-// How to run a contraction, as a batch of products of an m x k matrix A and a k x n matrix B.
+// How to run a contraction on a CPU.
 //
 // A register tile is `tile_rows` by `tile_vectors` vectors along n. A task owns a block of
 // `block_strips` by `block_tiles` such tiles. It takes k in steps of `block_depth`: it packs that
 // much of B, which then stays in the second-level cache, and passes each strip of A's rows over it.
-struct TilePlan {
+struct TilePlan : Matrices {
   // How a factor is read when it is packed.
   enum class Packing : uint8_t {
     kNone,         // For A only: its elements are broadcast from where they are.
@@ -24,12 +24,6 @@ struct TilePlan {
     kAcrossDepth,  // In vectors along m or n.
   };
 
-  UOp a;
-  UOp b;
-  UOps batch;
-  Axis m;
-  Axis n;
-  Axis k;
   Packing a_packing = Packing::kNone;
   Packing b_packing = Packing::kAcrossDepth;
   // If above 1, B is a sliding window, and k ends with this many taps. It divides `block_depth`.
@@ -51,7 +45,7 @@ struct TilePlan {
 };
 
 // None if the nest is no contraction.
-std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, const Steps& steps);
+std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, Steps& steps);
 
 }  // namespace uopd
 

@@ -51,6 +51,32 @@ constexpr KnownTarget kTargets[] = {
     {"aarch64", 16, 32, true, false, 64, 1024, HostIsAArch64},
 };
 
+struct KnownGpu {
+  const char* name;
+  DeviceKind device;
+  int64_t local_kib;
+  int max_threads;
+  bool has_tensor_cores;
+};
+
+// OpenCL's limits are the least that GPUs commonly offer. CUDA's also suit sm_86 and sm_89.
+constexpr KnownGpu kGpus[] = {
+    {"opencl", DeviceKind::kOpenCl, 32, 256, false},
+    {"opencl-wmma", DeviceKind::kOpenCl, 64, 256, true},
+    {"sm_80", DeviceKind::kCuda, 96, 1024, true},
+    {"sm_90", DeviceKind::kCuda, 96, 1024, true},
+};
+
+Target ToTarget(const KnownGpu& known) {
+  return {.name = known.name,
+          .device = known.device,
+          .has_fma = true,
+          .local_bytes = known.local_kib << 10,
+          .max_threads = known.max_threads,
+          .has_tensor_cores = known.has_tensor_cores,
+          .emulates_warps = known.device != DeviceKind::kCuda};
+}
+
 Target ToTarget(const KnownTarget& known) {
   return {.name = known.name,
           .device = DeviceKind::kCpu,
@@ -68,11 +94,14 @@ absl::StatusOr<Target> ParseTarget(absl::string_view name) {
   for (const KnownTarget& known : kTargets) {
     if (name == known.name) return ToTarget(known);
   }
+  for (const KnownGpu& known : kGpus) {
+    if (name == known.name) return ToTarget(known);
+  }
+  const auto name_of = [](std::string* out, const auto& known) { out->append(known.name); };
   constexpr size_t kLongestQuote = 64;
   return absl::InvalidArgumentError(absl::StrCat(
       "unknown target \"", absl::CHexEscape(name.substr(0, kLongestQuote)), "\"; the targets are ",
-      absl::StrJoin(kTargets, ", ",
-                    [](std::string* out, const KnownTarget& known) { out->append(known.name); })));
+      absl::StrJoin(kTargets, ", ", name_of), ", ", absl::StrJoin(kGpus, ", ", name_of)));
 }
 
 Target HostTarget() {

@@ -23,6 +23,12 @@ struct Target {
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 256 << 10;
 
+  // For a GPU: "opencl", "sm_80", "sm_90", or "opencl-wmma", which tests tensor-core schedules.
+  int64_t local_bytes = 0;  // That a block's threads may share.
+  int max_threads = 0;      // In a block.
+  bool has_tensor_cores = false;
+  bool emulates_warps = false;  // Warp-wide ops are spelled out with local memory.
+
   friend bool operator==(const Target&, const Target&) = default;
 };
 

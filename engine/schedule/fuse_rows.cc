@@ -1,6 +1,7 @@
 #include "engine/schedule/fuse_rows.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -139,7 +140,7 @@ void KeepRowsLocal(Workspace& work) {
     if (!kernel.row) continue;
     // Whatever is loaded in the kernel that stores it has passed RowsAreIndependent, unless one
     // nest does both.
-    absl::flat_hash_map<int32_t, bool> is_local;
+    std::map<int32_t, bool> is_local;
     for (const Nest& nest : kernel.nests) {
       for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
         const int32_t id = work.memory.StorageId(BufferOf(access));
@@ -147,6 +148,15 @@ void KeepRowsLocal(Workspace& work) {
         local = local && work.memory.storages()[id].is_temporary() && users[id] != kSeveral &&
                 OffsetInRow(access, kernel.row);
       }
+    }
+    // A GPU block keeps half of its memory for reductions.
+    int64_t room = work.target.device == DeviceKind::kCpu ? INT64_MAX : work.target.local_bytes / 2;
+    for (auto& [id, local] : is_local) {
+      const Storage& storage = work.memory.storages()[id];
+      const int64_t bytes =
+          RoundUp(storage.size / MaxExtent(kernel.row) * storage.element.bytes(), 64);
+      local = local && bytes <= room;
+      if (local) room -= bytes;
     }
     absl::flat_hash_map<int32_t, int32_t> slots;
     const auto localized = [&](const UOp& access) {

@@ -50,11 +50,12 @@ std::vector<Variable> DescribeVariables(const UOp& graph) {
 
 }  // namespace
 
-absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph) {
-  Workspace work = {.graph = graph};
+absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target) {
+  Workspace work = {.graph = graph, .target = target};
   for (const Pass pass : kPasses) UOPD_RETURN_IF_ERROR(pass(work));
   UOPD_ASSIGN_OR_RETURN(Schedule schedule, Assemble(work));
   schedule.program.variables = DescribeVariables(graph);
+  schedule.program.target = target;
   return schedule;
 }
 

@@ -7,7 +7,7 @@
 
 namespace uopd {
 
-// A program without a target or code. Its launches refer to `kernels`, which are distinct and in
+// A program without code. Its launches refer to `kernels`, which are distinct and in
 // the form of kernel_ast.h.
 struct Schedule {
   Program program;
@@ -15,8 +15,8 @@ struct Schedule {
 };
 
 // Decides which kernels compute a verified, canonical graph that has no Calls, in what order, and
-// where their data lives. Nothing here depends on the target.
-absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph);
+// where their data lives. The target matters only to how sums are split and which rows stay local.
+absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target);
 
 }  // namespace uopd
 

@@ -39,17 +39,46 @@ int64_t ChunkLength(const UOp& range, int64_t most) {
   return most;
 }
 
+// How many terms each partial result should have; 0 if the reduction is better whole.
+int64_t TermsPerPart(const Nest& nest, const UOp& reduce, bool contracts, bool across,
+                     const Target& target) {
+  const int64_t length = MaxExtent(ReduceRanges(reduce));
+  const double outputs = Iterations(nest.ranges);
+  const bool gpu = target.device != DeviceKind::kCpu;
+  int64_t terms = kTermsAlongMemory;
+  if (contracts) {
+    // Tiles add in blocks already. Splitting is only for those with too few to go round.
+    const double parts = (gpu ? 1 << 19 : 1 << 16) / outputs;
+    if (parts < 4) return 0;
+    terms =
+        std::max(SaturatingCount(static_cast<double>(length) / parts), gpu ? int64_t{256} : 2048);
+  } else if (across) {
+    const bool streams =
+        !gpu && outputs * static_cast<double>(length) > kCachedElements && outputs >= 256;
+    terms = streams ? kStreams : kTermsAcrossMemory;
+  }
+  return length > 2 * terms ? terms : 0;
+}
+
+// `term` where `inside` holds, and otherwise what leaves the result alone. A product stays one.
+UOp OrIdentity(const UOp& inside, const UOp& term, Op op, bool contracts) {
+  if (!contracts) return Fold(Where(inside, term, ReduceIdentity(op, term.dtype())));
+  const UOp product = term.is(Op::kCast) ? term.source(0) : term;
+  if (!product.is(Op::kMul)) return ZeroUnless(inside, term);
+  return Cast(ZeroUnless(inside, product.source(0)) * ZeroUnless(inside, product.source(1)),
+              term.dtype());
+}
+
 // Adds a nest of partial results and leaves `nest` reducing them. False if it is short already.
 bool SplitOnce(Nest& nest, Workspace& work) {
   const UOp reduce = ReductionOf(nest);
-  if (!reduce || !reduce.is(Op::kReduce) || FindContraction(reduce, nest.ranges)) return false;
+  if (!reduce || !reduce.is(Op::kReduce)) return false;
   const UOpSpan reduced = ReduceRanges(reduce);
   if (MaxExtent(reduced) <= 2 * kTermsAcrossMemory) return false;
-  const bool across = RunsAcrossMemory(nest, reduce);
-  const bool streams = Iterations(nest.ranges) * Iterations(reduced) > kCachedElements &&
-                       MaxExtent(nest.ranges) >= 256;
-  const int64_t terms = !across ? kTermsAlongMemory : streams ? kStreams : kTermsAcrossMemory;
-  if (MaxExtent(reduced) <= 2 * terms) return false;
+  const bool contracts = FindContraction(reduce, nest.ranges).has_value();
+  const bool across = contracts || RunsAcrossMemory(nest, reduce);
+  const int64_t terms = TermsPerPart(nest, reduce, contracts, across, work.target);
+  if (terms == 0) return false;
 
   size_t cut = 0;
   while (MaxExtent(reduced.subspan(cut + 1)) > terms) ++cut;
@@ -68,8 +97,8 @@ bool SplitOnce(Nest& nest, Workspace& work) {
   indices.push_back(index.Add(chunks.back(), length).Build());
   const UOp inside = IndexLess(indices.back(), RangeEnd(range));
   const UOp term =
-      Fold(Where(inside, Instantiate(ReduceValue(reduce), reduced.first(cut + 1), indices, inside),
-                 ReduceIdentity(ReduceOp(reduce), reduce.dtype())));
+      OrIdentity(inside, Instantiate(ReduceValue(reduce), reduced.first(cut + 1), indices, inside),
+                 ReduceOp(reduce), contracts);
 
   const UOps order = across ? Concatenated(chunks, nest.ranges) : Concatenated(nest.ranges, chunks);
   const UOp partial = Index(work.memory.NewTemporary(reduce.dtype(), MaxExtent(order)),

@@ -7,7 +7,7 @@
 namespace uopd {
 
 // Turns long reductions into trees of short ones, which threads can share and whose rounding errors
-// stay small. Contractions are left to their tiles.
+// stay small. A contraction is split only if it has few outputs.
 absl::Status SplitReductions(Workspace& work);
 
 }  // namespace uopd

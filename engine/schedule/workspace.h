@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/ir/uop.h"
+#include "engine/program/target.h"
 #include "engine/schedule/memory.h"
 #include "engine/symbolic/ranges.h"
 
@@ -51,6 +52,7 @@ struct Workspace {
   std::vector<Nest> nests;
   std::vector<FusedKernel> kernels;
 
+  Target target;
   Memory memory;
   RangeFactory ranges;
 };

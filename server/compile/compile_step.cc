@@ -28,13 +28,15 @@ enum AnswerField : uint8_t { kCode, kBody, kFirstJob };
 
 Frame Step(const CompileOptions& options, std::string graph) {
   // Stops compiling when the options gain a field that is not sent.
-  const auto& [target, stable_sigmoid, allow_custom_code] = options;
-  return {target.name, {char{stable_sigmoid}, char{allow_custom_code}}, std::move(graph)};
+  const auto& [target, stable_sigmoid, allow_custom_code, tf32] = options;
+  return {
+      target.name, {char{stable_sigmoid}, char{allow_custom_code}, char{tf32}}, std::move(graph)};
 }
 
 absl::StatusOr<CompileOptions> OptionsOf(const Frame& step) {
   UOPD_ASSIGN_OR_RETURN(Target target, ParseTarget(step[kTarget]));
-  return CompileOptions{std::move(target), step[kSwitches][0] != 0, step[kSwitches][1] != 0};
+  return CompileOptions{std::move(target), step[kSwitches][0] != 0, step[kSwitches][1] != 0,
+                        step[kSwitches][2] != 0};
 }
 
 std::string Code(absl::StatusCode code) { return {static_cast<char>(code)}; }

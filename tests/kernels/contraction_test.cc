@@ -12,9 +12,11 @@
 namespace uopd {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::SizeIs;
 using ::testing::StartsWith;
 
 // The host's tiles, and on any machine those that AVX-512 and NEON would get.
@@ -36,14 +38,14 @@ struct Product {
   Hints hints;
 };
 
-void CheckProduct(const Product& p, const Target& target) {
+void CheckProduct(const Product& p, const Target& target, int kernels = 1) {
   SCOPED_TRACE(absl::StrCat(p.m, "x", p.n, "x", p.k, " ", p.a_transposed, p.b_transposed, " ",
                             target.vector_bytes));
   Job job;
   const UOp a = p.a_transposed ? Permute(job.Input({p.k, p.m}), {1, 0}) : job.Input({p.m, p.k});
   const UOp b = p.b_transposed ? Permute(job.Input({p.n, p.k}), {1, 0}) : job.Input({p.k, p.n});
   const size_t out = job.Output(Contiguous(reference::Matmul(a, b) + 1, p.hints));
-  EXPECT_THAT(job.Run(target), ElementsAre(StartsWith("contract")));
+  EXPECT_THAT(job.Run(target), AllOf(SizeIs(kernels), Contains(StartsWith("contract"))));
   Floats expected(p.m * p.n, 1);
   const float* left = job[0].data();
   const float* right = job[1].data();
@@ -68,6 +70,10 @@ TEST(Contraction, EveryLayoutAndTailIsExact) {
         CheckProduct({m, n, k, layout % 2 == 1, layout >= 2}, target);
     }
   }
+}
+
+TEST(Contraction, ALongSumWithFewOutputsIsSplit) {
+  for (const int64_t k : {8192, 9001}) CheckProduct({9, 17, k, false, true}, HostTarget(), 2);
 }
 
 TEST(Contraction, AnyStepsGiveTheSameSums) {

@@ -1,0 +1,43 @@
+#include "engine/lower/accumulator.h"
+
+#include <utility>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+
+namespace uopd {
+
+Accumulator::Accumulator(NestBuilder& builder, UOp reduction, int lanes)
+    : builder_(builder),
+      reduction_(std::move(reduction)),
+      register_(builder.NewRegister(reduction_.dtype().Vec(lanes))) {
+  builder_.Emit({Store(register_, Identity(lanes))});
+}
+
+UOp Accumulator::Identity(int lanes) const {
+  return Const(reduction_.dtype().Vec(lanes),
+               ConstValue(ReduceIdentity(ReduceOp(reduction_), reduction_.dtype())));
+}
+
+void Accumulator::Add(const UOp& term) {
+  const Op op = ReduceOp(reduction_);
+  const bool fuses = op == Op::kAdd && term.is(Op::kMul) && term.dtype().is_float();
+  builder_.Emit({Store(register_, fuses ? Mulacc(term.source(0), term.source(1), Lanewise())
+                                        : Alu(op, {Lanewise(), term}))});
+}
+
+UOp Accumulator::Lanewise() const { return Load(register_); }
+
+UOp Accumulator::Folded() const {
+  return register_.dtype().lanes() > 1 ? Reduce(ReduceOp(reduction_), Lanewise(), {}) : Lanewise();
+}
+
+void Accumulator::Finish(const Nest& nest, const Bindings& point, const Lanes& lanes,
+                         const UOp& result) {
+  const UOp placeholder = Placeholder(reduction_.dtype());
+  Vectorizer vectorizer(lanes);
+  vectorizer.Set(placeholder, result);
+  builder_.EmitStores(point.With(reduction_, placeholder)(nest.stores), std::move(vectorizer));
+}
+
+}  // namespace uopd
