@@ -180,6 +180,7 @@ def test_a_wrong_tensor_is_named_and_the_output_is_kept(save, cause):
         ("cache purge", 1, "either keys or --all"),
         ("stats --address=nowhere", 1, "is not HOST:PORT"),
         ("stats --address=unix:none", 1, "no daemon serves at unix:none"),
+        pytest.param(f"stats --address=unix:{'x' * 108}", 1, "too long", id="long socket"),
         ("compile missing.pb", 1, "missing.pb: No such file"),
         ("compile double.pb --target=z80", 1, "x86-64-v3"),
         ("run double.pb", 1, "parameter 1 is float32 (2, 3, 4) and has no input"),

@@ -1,5 +1,7 @@
 #include "client/cpp/connection.h"
 
+#include <sys/un.h>
+
 #include <algorithm>
 #include <chrono>
 #include <map>
@@ -22,7 +24,11 @@ constexpr absl::Duration kFirstPause = absl::Milliseconds(50);
 constexpr absl::Duration kLongestPause = absl::Seconds(2);
 
 absl::Status CheckAddress(absl::string_view address) {
-  if (absl::StartsWith(address, "unix:") && address != "unix:") return absl::OkStatus();
+  if (absl::string_view path = address; absl::ConsumePrefix(&path, "unix:") && !path.empty()) {
+    if (absl::StripPrefix(path, "//").size() < sizeof(sockaddr_un::sun_path))
+      return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat(path, " is too long for a socket's path"));
+  }
   const absl::string_view host_and_port = absl::StripPrefix(address, "dns:///");
   const size_t colon = host_and_port.rfind(':');
   int port = 0;

@@ -10,6 +10,17 @@ import torch
 from torch import distributed, nn
 
 
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(16, 600), nn.Linear(600, 600), nn.Linear(600, 4)])
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x).tanh()
+        return x
+
+
 def train(model, batches):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for x in batches:
@@ -21,12 +32,10 @@ def train(model, batches):
 def main(store, rank):
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
-    ours = nn.Sequential(
-        nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 4)
-    )
+    ours = Model()
     theirs, batches = copy.deepcopy(ours), torch.randn(4, 12, 16)
     # Small buckets have Dynamo split the graph, as it does for large models.
-    parallel = nn.parallel.DistributedDataParallel(ours, bucket_cap_mb=0.01)
+    parallel = nn.parallel.DistributedDataParallel(ours, bucket_cap_mb=1)
     train(torch.compile(parallel, backend="uopd"), batches.chunk(2, dim=1)[rank].contiguous())
     train(theirs, batches)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
