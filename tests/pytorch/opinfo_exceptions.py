@@ -1,7 +1,7 @@
 """The OpInfo entries whose results may differ from eager's, and why."""
 
 _REASONS = {
-    "over one element the gradient is 0, and eager's has a rounding error": "nn.functional.layer_norm",
+    "over one element the gradient is 0, and eager's has a rounding error": "native_layer_norm nn.functional.layer_norm",
 }
 
 
