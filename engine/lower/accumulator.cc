@@ -34,7 +34,7 @@ UOp Accumulator::Folded() const {
 
 void Accumulator::Finish(const Nest& nest, const Bindings& point, const Lanes& lanes,
                          const UOp& result) {
-  const UOp placeholder = Placeholder(reduction_.dtype());
+  const UOp placeholder = Placeholder(reduction_.dtype(), lanes.lane);
   Vectorizer vectorizer(lanes);
   vectorizer.Set(placeholder, result);
   builder_.EmitStores(point.With(reduction_, placeholder)(nest.stores), std::move(vectorizer));

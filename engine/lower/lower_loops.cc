@@ -90,6 +90,7 @@ class LoopLowering {
       builder_.VectorLoop(plan_.vector.size(), begin, length, plan_.lanes,
                           [&](const UOp& position, const Lanes& lanes) {
                             if (on_vector_) on_vector_(position, lanes);
+                            PrefetchIndirect(builder_, nest_, plan_, term, position, lanes);
                             Point(plan_.vector.At(position, term), lanes);
                           });
     });

@@ -7,17 +7,18 @@
 #include "engine/ir/build.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
+#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
 
 constexpr int64_t kLineBytes = 64;
+constexpr int64_t kBeyondCacheBytes = 2 << 20;
 
 // A smaller buffer is likely to be in a near cache.
-bool IsLarge(const UOp& access) {
-  constexpr int64_t kLargeBytes = 128 << 10;
+bool IsLarge(const UOp& access, int64_t bytes = 128 << 10) {
   const DType buffer = BufferOf(access).dtype();
-  return buffer.ptr_size() >= kLargeBytes / buffer.bytes();
+  return buffer.ptr_size() >= bytes / buffer.bytes();
 }
 
 // The address is computed for points that may not exist, so it must load nothing itself.
@@ -37,7 +38,6 @@ UOp PrefetchAt(const UOp& access, const Bindings& point, int64_t offset = 0) {
 
 void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& row, const Axis& axis,
                   const UOp& position, const Lanes& lanes) {
-  constexpr int64_t kBeyondCacheBytes = 2 << 20;
   const int64_t length = axis.max_size();
   const UOp first = lanes.lane ? IndexSub(position, lanes.lane) : position;
   UOps buffers;
@@ -45,7 +45,7 @@ void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& ro
   for (const Nest& nest : kernel.nests) {
     for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
       const UOp& buffer = BufferOf(access);
-      if (buffer.dtype().ptr_size() < kBeyondCacheBytes / buffer.dtype().bytes() ||
+      if (!IsLarge(access, kBeyondCacheBytes) ||
           Linear(AddressOf(access)).ScaleOf(kernel.row) != length ||
           std::ranges::count(buffers, buffer) > 0) {
         continue;
@@ -56,6 +56,28 @@ void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& ro
             Linear(first).Add(row, length).Add(lane + (access.is(Op::kLoad) ? length : 0)).Build();
         prefetches.push_back(Prefetch(Index(buffer, {Vectorizer().Vector(address)})));
       }
+    }
+  }
+  builder.Emit(std::move(prefetches));
+}
+
+void PrefetchIndirect(NestBuilder& builder, const Nest& nest, const LoopPlan& plan,
+                      const Bindings& point, const UOp& position, const Lanes& lanes) {
+  const UOps loops = Concatenated(plan.outer, plan.serial);
+  if (loops.empty() || ReductionOf(nest) || plan.vector.ranges().size() > 1) return;
+  const UOp& row = loops.back();
+  const UOp first = lanes.lane ? IndexSub(position, lanes.lane) : position;
+  // The next row must exist, since its index is really loaded.
+  Simplifier next({row}, {IndexMin(IndexAdd(row, 1), IndexAdd(RangeEnd(row), -1))});
+  UOps prefetches;
+  for (const UOp& load : LoadsOf(nest)) {
+    const UOp& address = AddressOf(load);
+    if (!address.reaches(Op::kLoad) || !IsLarge(load, kBeyondCacheBytes) ||
+        StrideOf(address, plan.vector.ranges()[0]) != 1)
+      continue;
+    for (int64_t lane = 0; lane < lanes.count(); lane += LineElements(load)) {
+      const UOp ahead = IndexAdd(plan.vector.At(first, point)(next(address)), lane);
+      prefetches.push_back(Prefetch(Index(BufferOf(load), {Vectorizer().Vector(ahead)})));
     }
   }
   builder.Emit(std::move(prefetches));

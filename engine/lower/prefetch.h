@@ -2,6 +2,7 @@
 #define UOPD_ENGINE_LOWER_PREFETCH_H_
 
 #include "engine/lower/pack.h"
+#include "engine/optimize/loop_plan.h"
 #include "engine/schedule/workspace.h"
 
 namespace uopd {
@@ -13,6 +14,10 @@ namespace uopd {
 // outputs.
 void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& row, const Axis& axis,
                   const UOp& position, const Lanes& lanes);
+
+// From any vector loop: the same part of the next row that a gather or a scatter will pick.
+void PrefetchIndirect(NestBuilder& builder, const Nest& nest, const LoopPlan& plan,
+                      const Bindings& point, const UOp& position, const Lanes& lanes);
 
 // The rest run before each register tile of a contraction.
 

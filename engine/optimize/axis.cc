@@ -20,7 +20,9 @@ UOps Bindings::operator()(UOpSpan expressions) const {
   return counters_.empty() ? results : Simplifier(counters_, positions_)(results);
 }
 
-UOp Placeholder(DType type) { return Load(Index(Alloc(0, type, 1), {IndexConst(0)})); }
+UOp Placeholder(DType type, const UOp& lane) {
+  return Load(Index(Alloc(0, type, 1), {lane ? lane : IndexConst(0)}));
+}
 
 UOp Axis::size() const {
   if (empty()) return IndexConst(1);

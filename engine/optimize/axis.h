@@ -29,7 +29,8 @@ class Bindings {
 };
 
 // A scalar that stands for a reduction's result, until it is known where that is.
-UOp Placeholder(DType type);
+// It depends on `lane`, if given, as that result does.
+UOp Placeholder(DType type, const UOp& lane = {});
 
 // Ranges that are counted through as one, the last fastest. Only the first may be symbolic.
 class Axis {

@@ -83,9 +83,12 @@ class Planner {
     // Short bodies are unrolled, and so are reductions, whose additions would wait for each other.
     const double ops = reduced_.empty() ? point_.ops : term_.ops;
     int unroll = reduced_.empty() ? UnrollFactor(ops, iterations_) : (ops <= 16 ? 4 : 2);
-    if (unrolls_reduction_) unroll = 1;
+    // A small nest gets little code, since compiling it takes longer than thousands of runs.
+    const bool is_small = iterations_ <= 4096;
+    if (unrolls_reduction_ || is_small) unroll = 1;
     for (const bool reduced : {false, true}) {
       for (const Axis& axis : Candidates(reduced ? reduced_ : parallel_, native_lanes_)) {
+        if (is_small && axis.ranges().size() > 1) continue;
         const auto most = static_cast<int>(std::bit_floor(static_cast<uint64_t>(
             std::clamp<int64_t>(axis.max_size(), 1, int64_t{native_lanes_} * unroll))));
         for (int lanes = most; lanes > 1 && lanes >= std::min(most, native_lanes_); lanes /= 2) {

@@ -32,6 +32,11 @@ class Memory {
   // The state of a new temporary after its first write.
   UOp NewTemporary(DType element, int64_t size);
 
+  // Makes a temporary another name for a parameter of its size, which nothing else uses.
+  void Relocate(int32_t temporary, int32_t parameter) {
+    storages_[temporary].origin = storages_[parameter].origin;
+  }
+
   const std::vector<Storage>& storages() const { return storages_; }
   int32_t StorageId(const UOp& state) const;
   int32_t Version(const UOp& state) const;

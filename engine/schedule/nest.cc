@@ -73,10 +73,6 @@ std::vector<Linear> IndexSums(UOpSpan stores) {
         sums.emplace_back(source);
       }
     }
-    if (node.is(Op::kStore) && StoreValue(node).is(Op::kReduce) &&
-        StoreValue(node).dtype() == dtypes::kIndex) {
-      sums.emplace_back(ReduceValue(StoreValue(node)));
-    }
   }
   return sums;
 }

@@ -28,6 +28,13 @@ bool IsLeaf(const UOp& node) {
   return node.is({Op::kAlloc, Op::kIota}) || IsPureScalar(node) || IsEmpty(node);
 }
 
+// Then no element is -0, unless a narrow float has underflowed to it.
+bool IsViewOfSum(const UOp& tensor) {
+  const UOp* node = &tensor;
+  for (int i = 0; i < kMaxViewsInARow && node->is(kViews); ++i) node = &node->source(0);
+  return node->is(Op::kReduceAxis) && ReduceOp(*node) == Op::kAdd && node->dtype().bytes() >= 4;
+}
+
 // The size of a formula that is being built.
 struct Extent {
   double evaluations = 1;
@@ -250,7 +257,10 @@ class Rangeifier {
       return Fold(Cast(ReduceIdentity(ReduceOp(node), node.dtype()), value.dtype()));
     }
     if (!computation.reduced.empty()) return Reduce(ReduceOp(node), value, computation.reduced);
-    return ReduceOp(node) == Op::kAdd ? Fold(value + ConstLike(value, 0)) : value;
+    // A sum of one term only turns -0 into +0.
+    return ReduceOp(node) == Op::kAdd && !IsViewOfSum(ReduceValue(node))
+               ? Fold(value + ConstLike(value, 0))
+               : value;
   }
 
   // The max of nothing is -inf in float32, which a type with no infinity would take for NaN.

@@ -6,6 +6,7 @@
 #include "engine/program/status_macros.h"
 #include "engine/schedule/assemble.h"
 #include "engine/schedule/assignments.h"
+#include "engine/schedule/elide_copies.h"
 #include "engine/schedule/fuse_points.h"
 #include "engine/schedule/fuse_rows.h"
 #include "engine/schedule/inline_formulas.h"
@@ -31,6 +32,7 @@ constexpr Pass kPasses[] = {
     SplitReductions,
     OrderNests,
     FusePoints,
+    ElideCopies,
     FuseRows,  // -> kernels
 };
 

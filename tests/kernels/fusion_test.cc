@@ -97,6 +97,7 @@ TEST(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   const std::vector<std::string> kernels = job.Run();
   EXPECT_THAT(kernels, Contains("map_90x21"));
   EXPECT_THAT(kernels, Contains(StartsWith("scatter")));
+  EXPECT_EQ(kernels.size(), 3) << "the sums are cleared and added up where the caller wants them";
   Floats expected_rows(kTokens * kWidth);
   Floats expected_sums(kWords * kWidth);
   for (int64_t i = 0; i < kTokens * kWidth; ++i) {
@@ -107,6 +108,23 @@ TEST(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   }
   EXPECT_EQ(job[rows], expected_rows);
   EXPECT_EQ(job[sums], expected_sums);
+}
+
+TEST(Idioms, AReductionCanChooseWhatEachLaneGathers) {
+  constexpr int64_t kColumns = 40;
+  const Ints all = {4, kColumns};
+  Job job;
+  const UOp best =
+      Cast(ReduceAxis(Op::kMax, Alu(Op::kAbs, {job.Input({2, kColumns})}), {0}), dtypes::kInt32);
+  const UOp chosen = Eq(Expand(best, all), Expand(Reshape(Iota(4, dtypes::kInt32), {4, 1}), all));
+  const size_t out = job.Output(
+      ReduceAway(Op::kAdd, Where(chosen, job.Input(all), Const(dtypes::kFloat32, 0)), {0}));
+  EXPECT_EQ(job.Run().size(), 1);
+  for (int64_t i = 0; i < kColumns; ++i) {
+    const auto row =
+        static_cast<int64_t>(std::max(std::abs(job[0][i]), std::abs(job[0][kColumns + i])));
+    EXPECT_EQ(job[out][i], job[1][row * kColumns + i]);
+  }
 }
 
 TEST(Idioms, CumulativeSumsAndMaximaAreScans) {
