@@ -21,7 +21,7 @@ constexpr int64_t kSpareElements = 16;
 // A lowered store of `factor` for each lane of `position` along `axis`. Unless the axis is known to
 // hold them all, the lanes past its end load nothing.
 UOp CopyVector(const UOp& to, const UOp& factor, const Bindings& bindings, const Axis& axis,
-               const UOp& position, Lanes lanes, bool all_exist) {
+               const UOp& position, const Lanes& lanes, bool all_exist) {
   const DType type = to.dtype().base();
   UOp value = Cast(factor, type);
   if (all_exist) return Vectorizer(lanes).Store(Store(to, axis.At(position, bindings)(value)));
@@ -203,7 +203,7 @@ UOp PackedA::At(const UOp& strip, const UOp& row, const UOp& term) const {
 }
 
 UOp PackedA::FirstRow(const UOp& strip) const {
-  const UOp row = IndexMul(strip, plan_.tile_rows);
+  UOp row = IndexMul(strip, plan_.tile_rows);
   if (!shifts_last_strip_ || plan_.m.IsMultipleOf(plan_.tile_rows)) return row;
   return IndexMin(row, IndexAdd(plan_.m.size(), -plan_.tile_rows));
 }

@@ -56,7 +56,9 @@ UOp Vectorizer::Lower(const UOp& expression) {
 UOp Vectorizer::Sum(const Linear& sum) {
   absl::InlinedVector<Linear::Term, 6> terms(sum.terms().begin(), sum.terms().end());
   if (terms.size() > 2) {
-    std::ranges::stable_sort(terms, {}, [&](const Linear::Term& term) { return Depth(term.atom); });
+    std::ranges::sort(terms, {}, [&](const Linear::Term& term) {
+      return std::pair(Depth(term.atom), term.atom.content_hash());
+    });
   }
   // Sums wrap, so only the total needs to fit.
   const DType type = sum.bounds().Within(-kInt32Max, kInt32Max) ? dtypes::kInt32 : dtypes::kIndex;

@@ -41,9 +41,9 @@ Body Measure(const UOps& nodes) {
 std::vector<Axis> Candidates(const UOps& ranges, int native_lanes) {
   std::vector<Axis> axes;
   for (size_t i = ranges.size(); i-- > 0;) axes.emplace_back(UOps{ranges[i]});
-  for (size_t i = ranges.size(); i-- > 1 && HasConstantExtent(ranges[i]);) {
+  for (size_t i = ranges.size(); i-- > 1;) {
     const int64_t inner = MaxExtent(UOpSpan(ranges).subspan(i));
-    if (inner >= int64_t{8} * native_lanes) break;
+    if (!HasConstantExtent(ranges[i]) || inner >= int64_t{8} * native_lanes) break;
     axes.emplace_back(Concatenated(UOpSpan(ranges).subspan(i - 1), {}));
   }
   return axes;

@@ -39,7 +39,10 @@ std::optional<Matrices> FindMatrices(const Nest& nest) {
   }
   SortLike(contraction.m, contraction.a);
   SortLike(contraction.k, contraction.a);
-  std::ranges::stable_partition(contraction.k, [](const UOp& r) { return !HasConstantExtent(r); });
+  UOps& k = contraction.k;
+  if (const auto symbolic = std::ranges::find(k, false, HasConstantExtent); symbolic != k.end()) {
+    std::rotate(k.begin(), symbolic, symbolic + 1);
+  }
   Matrices matrices = {.a = contraction.a, .b = contraction.b, .batch = contraction.batch};
   matrices.m = TakeAxis(contraction.m, matrices.batch);
   matrices.n = TakeAxis(contraction.n, matrices.batch);

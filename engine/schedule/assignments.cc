@@ -107,7 +107,7 @@ class Resolver {
   }
 
   absl::StatusOr<UOp> VisitAssign(const UOp& assign) {
-    const UOp view = pure_.at(AssignTarget(assign));
+    UOp view = pure_.at(AssignTarget(assign));
     if (IsEmpty(view)) return view;
     for (const UOp* link = &view; link->is(kAddressable); link = &link->source(0)) {
       if (link->is(Op::kExpand) && link->shape() != link->source(0).shape()) {
@@ -144,7 +144,7 @@ class Resolver {
   }
 
   UOp VisitAfter(const UOp& after) {
-    const UOp view = pure_.at(after.source(0));
+    UOp view = pure_.at(after.source(0));
     if (!view || !BaseOf(view).is(Op::kAlloc)) return view;
     const UOp& state = BaseOf(view);
     const int32_t alias_class = memory_.AliasClass(state);

@@ -50,7 +50,8 @@ UOps PreferredRanges(const std::vector<Formula>& formulas) {
     }
     const UOp& along = preferred[i] = ranges.back();
 
-    // Reductions run well in any layout, unless they slide a window; contractions pack their factors.
+    // Reductions run well in any layout, unless they slide a window; contractions pack their
+    // factors.
     if (FindContraction(formula.value, formula.ranges)) continue;
     for (const UOp& load : NodesOf({formula.value}, Op::kLoad)) {
       const int axis = MovingAxis(load, along);

@@ -73,8 +73,8 @@ MemoryPlan PlanMemory(const std::vector<Lifetime>& temporaries) {
   std::vector<size_t> births(temporaries.size());
   std::iota(births.begin(), births.end(), 0);
   std::vector<size_t> deaths = births;
-  std::ranges::stable_sort(births, {}, [&](size_t i) { return temporaries[i].first; });
-  std::ranges::stable_sort(deaths, {}, [&](size_t i) { return temporaries[i].last; });
+  std::ranges::sort(births, {}, [&](size_t i) { return std::pair(temporaries[i].first, i); });
+  std::ranges::sort(deaths, {}, [&](size_t i) { return std::pair(temporaries[i].last, i); });
 
   Arena arena;
   std::vector<int64_t> offsets(temporaries.size());

@@ -183,12 +183,11 @@ void NormalizeRanges(Nest& nest, RangeFactory& ranges) {
   UOps reduced = ReducedRanges(nest);
   if (reduced.size() < 2) return;
   const UOp reduction = ReductionOf(nest);
-  UOps loads = NodesOf({reduction}, Op::kLoad);
-  // Loads with no gate first, since a window's strides say little.
-  std::ranges::stable_partition(loads,
-                                [](const UOp& load) { return !IndexGate(AccessIndex(load)); });
-  const auto load = std::ranges::max_element(
-      loads, {}, [&](const UOp& each) { return Footprint(AddressOf(each), reduced); });
+  const UOps loads = NodesOf({reduction}, Op::kLoad);
+  // Of equal loads, one with no gate, since a window's strides say little.
+  const auto load = std::ranges::max_element(loads, {}, [&](const UOp& each) {
+    return std::pair(Footprint(AddressOf(each), reduced), !IndexGate(AccessIndex(each)));
+  });
   if (load != loads.end()) SortByStride(reduced, AddressOf(*load));
   nest = ReplaceRanges(std::move(nest), reduced, reduced, reduced);
   JoinNeighbours(nest, reduced, ranges);

@@ -36,8 +36,9 @@ class History {
     return {memory_.AliasClass(state), memory_.Version(state)};
   }
   int Before(Writers::const_iterator place, const UOp& state) const {
-    if (place == writers_.begin() || (--place)->first.first != KeyOf(state).first) return -1;
-    return place->second;
+    if (place == writers_.begin()) return -1;
+    --place;
+    return place->first.first == KeyOf(state).first ? place->second : -1;
   }
 
   const Memory& memory_;

@@ -288,7 +288,7 @@ UOp Conjoin(const UOp& a, const UOp& b) {
       conjuncts.push_back(std::move(conjunct));
     }
   }
-  std::ranges::stable_sort(conjuncts, HashOrder);
+  std::ranges::sort(conjuncts, HashOrder);
   UOp gate;
   for (const UOp& conjunct : conjuncts) {
     if (conjunct.vmax() == 0) return BoolConst(false);

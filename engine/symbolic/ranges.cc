@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
+#include <map>
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
@@ -111,13 +113,12 @@ UOp DominantAccess(UOpSpan accesses, UOpSpan ranges) {
 
 void SortByStride(UOps& ranges, const UOp& address) {
   if (ranges.size() < 2) return;
-  std::vector<std::pair<double, UOp>> keyed;
+  std::multimap<double, UOp, std::greater<>> by_stride;
   for (const UOp& range : ranges) {
     const double stride = StrideOf(address, range);
-    keyed.emplace_back(stride == 0 ? kUnknownStride : stride, range);
+    by_stride.emplace(stride == 0 ? kUnknownStride : stride, range);
   }
-  std::ranges::stable_sort(keyed, [](const auto& a, const auto& b) { return a.first > b.first; });
-  for (size_t i = 0; i < ranges.size(); ++i) ranges[i] = keyed[i].second;
+  std::ranges::transform(by_stride, ranges.begin(), [](const auto& entry) { return entry.second; });
 }
 
 UOps Concatenated(UOpSpan first, UOpSpan second) {

@@ -32,6 +32,7 @@ std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
   if (!program.ok()) return {};
   program->target = ParseTarget(target.name).value();  // A test may have changed its sizes.
   std::vector<Region> regions;
+  regions.reserve(buffers_.size());
   for (Floats& buffer : buffers_) {
     regions.push_back({buffer.data(), static_cast<int64_t>(buffer.size() * sizeof(float))});
   }
