@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from tinygrad import Tensor, TinyJit, Variable, dtypes, function, nn
 from tinygrad.engine.jit import JitError
+from tinygrad.uop.ops import AxisType, KernelInfo, UOp
 
 pytestmark = pytest.mark.usefixtures("through_uopd")
 
@@ -135,3 +136,15 @@ def test_a_graph_deeper_than_pythons_stack():
     for _ in range(6000):
         x = (x + 1).flip(0)
     assert x.tolist() == [6001, 6002]
+
+
+def test_a_kernel_written_by_hand():
+    def row_products(out, a, b):
+        row, k = UOp.range(a.shape[0], 0), UOp.range(a.shape[1], 1, AxisType.REDUCE)
+        out = out[row].set(0.0)
+        out = out[row].set(out.after(k)[row] + a[row, k] * b[row, k], end=k)
+        return out.end(row).sink(arg=KernelInfo())
+
+    a, b = random(5, 7), random(7, 5)
+    out = Tensor.empty(5).custom_kernel(Tensor(a) + 1, Tensor(b).T, fxn=row_products)[0]
+    close(out * 2, 2 * ((a + 1) * b.T).sum(1))

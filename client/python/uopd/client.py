@@ -14,6 +14,7 @@ from uopd import runtime
 from uopd import settings as environment
 from uopd.connection import Connection
 from uopd.errors import SettingsError
+from uopd.recompiles import RecompileWatch
 from uopd.session import RemoteProgram, Session
 from uopd.settings import Settings
 from uopd.v1 import daemon_pb2 as pb
@@ -29,6 +30,7 @@ class Client:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._connection = Connection(settings)
+        self._recompiles = RecompileWatch()
 
     def compile(
         self, graph: Graph, stable_sigmoid: bool = False, threads: runtime.Threads | None = None
@@ -37,10 +39,11 @@ class Client:
 
         A number of threads in the settings overrides that of `threads`.
         """
-        request = self._request(graph, stable_sigmoid, runtime.host_target(), omit_program=False)
-        response = pb.CompileResponse.FromString(self._call("Compile", request))
+        response = self._compile(self._request(graph, stable_sigmoid, runtime.host_target()))
         count, team = threads or runtime.Threads()
-        return runtime.Program(response.program, self.settings.threads or count, team)
+        program = runtime.Program(response.program, self.settings.threads or count, team)
+        program.report_runs = functools.partial(self._report_runs, response.key)
+        return program
 
     def open_session(self) -> Session:
         """Storage on a worker with the settings' device."""
@@ -50,8 +53,11 @@ class Client:
         self, session: Session, graph: Graph, stable_sigmoid: bool = False
     ) -> RemoteProgram:
         """The graph's program, to run on the session's worker."""
-        request = self._request(graph, stable_sigmoid, session.target, omit_program=True)
-        return RemoteProgram(session, request)
+        request = self._request(graph, stable_sigmoid, session.target)
+        request.omit_program, request.device_model = True, session.device_model
+        program = RemoteProgram(session, request.SerializeToString())
+        self._recompiles.note(program.miss)
+        return program
 
     def stats(self) -> dict[str, int]:
         """What `uop stats` shows."""
@@ -60,17 +66,24 @@ class Client:
     def _call(self, method: str, request: bytes) -> bytes:
         return self._connection.retry(lambda link: link.call(method, request))
 
-    def _request(
-        self, graph: Graph, stable_sigmoid: bool, best_target: str, omit_program: bool
-    ) -> bytes:
+    def _compile(self, request: pb.CompileRequest) -> pb.CompileResponse:
+        response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
+        self._recompiles.note(response.miss)
+        return response
+
+    def _report_runs(self, key: bytes, runs: int) -> None:
+        request = pb.ReportRunsRequest(key=key, runs=runs)
+        self._connection.mention("ReportRuns", request.SerializeToString())
+
+    def _request(self, graph: Graph, stable_sigmoid: bool, best_target: str) -> pb.CompileRequest:
         if self.settings.dump_graphs:
             _dump(graph, Path(self.settings.dump_graphs))
         return pb.CompileRequest(
             graph=graph,
             target=self.settings.target or best_target,
-            options=pb.CompileOptions(stable_sigmoid=stable_sigmoid),
-            omit_program=omit_program,
-        ).SerializeToString()
+            options=pb.CompileOptions(stable_sigmoid=stable_sigmoid, tf32=self.settings.tf32),
+            job=self.settings.job,
+        )
 
 
 def _dump(graph: Graph, folder: Path) -> None:

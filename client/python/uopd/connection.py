@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import time
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 _SERVICE = "/uopd.v1.Daemon/"
 _CONNECT_SECONDS = 5
+_MENTION_SECONDS = 0.05
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 _OPTIONS = (
     ("grpc.max_send_message_length", -1),
@@ -150,6 +152,12 @@ class Connection:
             # The jitter keeps a job's ranks from returning to a restarted daemon in step.
             time.sleep(min(left, pause * _jitter.uniform(0.5, 1.0)))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def mention(self, method: str, request: bytes) -> None:
+        """Makes a call that nothing depends on, if there is a daemon that answers at once."""
+        if link := self._link:
+            with contextlib.suppress(grpc.RpcError):
+                link.call(method, request, timeout=_MENTION_SECONDS)
 
     def _connect(self, address: str) -> Link:
         if not self._settings.addresses:

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_void_p
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from uopd.errors import GraphError, UopdError
 
 _ABI_VERSION = 1
+_FIRST_REPORT = 4
 _INVALID_ARGUMENT = 3
 _RESOURCE_EXHAUSTED = 8
 
@@ -107,6 +108,9 @@ class Program:
     """A loaded program. Thread-safe, and it keeps working in the child of a fork."""
 
     _handle = None
+    # If set, is told how many more runs there have been, each time that their number has doubled.
+    report_runs: Callable[[int], None] | None = None
+    _runs = 0
 
     def __init__(self, serialized: bytes, threads: int = 0, team: int | None = None) -> None:
         library, handle = _library(), c_void_p()
@@ -160,6 +164,10 @@ class Call:
 
     def run(self, variables: Sequence[int] = ()) -> None:
         self._launch(variables, None)
+        program = self.program
+        program._runs = runs = program._runs + 1
+        if runs >= _FIRST_REPORT and runs.bit_count() == 1 and program.report_runs:
+            program.report_runs(runs if runs == _FIRST_REPORT else runs // 2)
 
     def profile(self, variables: Sequence[int] = ()) -> list[float]:
         """Runs, and returns the seconds that each of `program.launches` took."""

@@ -58,6 +58,7 @@ class Session:
         about = pb.Session.FromString(next(self._stream))
         self.id: bytes = about.id
         self.target: str = about.target
+        self.device_model: str = about.device_model
         self._chunk = min(about.max_chunk_bytes, _CHUNK_BYTES)
         self._lock = threading.Lock()
         self._dropped: collections.deque[tuple[int, int]] = collections.deque()
@@ -147,7 +148,7 @@ class RemoteProgram:
         self.session = session
         self._request = compile_request
         response = self._compile()
-        self.key: bytes = response.key
+        self.miss = response.miss
         self.parameters = [
             Parameter(p.bytes, p.dtype, p.read, p.written) for p in response.signature.parameters
         ]
@@ -162,7 +163,9 @@ class RemoteProgram:
         RemoteCall(self, places, sizes).run(variables)
 
     def _compile(self) -> pb.CompileResponse:
-        return pb.CompileResponse.FromString(self.session._call("Compile", self._request))
+        response = pb.CompileResponse.FromString(self.session._call("Compile", self._request))
+        self.key: bytes = response.key
+        return response
 
 
 class RemoteCall:
@@ -191,5 +194,5 @@ class RemoteCall:
         try:
             self.program.session._call("Execute", request)
         except _Evicted:
-            self.program._compile()
-            self.program.session._call("Execute", request)
+            self._request.key = self.program._compile().key  # It may have been tuned since.
+            self.program.session._call("Execute", self._request.SerializeToString())

@@ -28,6 +28,8 @@ class Settings:
     on_worker: bool = False
     device: str = "cpu"
     target: str = ""  # Empty means the best that the device runs.
+    job: str = ""  # Processes with the same one get the same code, whatever is tuned meanwhile.
+    tf32: bool = False
     threads: int = 0  # For local runs; 0 means every available CPU.
     strict: bool = False
     dump_graphs: str = ""  # A folder for a copy of each graph that is sent.
@@ -45,6 +47,9 @@ def parse(environment: Mapping[str, str]) -> Settings:
         if (value := text(name).lower()) and value not in choices:
             raise SettingsError(f"UOPD_{name} is {text(name)!r}; use one of {', '.join(choices)}")
         return value
+
+    def flag(name: str) -> bool:
+        return choice(name, ("1", "true", "0", "false")) in ("1", "true")
 
     def number(name: str, kind: type[float], default: float) -> float:
         try:
@@ -74,6 +79,8 @@ def parse(environment: Mapping[str, str]) -> Settings:
         device=device,
         target=text("TARGET"),
         threads=int(number("THREADS", int, 0)),
-        strict=choice("STRICT", ("1", "true", "0", "false")) in ("1", "true"),
+        job=text("JOB"),
+        tf32=flag("TF32"),
+        strict=flag("STRICT"),
         dump_graphs=text("DUMP_GRAPHS"),
     )

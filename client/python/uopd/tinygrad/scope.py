@@ -315,6 +315,9 @@ class Scope:
             operands.append((yield from self.value(source, dtype)))
         if u.op is Ops.TRUNC and not dtypes.is_float(dtype):
             return operands[0]
+        if dtype is dtypes.bool and all(source.base.is_invalid for source in u.src):
+            # Invalid is a bool whatever is done to it, and only the result's shape matters.
+            return self.builder.elementwise(Node.OR, operands[0], operands[-1])
         return self.builder.elementwise(ALU[u.op], *operands)
 
     def _where(self, u: UOp, dtype: DType) -> Step[Value]:
