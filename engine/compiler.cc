@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "engine/codegen/cpu.h"
+#include "engine/codegen/gpu.h"
 #include "engine/fingerprint.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/canonical.h"
@@ -28,7 +29,8 @@ namespace uopd {
 namespace {
 
 std::string KeyContext(absl::string_view kind, const CompileOptions& options) {
-  return absl::StrCat(kind, " compiler=", CompilerFingerprint(), " target=", options.target.name,
+  return absl::StrCat(kind, " compiler=", CompilerFingerprint(),
+                      GpuToolchainVersion(options.target), " target=", options.target.name,
                       " stable_sigmoid=", options.stable_sigmoid,
                       " allow_custom_code=", options.allow_custom_code, " tf32=", options.tf32);
 }
@@ -64,10 +66,9 @@ absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& 
 absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options,
                                      const Hints& steps) {
   UOPD_ASSIGN_OR_RETURN(const LoopNest nest, Lower(job, options, steps));
-  if (options.target.device != DeviceKind::kCpu) {
-    return absl::UnimplementedError("there is no code generator for " + options.target.name);
-  }
-  UOPD_ASSIGN_OR_RETURN(Kernel kernel, GenerateCpuKernel(nest, options.target));
+  const auto generate =
+      options.target.device == DeviceKind::kCpu ? GenerateCpuKernel : GenerateGpuKernel;
+  UOPD_ASSIGN_OR_RETURN(Kernel kernel, generate(nest, options.target));
   kernel.key = job.key;
   return kernel;
 }

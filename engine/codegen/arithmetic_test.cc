@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/codegen/gpu.h"
 #include "engine/codegen/test_kernel.h"
 #include "engine/ir/build.h"
 #include "engine/ir/evaluate.h"
@@ -112,7 +113,7 @@ std::vector<Column> Map(const Target& target, int lanes, std::vector<Column> inp
     body.push_back(Do({Store(place(outputs.back()), result)}));
   }
   EXPECT_EQ(CompileAndRun(Nest({For(i, body)}), target, buffers), absl::OkStatus());
-  return HostCanRun(target) ? outputs : std::vector<Column>();
+  return CanRun(target) ? outputs : std::vector<Column>();
 }
 
 bool Matches(const Column& output, int64_t i, const Scalar& expected, uint64_t ulps = 0) {
@@ -162,6 +163,9 @@ std::vector<Shape> Shapes() {
     for (const Target& target : CpuTargets()) {
       for (const int lanes : {1, 2, 5, 7, 24, 32}) shapes.push_back({target, lanes});
     }
+    shapes.push_back({*ParseTarget("opencl"), 2});
+    if (const Target cuda = *ParseTarget("sm_90"); !GpuToolchainVersion(cuda).empty())
+      shapes.push_back({cuda, 2});
   }
   return shapes;
 }

@@ -196,7 +196,7 @@ class Emitter {
       case Kind::kMerge:
         results_[id].carrier = llvm_.Phi(Carrier(operands[0]), skipped_from_);
         return LlvmBuilder::AddIncoming(results_[id].carrier, Carrier(operands[1]), ran_until_);
-      case Kind::kCompute:
+      default:  // kCompute, and what only a GPU's kernel has.
         return;
     }
   }

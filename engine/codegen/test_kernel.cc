@@ -1,14 +1,39 @@
 #include "engine/codegen/test_kernel.h"
 
 #include <cstdlib>
+#include <memory>
 #include <utility>
 
 #include "engine/codegen/cpu.h"
+#include "engine/codegen/gpu.h"
 #include "engine/ir/build_kernel.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu_device.h"
+#include "engine/runtime/open_device.h"
 
 namespace uopd {
+namespace {
+
+absl::Status RunOnOpenCl(Program program, const std::vector<Region>& buffers,
+                         const std::vector<int64_t>& variables) {
+  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDevice("opencl"));
+  UOPD_ASSIGN_OR_RETURN(const auto executable, device->Load(std::move(program)));
+  const auto bytes_of = [&](size_t i) {
+    return absl::MakeSpan(static_cast<char*>(buffers[i].data), buffers[i].bytes);
+  };
+  std::vector<std::unique_ptr<Allocation>> copies(buffers.size());
+  std::vector<Region> regions;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    UOPD_ASSIGN_OR_RETURN(copies[i], device->Allocate(buffers[i].bytes));
+    UOPD_RETURN_IF_ERROR(copies[i]->Write(0, {bytes_of(i).data(), bytes_of(i).size()}));
+    regions.push_back(copies[i]->region());
+  }
+  UOPD_RETURN_IF_ERROR(executable->Run(regions, variables));
+  for (size_t i = 0; i < buffers.size(); ++i) UOPD_RETURN_IF_ERROR(copies[i]->Read(0, bytes_of(i)));
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 Statement Do(UOps stores) { return {.stores = std::move(stores)}; }
 
@@ -42,11 +67,17 @@ std::vector<Target> CpuTargets() {
 
 bool IsThorough() { return std::getenv("UOPD_TEST_THOROUGH") != nullptr; }
 
+bool CanRun(const Target& target) {
+  return HostCanRun(target) || target.device == DeviceKind::kOpenCl;
+}
+
 absl::Status CompileAndRun(const LoopNest& nest, const Target& target,
                            const std::vector<Region>& buffers,
                            const std::vector<int64_t>& variables) {
-  UOPD_ASSIGN_OR_RETURN(Kernel kernel, GenerateCpuKernel(nest, target));
-  if (!HostCanRun(target)) return absl::OkStatus();
+  UOPD_ASSIGN_OR_RETURN(
+      Kernel kernel,
+      (target.device == DeviceKind::kCpu ? GenerateCpuKernel : GenerateGpuKernel)(nest, target));
+  if (!CanRun(target)) return absl::OkStatus();
   Program program = {.target = target, .kernels = {std::move(kernel)}, .launches = {{}}};
   Launch& launch = program.launches[0];
   for (const Region& buffer : buffers) {
@@ -58,6 +89,8 @@ absl::Status CompileAndRun(const LoopNest& nest, const Target& target,
     launch.variables.push_back(static_cast<int32_t>(program.variables.size()));
     program.variables.push_back({value, value});
   }
+  if (target.device == DeviceKind::kOpenCl)
+    return RunOnOpenCl(std::move(program), buffers, variables);
   static Device* const device = OpenCpuDevice({.threads = 2}).release();
   UOPD_ASSIGN_OR_RETURN(const auto executable, device->Load(std::move(program)));
   return executable->Run(buffers, variables);

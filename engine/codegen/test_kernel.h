@@ -32,7 +32,10 @@ Region RegionOf(std::vector<T>& values) {
   return {values.data(), static_cast<int64_t>(values.size() * sizeof(T))};
 }
 
-// Compiles for `target`, and runs the result if this CPU can.
+// Whether this machine runs `target`. OpenCL is required of it, and CUDA is only compiled.
+bool CanRun(const Target& target);
+
+// Compiles for `target`, and runs the result if this machine can. A GPU gets copies of the buffers.
 absl::Status CompileAndRun(const LoopNest& nest, const Target& target,
                            const std::vector<Region>& buffers,
                            const std::vector<int64_t>& variables = {});

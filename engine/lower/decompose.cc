@@ -91,7 +91,7 @@ class Expander {
   UOp Arithmetic(Op op, Operands operands) const {
     const DType type = operands.back().dtype();
     if (op == Op::kWhere) return Alu(op, operands);
-    if (!type.is_float()) return ExpandIntegerOp(op, operands);
+    if (!type.is_float()) return ExpandIntegerOp(op, operands, native_.vector_division);
     if (!IsNarrowFloat(type)) return FloatArithmetic(op, operands);
     for (UOp& operand : operands) operand = Widen(operand);
     const UOp result = FloatArithmetic(op, operands);
@@ -99,8 +99,13 @@ class Expander {
   }
 
   UOp FloatArithmetic(Op op, UOpSpan operands) const {
-    if (ops::kTranscendental.contains(op)) return ExpandTranscendental(op, operands, native_.fma);
     const UOp& x = operands[0];
+    if (op == Op::kPow && operands[1].is(Op::kConst)) {
+      if (UOp simple = SimplePower(x, ConstValue(operands[1]).AsFloat())) return simple;
+    }
+    if (ops::kTranscendental.contains(op) && !native_.transcendentals) {
+      return ExpandTranscendental(op, operands, native_.fma);
+    }
     switch (op) {
       case Op::kSquare:
         return x * x;

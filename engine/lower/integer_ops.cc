@@ -21,8 +21,8 @@ struct Division {
 };
 
 // `b` is neither 0 nor -1.
-Division TruncatedDivision(const UOp& a, const UOp& b) {
-  if (!a.dtype().is_vector() || Width(a) == 64 || b.is(Op::kConst)) {
+Division TruncatedDivision(const UOp& a, const UOp& b, bool divides_vectors) {
+  if (divides_vectors || !a.dtype().is_vector() || Width(a) == 64 || b.is(Op::kConst)) {
     return {Alu(Op::kTruncdiv, {a, b}), Alu(Op::kTruncmod, {a, b})};
   }
   // No CPU divides integer vectors. A double's quotient of 32-bit values never rounds up to an
@@ -32,7 +32,7 @@ Division TruncatedDivision(const UOp& a, const UOp& b) {
   return {Cast(quotient, a.dtype()), a - Cast(quotient, a.dtype()) * b};
 }
 
-Division Divide(const UOp& a, const UOp& b, bool rounds_down) {
+Division Divide(const UOp& a, const UOp& b, bool rounds_down, bool divides_vectors) {
   const std::optional<int64_t> constant = ConstInt(b);
   if (constant && *constant > 0 && std::has_single_bit(static_cast<uint64_t>(*constant)) &&
       (rounds_down || !MayBeNegative(a))) {
@@ -43,7 +43,7 @@ Division Divide(const UOp& a, const UOp& b, bool rounds_down) {
   UOp divisor = b;
   if (may_be_zero) divisor = Where(Eq(b, 0), ConstLike(b, 1), divisor);
   if (may_be_minus_one) divisor = Where(Eq(b, -1), ConstLike(b, 1), divisor);
-  auto [quotient, remainder] = TruncatedDivision(a, divisor);
+  auto [quotient, remainder] = TruncatedDivision(a, divisor, divides_vectors);
   if (rounds_down && (MayBeNegative(a) || MayBeNegative(b))) {
     const UOp rounded_up =
         MayBeNegative(b) ? Ne(remainder, 0) & Lt(remainder ^ b, 0) : Lt(remainder, 0);
@@ -122,7 +122,7 @@ UOp ExpandBoolOp(Op op, UOpSpan operands) {
 
 }  // namespace
 
-UOp ExpandIntegerOp(Op op, UOpSpan operands) {
+UOp ExpandIntegerOp(Op op, UOpSpan operands, bool divides_vectors) {
   const UOp& a = operands.front();
   const UOp& b = operands.back();
   if (a.dtype().is_bool()) return ExpandBoolOp(op, operands);
@@ -140,10 +140,10 @@ UOp ExpandIntegerOp(Op op, UOpSpan operands) {
       return a;
     case Op::kDiv:
     case Op::kTruncdiv:
-      return Divide(a, b, op == Op::kDiv).quotient;
+      return Divide(a, b, op == Op::kDiv, divides_vectors).quotient;
     case Op::kMod:
     case Op::kTruncmod:
-      return Divide(a, b, op == Op::kMod).remainder;
+      return Divide(a, b, op == Op::kMod, divides_vectors).remainder;
     case Op::kShl:
     case Op::kShr:
       return Shift(op, a, b);

@@ -7,7 +7,7 @@ namespace uopd {
 
 // An ALU op on integers or bools, in the primitives that engine/lower/decompose.h lists. Guards
 // that the operands' bounds make needless are left out.
-UOp ExpandIntegerOp(Op op, UOpSpan operands);
+UOp ExpandIntegerOp(Op op, UOpSpan operands, bool divides_vectors);
 
 }  // namespace uopd
 

@@ -30,6 +30,8 @@ bool Equal(const Instruction& a, const Instruction& b) {
 bool IsEffect(const Instruction& instruction) {
   switch (instruction.kind) {
     case Kind::kStore:
+    case Kind::kCopy:
+    case Kind::kBarrier:
     case Kind::kLoop:
     case Kind::kEndLoop:
     case Kind::kIf:

@@ -40,6 +40,13 @@ struct Instruction {
     kIf,         // (condition)
     kEndIf,
     kMerge,  // (value if the kIf before was skipped, value if it ran)
+
+    // For GPUs, where kTaskBegin is the block.
+    kThread,
+    kBarrier,
+    kCopy,          // (target address, source address, gate or kNoValue): one `dtype`, or zeros.
+    kLoadMatrices,  // A kLoad that is the operand of Intrinsic::kMatrices.
+    kLoadTransposedMatrices,
   };
 
   Kind kind = Kind::kCompute;

@@ -15,6 +15,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build_value.h"
 #include "engine/ir/print.h"
+#include "engine/lower/intrinsic.h"
 #include "engine/lower/kernel_writer.h"
 #include "engine/program/status_macros.h"
 
@@ -23,11 +24,10 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr int64_t kScratchAlignment = 64;
 constexpr OpSet kMemory = {Op::kParam, Op::kDefineLocal, Op::kBinary};
 constexpr OpSet kComputed =
-    ops::kElementwise |
-    OpSet{Op::kConst, Op::kVConst, Op::kVectorize, Op::kGep, Op::kCat, Op::kGetaddr, Op::kCustomi};
+    ops::kElementwise | OpSet{Op::kConst, Op::kVConst,  Op::kVectorize, Op::kGep,
+                              Op::kCat,   Op::kGetaddr, Op::kWmma,      Op::kCustomi};
 
 absl::Status Malformed(const UOp& node, absl::string_view cause) {
   return absl::InternalError(absl::StrCat("loop nest: ", Describe(node), " ", cause));
@@ -114,6 +114,22 @@ absl::Status CheckAccess(const UOp& access) {
   return absl::OkStatus();
 }
 
+bool LoadsMatrices(const UOp& node) {
+  const std::optional<Intrinsic> intrinsic = IntrinsicOf(node);
+  return intrinsic == Intrinsic::kMatrices || intrinsic == Intrinsic::kTransposedMatrices;
+}
+
+// Whether a Store moves consecutive elements unchanged, or else zeros.
+bool IsPlainCopy(const UOp& store) {
+  const UOp& load = StoreValue(store);
+  if (!load.is(Op::kLoad) || LoadAlt(load) || IndexHasGate(AccessIndex(store))) return false;
+  return std::ranges::all_of(UOps{store, load}, [](const UOp& access) {
+    return CheckAccess(access).ok() && !IsRegisterAccess(access) &&
+           std::ranges::none_of(AccessIndex(access).sources(),
+                                [](const UOp& u) { return u.dtype().is_vector(); });
+  });
+}
+
 bool StaysInBounds(const UOp& load) {
   const UOp& index = AccessIndex(load);
   const UOp& position = IndexIndices(index)[0];
@@ -135,6 +151,7 @@ absl::Status Summarize(const std::vector<Statement>& body, Summary& summary, int
   if (nesting > kMaxNesting) return absl::InternalError("loop nest: nested too deeply");
   for (const Statement& statement : body) {
     summary.has_loop |= statement.kind == Statement::Kind::kLoop && statement.control.vmax() > 0;
+    if (statement.kind == Statement::Kind::kBarrier) summary.memory.insert(kAllMemory);
     UOPD_RETURN_IF_ERROR(Summarize(statement.body, summary, nesting + 1));
     for (const UOp& store : statement.stores) {
       if (store.is(Op::kCustom)) {
@@ -159,7 +176,14 @@ class Linearizer {
   absl::StatusOr<LinearKernel> Run(const LoopNest& nest) && {
     Summary summary;
     UOPD_RETURN_IF_ERROR(Summarize(nest.body, summary));
-    if (nest.task.vmax() == 0) {
+    is_gpu_ = static_cast<bool>(nest.thread);
+    if (is_gpu_) {
+      for (const auto& [kind, range] :
+           {std::pair{Kind::kTaskBegin, nest.task}, {Kind::kThread, nest.thread}}) {
+        ranges_[range.id()] = writer_.Share({.kind = kind, .dtype = range.dtype(), .node = range});
+      }
+      UOPD_RETURN_IF_ERROR(Statements(nest.body));
+    } else if (nest.task.vmax() == 0) {
       ranges_[nest.task.id()] = Zero(nest.task.dtype());
       UOPD_RETURN_IF_ERROR(Statements(nest.body));
     } else {
@@ -169,9 +193,10 @@ class Linearizer {
           writer_.Share({.kind = Kind::kTaskEnd, .dtype = dtypes::kIndex}), nest.body, summary));
     }
     LinearKernel kernel = {.instructions = std::move(writer_).Finish()};
+    const int64_t alignment = is_gpu_ ? 16 : 64;
     for (auto& [slot, bytes_then_offset] : locals_) {
       const int64_t bytes = std::exchange(bytes_then_offset, kernel.scratch_bytes);
-      kernel.scratch_bytes += (bytes + kScratchAlignment - 1) & -kScratchAlignment;
+      kernel.scratch_bytes += (bytes + alignment - 1) & -alignment;
     }
     for (Instruction& instruction : kernel.instructions) {
       if (instruction.kind == Kind::kScratch)
@@ -183,7 +208,7 @@ class Linearizer {
  private:
   struct Loop {
     int depth = 0;
-    bool is_innermost = false;
+    bool steps_addresses = false;
     ValueId start = kNoValue;
     ValueId counter = kNoValue;
     bool counter_is_used = false;
@@ -206,6 +231,15 @@ class Linearizer {
       ++statement_;
       if (statement.kind == Statement::Kind::kStore) {
         UOPD_RETURN_IF_ERROR(Stores(statement.stores));
+        continue;
+      }
+      if (statement.kind == Statement::Kind::kCopy) {
+        UOPD_RETURN_IF_ERROR(Copies(statement.stores));
+        continue;
+      }
+      if (statement.kind == Statement::Kind::kBarrier) {
+        if (is_gpu_) writer_.Append({.kind = Kind::kBarrier});
+        Clobber(kAllMemory);
         continue;
       }
       Summary summary;
@@ -270,8 +304,10 @@ class Linearizer {
                           const std::vector<Statement>& body, const Summary& summary) {
     writer_.Open({.kind = Kind::kLoop});
     const int depth = writer_.depth();
-    loops_.push_back({.depth = depth, .is_innermost = !summary.has_loop, .start = start});
+    loops_.push_back(
+        {.depth = depth, .steps_addresses = !is_gpu_ && !summary.has_loop, .start = start});
     loops_.back().counter = Induction(loops_.back(), 1);
+    writer_.at(loops_.back().counter).node = range;
     ranges_[range.id()] = Convert(loops_.back().counter, range.dtype());
     std::vector<ValueId> carries;
     for (const Register& reg : summary.registers) {
@@ -329,6 +365,27 @@ class Linearizer {
         writer_.Append(std::move(writes[i]));
         if (!IsPrefetch(store)) Clobber(AliasClassOf(IndexBuffer(AccessIndex(store))));
       }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Copies(const UOps& stores) {
+    if (!is_gpu_ || !std::ranges::all_of(stores, IsPlainCopy)) return Stores(stores);
+    for (const UOp& store : stores) {
+      const UOp& load = StoreValue(store);
+      absl::InlinedVector<ValueId, 4> operands;
+      for (const UOp& access : {store, load}) {
+        for (const UOp& operand : Operands(access)) {
+          if (operand != load) UOPD_RETURN_IF_ERROR(Evaluate(operand).status());
+        }
+        const UOp& index = AccessIndex(access);
+        const ValueId address = Address(index);
+        const ValueId bytes = Constant(IndexConst(static_cast<int64_t>(OffsetOf(index).constant)));
+        operands.push_back(writer_.Append({.kind = Kind::kOffset, .operands = {address, bytes}}));
+      }
+      operands.push_back(Use(IndexGate(AccessIndex(load))));
+      writer_.Append({.kind = Kind::kCopy, .dtype = load.dtype(), .operands = operands});
+      Clobber(AliasClassOf(IndexBuffer(AccessIndex(store))));
     }
     return absl::OkStatus();
   }
@@ -397,6 +454,7 @@ class Linearizer {
 
   // The nodes whose values make this one's, in the order in which to compute them.
   absl::InlinedVector<UOp, 6> Operands(const UOp& node) {
+    if (LoadsMatrices(node)) return Operands(node.source(0));
     if (node.is(Op::kGep) && node.source(0).is(Op::kCat)) {
       const UOpSpan parts = node.source(0).sources();
       if (parts.size() == 2 && parts[0].dtype() == parts[1].dtype()) return {parts[0], parts[1]};
@@ -424,9 +482,15 @@ class Linearizer {
 
   ValueId Emit(const UOp& node) {
     const DType type = node.dtype();
+    if (LoadsMatrices(node)) {
+      return LoadFromMemory(node.source(0), IntrinsicOf(node) == Intrinsic::kMatrices
+                                                ? Kind::kLoadMatrices
+                                                : Kind::kLoadTransposedMatrices);
+    }
     switch (node.op()) {
       case Op::kParam:
-        return writer_.Share({.kind = Kind::kParameter, .immediate = ParamSlot(node)});
+        return writer_.Share(
+            {.kind = Kind::kParameter, .immediate = ParamSlot(node), .node = node});
       case Op::kDefineLocal: {
         int64_t& bytes = locals_[ParamSlot(node)];
         bytes = std::max(bytes, type.ptr_size() * type.bytes());
@@ -435,8 +499,10 @@ class Linearizer {
       case Op::kBinary:
         return writer_.Share({.kind = Kind::kData, .node = node});
       case Op::kDefineVar:
-        return writer_.Share(
-            {.kind = Kind::kVariable, .dtype = type, .immediate = node.arg_as<VarArg>().slot});
+        return writer_.Share({.kind = Kind::kVariable,
+                              .dtype = type,
+                              .immediate = node.arg_as<VarArg>().slot,
+                              .node = node});
       case Op::kLoad:
         return IsRegisterAccess(node) ? Read(RegisterOf(node)) : LoadFromMemory(node);
       default:
@@ -450,12 +516,14 @@ class Linearizer {
     return instruction;
   }
 
-  ValueId LoadFromMemory(const UOp& load) {
+  ValueId LoadFromMemory(const UOp& load, Kind kind = Kind::kLoad) {
     const Version own = versions_[AliasClassOf(IndexBuffer(AccessIndex(load)))];
     const Version all = versions_[kAllMemory];
     const int least_depth =
         std::max({own.depth, all.depth, StaysInBounds(load) ? 0 : writer_.InnermostIf()});
-    return writer_.Share(Access(load), least_depth, std::max(own.number, all.number));
+    Instruction instruction = Access(load);
+    instruction.kind = kind;
+    return writer_.Share(std::move(instruction), least_depth, std::max(own.number, all.number));
   }
 
   Instruction Access(const UOp& access) {
@@ -484,7 +552,7 @@ class Linearizer {
       const auto stride = static_cast<int64_t>(wrapped_stride);
       if (stride == 0 || term == Zero(dtypes::kIndex)) continue;
       Loop* loop = LoopCountedBy(term);
-      const ValueId bytes = loop != nullptr && loop->is_innermost && stride != 1
+      const ValueId bytes = loop != nullptr && loop->steps_addresses && stride != 1
                                 ? Induction(*loop, stride)
                                 : Times(Convert(Use(term), dtypes::kIndex), stride);
       address = writer_.Share({.kind = Kind::kOffset, .operands = {address, bytes}});
@@ -526,6 +594,7 @@ class Linearizer {
 
   KernelWriter writer_;
   std::vector<Loop> loops_;
+  bool is_gpu_ = false;
   int statement_ = 0;
   int last_version_ = 0;
   absl::flat_hash_map<const void*, Known> known_;

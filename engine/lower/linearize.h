@@ -15,6 +15,9 @@ inline constexpr int kMaxNesting = 200;
 // just before their use. Registers become values. An address is built a loop at a time, steps by
 // addition in innermost loops, and keeps its constant part as a displacement.
 //
+// A nest with a `thread` is for a GPU, whose compiler wants plain loops: each has one kInduction,
+// its counter, and none is over tasks.
+//
 // INTERNAL if the nest breaks the rules of engine/lower/loop_nest.h.
 absl::StatusOr<LinearKernel> Linearize(const LoopNest& nest);
 

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "absl/types/span.h"
-#include "engine/ir/accessors.h"
 #include "engine/lower/float_bits.h"
 #include "engine/lower/intrinsic.h"
 #include "engine/lower/polynomials.h"
@@ -218,24 +217,7 @@ UOp PowerOfMagnitude(const UOp& base, const UOp& y, bool has_fma) {
   return Exp(power.high, power.low);
 }
 
-// Null unless `y` is a power that a few roundings reach.
-UOp SimplePower(const UOp& x, double y) {
-  if (y == 0) return ConstLike(x, 1);
-  if (y == 1) return x;
-  if (y == 2) return x * x;
-  if (y == 3) return x * x * x;
-  if (y == 4) return (x * x) * (x * x);
-  if (y == -1) return Fdiv(ConstLike(x, 1), x);
-  if (y == -2) return Fdiv(Fdiv(ConstLike(x, 1), x), x);
-  if (std::abs(y) != 0.5) return {};
-  const UOp root = Magnitude(Where(Eq(x, -kInfinity), x, Alu(Op::kSqrt, {x})));
-  return y > 0 ? root : Fdiv(ConstLike(x, 1), root);
-}
-
 UOp Pow(const UOp& x, const UOp& y, bool has_fma) {
-  if (y.is(Op::kConst)) {
-    if (UOp simple = SimplePower(x, ConstValue(y).AsFloat())) return simple;
-  }
   const auto is_whole = [](const UOp& value) { return Eq(RoundMagnitude(value), value); };
   const UOp base = Magnitude(x);
   const UOp y_is_whole = is_whole(Magnitude(y));
@@ -248,6 +230,19 @@ UOp Pow(const UOp& x, const UOp& y, bool has_fma) {
 }
 
 }  // namespace
+
+UOp SimplePower(const UOp& x, double y) {
+  if (y == 0) return ConstLike(x, 1);
+  if (y == 1) return x;
+  if (y == 2) return x * x;
+  if (y == 3) return x * x * x;
+  if (y == 4) return (x * x) * (x * x);
+  if (y == -1) return Fdiv(ConstLike(x, 1), x);
+  if (y == -2) return Fdiv(Fdiv(ConstLike(x, 1), x), x);
+  if (std::abs(y) != 0.5) return {};
+  const UOp root = Magnitude(Where(Eq(x, -kInfinity), x, Alu(Op::kSqrt, {x})));
+  return y > 0 ? root : Fdiv(ConstLike(x, 1), root);
+}
 
 UOp ExpandTranscendental(Op op, UOpSpan operands, bool has_fma) {
   const UOp& x = operands[0];

@@ -10,6 +10,9 @@ namespace uopd {
 // not Mulacc is fused, provided that `has_fma` says which.
 UOp ExpandTranscendental(Op op, UOpSpan operands, bool has_fma);
 
+// x to the power y, if a few roundings reach that; otherwise null.
+UOp SimplePower(const UOp& x, double y);
+
 }  // namespace uopd
 
 #endif  // UOPD_ENGINE_LOWER_TRANSCENDENTAL_H_

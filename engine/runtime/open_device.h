@@ -1,0 +1,27 @@
+#ifndef UOPD_ENGINE_RUNTIME_OPEN_DEVICE_H_
+#define UOPD_ENGINE_RUNTIME_OPEN_DEVICE_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "engine/runtime/device.h"
+
+namespace uopd {
+
+struct DeviceOptions {
+  int threads = 0;           // On a CPU; 0 means all.
+  std::string binary_cache;  // A folder for what OpenCL builds; empty for none.
+};
+
+// `name` is "cpu", or "opencl" or "cuda" with an optional ":N". INVALID_ARGUMENT for any other.
+// FAILED_PRECONDITION, naming what is missing, if the machine has no such device.
+//
+// DATA_LOSS from a GPU, or from what it returns, means that only a new process can use it again.
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name,
+                                                   const DeviceOptions& options = {});
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_RUNTIME_OPEN_DEVICE_H_
