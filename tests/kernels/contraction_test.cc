@@ -36,6 +36,7 @@ struct Product {
   bool a_transposed = false;
   bool b_transposed = false;
   Hints hints;
+  DType factors = dtypes::kFloat32;
 };
 
 void CheckProduct(const Product& p, const Target& target, int kernels = 1) {
@@ -44,7 +45,8 @@ void CheckProduct(const Product& p, const Target& target, int kernels = 1) {
   Job job;
   const UOp a = p.a_transposed ? Permute(job.Input({p.k, p.m}), {1, 0}) : job.Input({p.m, p.k});
   const UOp b = p.b_transposed ? Permute(job.Input({p.n, p.k}), {1, 0}) : job.Input({p.k, p.n});
-  const size_t out = job.Output(Contiguous(reference::Matmul(a, b) + 1, p.hints));
+  const auto rounded = [&](const UOp& x) { return Cast(Cast(x, p.factors), dtypes::kFloat32); };
+  const size_t out = job.Output(Contiguous(reference::Matmul(rounded(a), rounded(b)) + 1, p.hints));
   EXPECT_THAT(job.Run(target), AllOf(SizeIs(kernels), Contains(StartsWith("contract"))));
   Floats expected(p.m * p.n, 1);
   const float* left = job[0].data();
@@ -70,6 +72,19 @@ TEST(Contraction, EveryLayoutAndTailIsExact) {
         CheckProduct({m, n, k, layout % 2 == 1, layout >= 2}, target);
     }
   }
+}
+
+TEST(Contraction, GpuThreadTilesAreExact) {
+  const Target target = ParseTarget("opencl").value();
+  CheckProduct({64, 128, 48, false, false}, target);
+  CheckProduct({67, 53, 37, true, true}, target);
+}
+
+TEST(Contraction, TensorCoreTilesAreExact) {
+  const Target target = ParseTarget("opencl-wmma").value();
+  CheckProduct({64, 64, 72, false, false, {}, dtypes::kFloat16}, target);
+  CheckProduct({67, 53, 37, true, true, {}, dtypes::kBFloat16}, target);
+  CheckProduct({40, 24, 20, false, true}, target);
 }
 
 TEST(Contraction, ALongSumWithFewOutputsIsSplit) {
@@ -167,6 +182,10 @@ void CheckConvolution(const Convolution& c, const Target& target) {
   EXPECT_EQ(job[y], expected[0]);
   EXPECT_EQ(job[dw], expected[1]);
   EXPECT_EQ(job[dx], expected[2]);
+}
+
+TEST(Contraction, ConvolutionsRunOnAGpu) {
+  CheckConvolution({2, 8, 16, 10, 3, 2}, ParseTarget("opencl").value());
 }
 
 TEST(Contraction, ConvolutionsAndTheirGradientsAreTiled) {

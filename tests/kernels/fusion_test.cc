@@ -19,14 +19,19 @@ using ::testing::FloatNear;
 using ::testing::Pointwise;
 using ::testing::StartsWith;
 
-TEST(Fusion, ASoftmaxIsOneKernel) {
+using Fusion = OnEachDevice;
+using Idioms = OnEachDevice;
+INSTANTIATE_TEST_SUITE_P(Devices, Fusion, ::testing::Bool());
+INSTANTIATE_TEST_SUITE_P(Devices, Idioms, ::testing::Bool());
+
+TEST_P(Fusion, ASoftmaxIsOneKernel) {
   constexpr int64_t kRows = 37;
   constexpr int64_t kColumns = 301;
   Job job;
   const UOp x = job.Input({kRows, kColumns});
   const UOp e = Alu(Op::kExp, {x - BroadcastTo(ReduceAxis(Op::kMax, x, {1}), x.shape())});
   const size_t out = job.Output(Fdiv(e, BroadcastTo(ReduceAxis(Op::kAdd, e, {1}), x.shape())));
-  EXPECT_THAT(job.Run(), ElementsAre(StartsWith("rows_37x301")));
+  EXPECT_THAT(job.Run(target()), ElementsAre(StartsWith("rows_37x301")));
   Floats expected = job[0];
   for (auto row = expected.begin(); row != expected.end(); row += kColumns) {
     double sum = 0;
@@ -37,7 +42,7 @@ TEST(Fusion, ASoftmaxIsOneKernel) {
   EXPECT_THAT(job[out], Pointwise(FloatNear(1e-7F), expected));
 }
 
-TEST(Fusion, AnOptimizerStepRunsInItsGradientsKernel) {
+TEST_P(Fusion, AnOptimizerStepRunsInItsGradientsKernel) {
   constexpr int64_t kSide = 24;
   Job job;
   const UOp weight = job.Input({kSide, kSide});
@@ -52,12 +57,12 @@ TEST(Fusion, AnOptimizerStepRunsInItsGradientsKernel) {
       momenta[i] += job[2][i / kSide * kSide + k] * job[2][k * kSide + i % kSide];
     weights[i] -= momenta[i];
   }
-  EXPECT_THAT(job.Run(), ElementsAre(StartsWith("contract")));
+  EXPECT_THAT(job.Run(target()), ElementsAre(StartsWith("contract")));
   EXPECT_EQ(job[0], weights);
   EXPECT_EQ(job[1], momenta);
 }
 
-TEST(Fusion, TwoBuffersCanSwapThroughAReversal) {
+TEST_P(Fusion, TwoBuffersCanSwapThroughAReversal) {
   Job job;
   const UOp a = job.Input({5000});
   const UOp b = job.Input({5000});
@@ -65,21 +70,21 @@ TEST(Fusion, TwoBuffersCanSwapThroughAReversal) {
   job.Effect(Assign(b, Flip(a, {1})));
   const Floats old_a(job[0].rbegin(), job[0].rend());
   const Floats old_b(job[1].rbegin(), job[1].rend());
-  job.Run();
+  job.Run(target());
   EXPECT_EQ(job[0], old_b);
   EXPECT_EQ(job[1], old_a);
 }
 
-TEST(Idioms, ArangeNeedsNoReduction) {
+TEST_P(Idioms, ArangeNeedsNoReduction) {
   Job job;
   const size_t out = job.Output(reference::Arange(100000, dtypes::kFloat32));
-  EXPECT_THAT(job.Run(), ElementsAre("map_100000"));
+  EXPECT_THAT(job.Run(target()), ElementsAre("map_100000"));
   Floats expected(100000);
   std::iota(expected.begin(), expected.end(), 0.0F);
   EXPECT_EQ(job[out], expected);
 }
 
-TEST(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
+TEST_P(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   constexpr int64_t kTokens = 90;
   constexpr int64_t kWords = 50;
   constexpr int64_t kWidth = 21;
@@ -94,7 +99,7 @@ TEST(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   const UOp zero = Const(dtypes::kFloat32, 0);
   const size_t rows = job.Output(ReduceAway(Op::kAdd, Where(chosen, table, zero), {1}));
   const size_t sums = job.Output(ReduceAway(Op::kAdd, Where(chosen, gradient, zero), {0}));
-  const std::vector<std::string> kernels = job.Run();
+  const std::vector<std::string> kernels = job.Run(target());
   EXPECT_THAT(kernels, Contains("map_90x21"));
   EXPECT_THAT(kernels, Contains(StartsWith("scatter")));
   EXPECT_EQ(kernels.size(), 3) << "the sums are cleared and added up where the caller wants them";
@@ -110,7 +115,7 @@ TEST(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   EXPECT_EQ(job[sums], expected_sums);
 }
 
-TEST(Idioms, AReductionCanChooseWhatEachLaneGathers) {
+TEST_P(Idioms, AReductionCanChooseWhatEachLaneGathers) {
   constexpr int64_t kColumns = 40;
   const Ints all = {4, kColumns};
   Job job;
@@ -119,7 +124,7 @@ TEST(Idioms, AReductionCanChooseWhatEachLaneGathers) {
   const UOp chosen = Eq(Expand(best, all), Expand(Reshape(Iota(4, dtypes::kInt32), {4, 1}), all));
   const size_t out = job.Output(
       ReduceAway(Op::kAdd, Where(chosen, job.Input(all), Const(dtypes::kFloat32, 0)), {0}));
-  EXPECT_EQ(job.Run().size(), 1);
+  EXPECT_EQ(job.Run(target()).size(), 1);
   for (int64_t i = 0; i < kColumns; ++i) {
     const auto row =
         static_cast<int64_t>(std::max(std::abs(job[0][i]), std::abs(job[0][kColumns + i])));
@@ -127,11 +132,11 @@ TEST(Idioms, AReductionCanChooseWhatEachLaneGathers) {
   }
 }
 
-TEST(Idioms, CumulativeSumsAndMaximaAreScans) {
+TEST_P(Idioms, CumulativeSumsAndMaximaAreScans) {
   for (const Op op : {Op::kAdd, Op::kMax}) {
     Job job;
     const size_t out = job.Output(reference::Cumulative(op, job.Input({3, 2000})));
-    EXPECT_THAT(job.Run(), Contains(StartsWith("scan")));
+    EXPECT_THAT(job.Run(target()), Contains(StartsWith("scan")));
     Floats expected = job[0];
     for (size_t i = 0; i < expected.size(); ++i) {
       if (i % 2000 == 0) continue;

@@ -8,9 +8,22 @@
 
 #include "engine/compiler.h"
 #include "engine/ir/shape.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/open_device.h"
 
 namespace uopd {
+
+namespace {
+
+Device& OpenCl() {
+  static Device* const kDevice = OpenDevice("opencl").value().release();
+  return *kDevice;
+}
+
+absl::Span<char> BytesOf(Floats& buffer) {
+  return {reinterpret_cast<char*>(buffer.data()), buffer.size() * sizeof(float)};
+}
+
+}  // namespace
 
 UOp Job::Input(const Ints& shape) {
   const auto slot = static_cast<int32_t>(buffers_.size());
@@ -27,17 +40,24 @@ size_t Job::Output(const UOp& value, const Ints& largest_shape) {
 }
 
 std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
-  absl::StatusOr<Program> program = Compile(Sink(effects_), {target});
+  absl::StatusOr<Program> program =
+      Compile(Sink(effects_), {.target = target, .tf32 = target.has_tensor_cores});
   EXPECT_EQ(program.status(), absl::OkStatus());
   if (!program.ok()) return {};
   program->target = ParseTarget(target.name).value();  // A test may have changed its sizes.
+  static const std::unique_ptr<Device> kCpu = OpenDevice("cpu").value();
+  Device& device = target.device == DeviceKind::kCpu ? *kCpu : OpenCl();
+  std::vector<std::unique_ptr<Allocation>> memory;
   std::vector<Region> regions;
-  regions.reserve(buffers_.size());
   for (Floats& buffer : buffers_) {
-    regions.push_back({buffer.data(), static_cast<int64_t>(buffer.size() * sizeof(float))});
+    const absl::Span<char> bytes = BytesOf(buffer);
+    memory.push_back(device.Allocate(static_cast<int64_t>(bytes.size())).value());
+    EXPECT_EQ(memory.back()->Write(0, {bytes.data(), bytes.size()}), absl::OkStatus());
+    regions.push_back(memory.back()->region());
   }
-  static const std::unique_ptr<Device> kDevice = OpenCpuDevice();
-  EXPECT_EQ(kDevice->Load(*program).value()->Run(regions, variables), absl::OkStatus());
+  EXPECT_EQ(device.Load(*program).value()->Run(regions, variables), absl::OkStatus());
+  for (size_t i = 0; i < memory.size(); ++i)
+    EXPECT_EQ(memory[i]->Read(0, BytesOf(buffers_[i])), absl::OkStatus());
   std::vector<std::string> names;
   for (const Launch& launch : program->launches)
     names.push_back(program->kernels[launch.kernel].name);

@@ -1,6 +1,8 @@
 #ifndef UOPD_TESTS_KERNELS_JOB_H_
 #define UOPD_TESTS_KERNELS_JOB_H_
 
+#include <gtest/gtest.h>
+
 #include <string>
 #include <vector>
 
@@ -21,7 +23,7 @@ class Job {
   size_t Output(const UOp& value, const Ints& largest_shape = {});
   void Effect(const UOp& assign) { effects_.push_back(assign); }
 
-  // Returns the name of each launch's kernel.
+  // Returns the name of each launch's kernel. Tensor cores are used wherever there are any.
   std::vector<std::string> Run(const Target& target = HostTarget(), const Ints& variables = {});
 
   Floats& operator[](size_t parameter) { return buffers_[parameter]; }
@@ -32,6 +34,12 @@ class Job {
 };
 
 std::vector<Target> TargetsThatRunHere();
+
+// For tests that run on the host's CPU and again on OpenCL.
+class OnEachDevice : public ::testing::TestWithParam<bool> {
+ protected:
+  static Target target() { return GetParam() ? ParseTarget("opencl").value() : HostTarget(); }
+};
 
 }  // namespace uopd
 
