@@ -28,8 +28,14 @@ absl::Status ParseText(const std::string& text, v1::Graph& graph) {
   if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(text), "{")) {
     const auto status = google::protobuf::util::JsonStringToMessage(text, &graph);
     if (status.ok()) return absl::OkStatus();
-    const std::string cause(status.message());
-    return absl::InvalidArgumentError("not a graph in JSON: " + cause.substr(0, cause.find('\n')));
+    // A syntax error is followed by the text around it, and then by a line with a caret.
+    std::string cause(status.message());
+    if (const size_t end = cause.find('\n'); end != std::string::npos) {
+      cause.erase(cause.rfind('\n')).insert(end, " Near:");
+      std::ranges::replace(cause, '\n', ' ');
+      absl::RemoveExtraAsciiWhitespace(&cause);
+    }
+    return absl::InvalidArgumentError("not a graph in JSON: " + cause);
   }
   FirstError errors;
   google::protobuf::TextFormat::Parser parser;

@@ -158,7 +158,7 @@ Tensor Tensor::Sum(const Ints& axes, bool keep_axes) const {
 
 Tensor Tensor::Mean(const Ints& axes, bool keep_axes) const {
   const Tensor x = AsFloat();
-  const Tensor sum = x.Cast(AccumulatorOf(x.dtype())).Sum(axes, keep_axes);
+  Tensor sum = x.Cast(AccumulatorOf(x.dtype())).Sum(axes, keep_axes);
   if (!sum.status().ok()) return sum;
   const Ints sizes = shape();
   double count = 1;

@@ -9,7 +9,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.lint import bazel
+from tools.lint import bazel, precompiled
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uopd-lint"
 INCLUDE = re.compile(rb'^#include "([^"]+)"', re.MULTILINE)
@@ -51,16 +51,22 @@ def run_tidy(file: Path, plugin: Path, flags: list[str]) -> subprocess.Completed
 
 
 def build_plugin(plugin: Path, flags: list[str]) -> None:
-    """Keeps the plugin only if clang-tidy still sees a planted fault with it loaded."""
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        built, faulty = Path(scratch, "plugin.so"), Path(scratch, "faulty.cc")
+        built = Path(scratch, "plugin.so")
         subprocess.check_call(
             ["clang++-19", *flags, "-shared", "-fPIC", PLUGIN_SOURCE, "-o", built]
         )
-        faulty.write_text("namespace uopd { int* Null() { return 0; } }")
-        if "modernize-use-nullptr" not in run_tidy(faulty, built, flags).stdout:
-            raise RuntimeError(f"clang-tidy misses a planted fault with {PLUGIN_SOURCE} loaded")
         built.replace(plugin)
+
+
+def flags_with_headers(name: str, folder: Path, plugin: Path, flags: list[str]) -> list[str]:
+    """Raises unless clang-tidy still sees a planted fault with those headers and the plugin."""
+    flags = flags + precompiled.build(name, folder, flags)
+    faulty = folder / f"{name}.cc"
+    faulty.write_text("namespace uopd { int* Null() { return 0; } }")
+    if "modernize-use-nullptr" not in (result := run_tidy(faulty, plugin, flags)).stdout:
+        raise RuntimeError(f"clang-tidy misses a planted fault:\n{result.stdout}{result.stderr}")
+    return flags
 
 
 def check(files: list[Path]) -> bool:
@@ -75,23 +81,30 @@ def check(files: list[Path]) -> bool:
     if not plugin.exists():
         build_plugin(plugin, flags)
 
-    def passes(file: Path) -> bool:
+    def stamp_of(file: Path) -> Path:
         digest = hashlib.sha256(settings)
         for each in [file, *sorted(inputs_of(file))]:
             digest.update(bytes(each) + hashlib.sha256(each.read_bytes()).digest())
-        stamp = CACHE / digest.hexdigest()
-        if not stamp.exists():
-            result = run_tidy(file, plugin, flags)
-            if result.returncode:
-                print(result.stdout or result.stderr, end="", flush=True)
-                return False
-            stamp.touch()
+        return CACHE / digest.hexdigest()
+
+    def passes(file: Path) -> bool:
+        result = run_tidy(file, plugin, flags_by_set[sets[file]])
+        if result.returncode:
+            print(result.stdout or result.stderr, end="", flush=True)
+            return False
+        stamps[file].touch()
         return True
 
     # A header is checked with the sources that include it, and alone only if there are none.
     sources = [file for file in files if file.suffix == ".cc"]
     included = set().union(*map(inputs_of, sources))
-    units = sources + [file for file in files if file not in included]
+    stamps = {file: stamp_of(file) for file in files if file in sources or file not in included}
+    units = [file for file, stamp in stamps.items() if not stamp.exists()]
     units.sort(key=lambda file: -file.stat().st_size)
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    sets = {file: precompiled.set_for(map(Path.read_bytes, inputs_of(file))) for file in units}
+    cores = len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(cores) as pool:
+        names = list(set(sets.values()))
+        built = pool.map(lambda name: flags_with_headers(name, Path(scratch), plugin, flags), names)
+        flags_by_set = dict(zip(names, built, strict=True))
         return all(list(pool.map(passes, units)))

@@ -24,7 +24,8 @@ class SkipSystemHeaders : public clang::tidy::ClangTidyCheck {
   void check(const MatchFinder::MatchResult& result) override {
     const clang::SourceManager& sources = *result.SourceManager;
     std::vector<clang::Decl*> ours;
-    for (clang::Decl* decl : result.Context->getTranslationUnitDecl()->decls()) {
+    // What a precompiled header declares is the system's, and is not worth loading.
+    for (clang::Decl* decl : result.Context->getTranslationUnitDecl()->noload_decls()) {
       const clang::SourceLocation location = sources.getExpansionLoc(decl->getLocation());
       if (location.isValid() && !sources.isInSystemHeader(location)) ours.push_back(decl);
     }

@@ -41,7 +41,7 @@ class Launch(NamedTuple):
 
 
 class Threads(NamedTuple):
-    count: int = 0  # 0 means every available CPU.
+    number: int = 0  # 0 means every available CPU.
     team: int | None = None  # The address of a GOMP_parallel to borrow them from.
 
 

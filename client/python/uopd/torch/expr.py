@@ -45,7 +45,7 @@ def lowest(dtype: torch.dtype) -> float:
 
 
 def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...]:
-    result = list(max(shapes, key=len))
+    result: list[Size] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:

@@ -12,8 +12,8 @@ import torch
 import uopd
 from uopd.errors import GraphError
 from uopd.torch import movement
-from uopd.torch.threads import pytorch_threads
 from uopd.torch.sizes import Bounds, Symbol, substitute
+from uopd.torch.threads import pytorch_threads
 from uopd.torch.translate import Layout, Translation
 
 

@@ -148,8 +148,8 @@ def _scatter_combined(
     old: Expr, source: Expr, index: Expr, dim: int, reduce: str, include_self: bool
 ) -> Expr:
     if reduce == "amin":
-        flipped = (x.reversed_order() for x in (old, source))
-        return _scatter_combined(*flipped, index, dim, "amax", include_self).reversed_order()
+        old, source = old.reversed_order(), source.reversed_order()
+        return _scatter_combined(old, source, index, dim, "amax", include_self).reversed_order()
     how = {"prod": Node.MUL, "multiply": Node.MUL, "amax": Node.MAX}.get(reduce, Node.ADD)
     new = combine_along(source, index, dim, old.shape[dim], how)
     counts = combine_along(old.graph.full(index.shape, 1, torch.int64), index, dim, old.shape[dim])
@@ -177,7 +177,7 @@ class _Subscript(NamedTuple):
 
     order: list[int]  # The tensor's axes, with the indexed ones first.
     table: Expr
-    index: Expr
+    rows: Expr
     result_axes: list[int]  # From (index..., row...) to the order of PyTorch's result.
 
 
@@ -205,7 +205,7 @@ def _inverse(order: Sequence[int]) -> list[int]:
 @lowers(aten.index.Tensor)
 def index_(op: Call, x: Expr, indices: Sequence[Expr | None], check: bool = True) -> Expr:
     subscript = _subscript(x, indices, check)
-    return take_rows(subscript.table, subscript.index).permute(subscript.result_axes)
+    return take_rows(subscript.table, subscript.rows).permute(subscript.result_axes)
 
 
 @lowers(aten._unsafe_index)

@@ -159,8 +159,8 @@ def batch_norm_without_statistics(op: Call, x: Expr, weight: Maybe, bias: Maybe,
 
 @lowers(aten._native_batch_norm_legit_no_training)
 def batch_norm_for_inference(op: Call, *args: Any) -> Any:
-    *tensors, momentum, epsilon = args
-    return batch_norm(op, *[*tensors, False, momentum, epsilon])
+    x, weight, bias, mean, variance, momentum, epsilon = args
+    return batch_norm(op, x, weight, bias, mean, variance, False, momentum, epsilon)
 
 
 @lowers(aten.native_batch_norm_backward)
