@@ -54,7 +54,7 @@ absl::StatusOr<UOp> Validity(const UOp& node, UOpSpan values, UOpSpan validities
   if (node.is(Op::kWhere)) {
     return BothGates(validities[0], Where(values[0], validities[1], validities[2]));
   }
-  const UOp all = std::accumulate(validities.begin(), validities.end(), UOp(), BothGates);
+  UOp all = std::accumulate(validities.begin(), validities.end(), UOp(), BothGates);
   if (all.dtype().lanes() == node.dtype().lanes()) return all;
   return Invalid("cannot take an Invalid index");
 }
@@ -235,7 +235,7 @@ absl::StatusOr<UOp> KernelValues::Read(const UOp& address, DType type, const UOp
         Load(index, type.Vec(lanes), IndexHasGate(index) ? Slice(otherwise, first, lanes) : UOp()));
     first += lanes;
   }
-  const UOp value = loads.size() == 1 ? loads[0] : Cat(loads);
+  UOp value = loads.size() == 1 ? loads[0] : Cat(loads);
   if (!may_change) return value;
   return at.reads[parts[0].first] = Keep(value, at, epoch);
 }
