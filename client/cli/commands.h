@@ -1,6 +1,8 @@
 #ifndef UOPD_CLIENT_CLI_COMMANDS_H_
 #define UOPD_CLIENT_CLI_COMMANDS_H_
 
+#include <memory>
+
 #include "absl/status/statusor.h"
 #include "client/cli/command_line.h"
 #include "client/cpp/client.h"
@@ -12,8 +14,12 @@ namespace uopd::cli {
 // To the daemon that the flags name, or else the environment.
 absl::StatusOr<client::Client> Connect(const CommandLine& line);
 
+// Where the flags, or else the environment, say that programs run.
+absl::StatusOr<std::unique_ptr<client::Session>> OpenSession(const CommandLine& line);
+
 absl::Status Compile(const CommandLine& line);
 absl::Status Run(const CommandLine& line);
+absl::Status Selftest(const CommandLine& line);
 
 absl::Status ShowStats(const CommandLine& line);
 absl::Status ListWorkers(const CommandLine& line);

@@ -15,18 +15,6 @@
 namespace uopd::cli {
 namespace {
 
-absl::StatusOr<std::unique_ptr<client::Session>> OpenSession(const CommandLine& line) {
-  UOPD_ASSIGN_OR_RETURN(client::SessionOptions options, client::SessionOptionsFromEnvironment());
-  if (line.Has("execute")) {
-    UOPD_ASSIGN_OR_RETURN(options.placement, client::ParsePlacement(line.Get("execute")));
-  }
-  options.device = line.Get("device", options.device);
-  options.target = line.Get("target", options.target);
-  UOPD_ASSIGN_OR_RETURN(options.threads, line.GetCount("threads", options.threads));
-  UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
-  return client.OpenSession(options);
-}
-
 std::string FormatElement(const char* element, DType dtype) {
   uint64_t bits = 0;
   std::memcpy(&bits, element, dtype.bytes());
@@ -104,6 +92,18 @@ class Job {
 };
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<client::Session>> OpenSession(const CommandLine& line) {
+  UOPD_ASSIGN_OR_RETURN(client::SessionOptions options, client::SessionOptionsFromEnvironment());
+  if (line.Has("execute")) {
+    UOPD_ASSIGN_OR_RETURN(options.placement, client::ParsePlacement(line.Get("execute")));
+  }
+  options.device = line.Get("device", options.device);
+  options.target = line.Get("target", options.target);
+  UOPD_ASSIGN_OR_RETURN(options.threads, line.GetCount("threads", options.threads));
+  UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
+  return client.OpenSession(options);
+}
 
 absl::Status Run(const CommandLine& line) {
   const bool profile = line.Has("profile");

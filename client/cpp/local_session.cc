@@ -3,7 +3,7 @@
 
 #include "client/cpp/session_internal.h"
 #include "engine/program/serialize.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/open_device.h"
 
 namespace uopd::client {
 namespace {
@@ -19,12 +19,14 @@ class LocalBuffer : public Buffer {
 
   absl::Status Write(int64_t offset, absl::string_view bytes) override {
     UOPD_RETURN_IF_ERROR(CheckRange(*this, offset, std::ssize(bytes)));
+    if (owner_ != nullptr) return owner_->Write(offset, bytes);
     std::ranges::copy(bytes, data() + offset);
     return absl::OkStatus();
   }
 
   absl::Status Read(int64_t offset, absl::Span<char> bytes) const override {
     UOPD_RETURN_IF_ERROR(CheckRange(*this, offset, std::ssize(bytes)));
+    if (owner_ != nullptr) return owner_->Read(offset, bytes);
     std::copy_n(data() + offset, bytes.size(), bytes.data());
     return absl::OkStatus();
   }
@@ -84,9 +86,10 @@ class LocalFunction : public Function {
 
 class LocalSession : public Session {
  public:
-  LocalSession(std::shared_ptr<Connection> connection, const SessionOptions& options)
+  LocalSession(std::shared_ptr<Connection> connection, std::unique_ptr<Device> device,
+               const SessionOptions& options)
       : connection_(std::move(connection)),
-        device_(OpenCpuDevice({.threads = options.threads})),
+        device_(std::move(device)),
         target_(options.target.empty() ? device_->target().name : options.target) {}
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t size) override {
@@ -97,6 +100,9 @@ class LocalSession : public Session {
 
   absl::StatusOr<std::unique_ptr<Buffer>> Borrow(void* data, int64_t size) override {
     if (size < 0) return absl::InvalidArgumentError("a buffer's size can't be negative");
+    if (device_->target().device != DeviceKind::kCpu) {
+      return absl::FailedPreconditionError("only a session on the CPU can borrow memory");
+    }
     return std::make_unique<LocalBuffer>(Region{data, size}, nullptr);
   }
 
@@ -131,11 +137,9 @@ class LocalSession : public Session {
 
 absl::StatusOr<std::unique_ptr<Session>> OpenLocalSession(std::shared_ptr<Connection> connection,
                                                           const SessionOptions& options) {
-  if (options.device != "cpu") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("programs run locally on 'cpu' only, not on '", options.device, "'"));
-  }
-  return std::make_unique<LocalSession>(std::move(connection), options);
+  UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Device> device,
+                        OpenDevice(options.device, {.threads = options.threads}));
+  return std::make_unique<LocalSession>(std::move(connection), std::move(device), options);
 }
 
 }  // namespace uopd::client

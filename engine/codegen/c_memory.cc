@@ -40,7 +40,7 @@ int CMemory::Width(const CAccess& access) const {
 std::string CMemory::Place(const CAccess& access, int lane, int width) {
   const CValue& address = *access.address;
   const std::string element = CMemoryType(access.dtype);
-  const std::string first =
+  std::string first =
       StrCat("((", address.space, " ", element, "*)", address[0], " + ",
              access.indices != nullptr ? (*access.indices)[lane] : StrCat(lane), ")");
   if (width == 1) return "*" + first;

@@ -190,7 +190,7 @@ class Renderer {
   // The instructions of these kinds that directly follow `id`.
   std::vector<ValueId> Following(ValueId id, Kind one, Kind other) const {
     std::vector<ValueId> found;
-    while (++id < std::ssize(code_) && (code_[id].kind == one || code_[id].kind == other)) {
+    for (++id; id < std::ssize(code_) && (code_[id].kind == one || code_[id].kind == other); ++id) {
       found.push_back(id);
     }
     return found;
@@ -298,8 +298,10 @@ class Renderer {
       return absl::InvalidArgumentError("custom code on a GPU takes and gives only scalars");
     }
     std::vector<std::pair<std::string, std::string>> names;
-    for (size_t i = 0; i < operands.size(); ++i)
+    names.reserve(operands.size());
+    for (size_t i = 0; i < operands.size(); ++i) {
       names.emplace_back(StrCat("{", i, "}"), operands[i]);
+    }
     const std::string text = absl::StrReplaceAll(instruction.node.arg_as<std::string>(), names);
     if (instruction.dtype.is_void()) {
       out_.Line(text, ";");

@@ -12,7 +12,7 @@ namespace uopd {
 class SharedLibrary {
  public:
   // Loads the first of `names` that can be.
-  explicit SharedLibrary(std::initializer_list<const char*> names) {
+  SharedLibrary(std::initializer_list<const char*> names) {
     for (const char* name : names) {
       handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
       if (handle_ != nullptr) break;

@@ -56,7 +56,7 @@ struct Shared {
 
 class OpenClAllocation final : public Allocation {
  public:
-  static absl::StatusOr<std::unique_ptr<Allocation>> Make(std::shared_ptr<Shared> shared,
+  static absl::StatusOr<std::unique_ptr<Allocation>> Make(const std::shared_ptr<Shared>& shared,
                                                           int64_t bytes) {
     if (bytes < 0 || bytes > int64_t{1} << 50) {
       return absl::Status(

@@ -87,9 +87,9 @@ TEST(ThreadPoolTest, SleepingWorkersWake) {
 TEST(ThreadPoolTest, CallersMayShareIt) {
   for (const ThreadTeam team : {ThreadTeam{nullptr}, Team<3>}) {
     ThreadPool pool(3, team);
-    std::vector<std::jthread> callers;
-    for (int caller = 0; caller < 3; ++caller) {
-      callers.emplace_back([&] {
+    std::vector<std::jthread> callers(3);
+    for (std::jthread& caller : callers) {
+      caller = std::jthread([&] {
         for (int i = 0; i < 100; ++i) EXPECT_TRUE(RunsEachTaskOnce(pool, 2 + i));
       });
     }

@@ -179,6 +179,10 @@ void CommandLoop::Answer(uint64_t call, const absl::Status& status, Result resul
   v1::WorkerMessage message;
   *message.mutable_result() = std::move(result);
   Send(message);
+  if (absl::IsDataLoss(status)) {
+    LOG(ERROR) << "restarting because the device failed: " << status.message();
+    stream_.end_process();
+  }
 }
 
 void CommandLoop::Send(v1::WorkerMessage& message) {

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/available_cpus.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/open_device.h"
 #include "server/process/child_process.h"
 #include "server/process/command_line.h"
 #include "server/process/secret_file.h"
@@ -21,7 +21,9 @@
 #include "server/worker/attachment.h"
 
 ABSL_FLAG(std::string, daemon, "127.0.0.1:7411", "The daemon's HOST:PORT or unix:PATH.");
-ABSL_FLAG(std::string, device, "cpu", "The device that runs programs.");
+ABSL_FLAG(std::string, device, "cpu", "What runs programs: cpu, opencl[:N] or cuda[:N].");
+ABSL_FLAG(std::string, binary_cache, "",
+          "A folder for what OpenCL builds. By default, $XDG_CACHE_HOME/uopd-worker.");
 ABSL_FLAG(int, threads, 0, "Threads for a program. 0 means one for each available CPU.");
 ABSL_FLAG(std::string, name, "", "Its name in `uop workers`. By default, the host's.");
 ABSL_FLAG(uopd::ByteSize, memory_limit, {}, "Most memory in buffers. 0 means all there is.");
@@ -50,6 +52,15 @@ uint64_t AvailableMemory() {
   return bytes;
 }
 
+// Empty if there is nowhere to put it.
+std::string BinaryCacheFolder() {
+  if (std::string folder = absl::GetFlag(FLAGS_binary_cache); !folder.empty()) return folder;
+  const char* caches = std::getenv("XDG_CACHE_HOME");
+  if (caches != nullptr && *caches == '/') return absl::StrCat(caches, "/uopd-worker");
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home == '/' ? absl::StrCat(home, "/.cache/uopd-worker") : "";
+}
+
 absl::StatusOr<Attachment::Options> OptionsFromFlags() {
   Attachment::Options options = {
       .daemon = absl::GetFlag(FLAGS_daemon),
@@ -61,10 +72,6 @@ absl::StatusOr<Attachment::Options> OptionsFromFlags() {
   };
   if (options.daemon.find(':') == std::string::npos) {
     return absl::InvalidArgumentError("--daemon must be HOST:PORT or unix:PATH");
-  }
-  if (options.device != "cpu") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("this version has no device '", options.device, "'; it has cpu"));
   }
   if (options.threads < 0) return absl::InvalidArgumentError("--threads must be 0 or more");
   if (options.threads == 0) options.threads = AvailableCpus();
@@ -93,8 +100,15 @@ void Main(int argc, char** argv) {
     execv(kThisProgram, argv);
   };
 
-  const std::unique_ptr<Device> device = OpenCpuDevice({.threads = options->threads});
-  Attachment attachment(*std::move(options), *device);
+  const absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice(
+      options->device, {.threads = options->threads, .binary_cache = BinaryCacheFolder()});
+  if (!device.ok()) {
+    ExitWithError(absl::IsInvalidArgument(device.status()) ? kExitBadFlags : 1,
+                  device.status().message());
+  }
+  // Sessions ask for a kind of device, not for a number.
+  options->device = options->device.substr(0, options->device.find(':'));
+  Attachment attachment(*std::move(options), **device);
   std::thread([&attachment] {
     for (int signal = 0; signal == 0 || signal == SIGHUP;) signal = AwaitSignal(absl::Hours(1));
     attachment.Drain();

@@ -11,6 +11,15 @@
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu_device.h"
+#include "engine/runtime/open_device.h"
+
+struct uopd_allocation {
+  std::unique_ptr<uopd::Allocation> memory;
+};
+
+struct uopd_device {
+  std::unique_ptr<uopd::Device> device;
+};
 
 struct uopd_program {
   std::unique_ptr<uopd::Executable> executable;
@@ -79,8 +88,25 @@ void Describe(uopd_program& loaded) {
                         .launches = loaded.launches.data()};
 }
 
-bool IsArray(const void* data, int64_t count) {
+template <typename T>
+bool IsArray(const T* data, int64_t count) {
   return count == 0 || (count > 0 && data != nullptr);
+}
+
+absl::Status Misused(const std::string& function) {
+  return absl::InvalidArgumentError(function + " was given a null pointer or a negative size");
+}
+
+absl::Status Load(Device& device, const void* bytes, int64_t size, uopd_program** program) {
+  if (program == nullptr || !IsArray(bytes, size)) return Misused("uopd_load");
+  *program = nullptr;
+  UOPD_ASSIGN_OR_RETURN(Program decoded, DeserializeProgram({static_cast<const char*>(bytes),
+                                                             static_cast<size_t>(size)}));
+  auto loaded = std::make_unique<uopd_program>();
+  UOPD_ASSIGN_OR_RETURN(loaded->executable, device.Load(std::move(decoded)));
+  Describe(*loaded);
+  *program = loaded.release();
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -97,20 +123,7 @@ void uopd_set_threads(int32_t threads) { uopd::thread_count = threads; }
 void uopd_set_thread_team(uopd::ThreadTeam parallel) { uopd::thread_team = parallel; }
 
 int uopd_load(const void* bytes, int64_t size, uopd_program** program) {
-  return uopd::Report([&]() -> absl::Status {
-    if (program == nullptr || !uopd::IsArray(bytes, size)) {
-      return absl::InvalidArgumentError("uopd_load was given a null pointer or a negative size");
-    }
-    *program = nullptr;
-    UOPD_ASSIGN_OR_RETURN(
-        uopd::Program decoded,
-        uopd::DeserializeProgram({static_cast<const char*>(bytes), static_cast<size_t>(size)}));
-    auto loaded = std::make_unique<uopd_program>();
-    UOPD_ASSIGN_OR_RETURN(loaded->executable, uopd::CurrentDevice().Load(std::move(decoded)));
-    uopd::Describe(*loaded);
-    *program = loaded.release();
-    return absl::OkStatus();
-  });
+  return uopd::Report([&] { return uopd::Load(uopd::CurrentDevice(), bytes, size, program); });
 }
 
 const uopd_description* uopd_describe(const uopd_program* program) {
@@ -139,3 +152,60 @@ int uopd_run(const uopd_program* program, void* const* buffers, const int64_t* s
 }
 
 void uopd_free(uopd_program* program) { delete program; }
+
+int uopd_open_device(const char* name, const char* binary_cache, uopd_device** device) {
+  return uopd::Report([&]() -> absl::Status {
+    if (name == nullptr || device == nullptr) return uopd::Misused("uopd_open_device");
+    *device = nullptr;
+    UOPD_ASSIGN_OR_RETURN(
+        auto opened,
+        uopd::OpenDevice(name, {.threads = uopd::thread_count,
+                                .binary_cache = binary_cache != nullptr ? binary_cache : ""}));
+    *device = new uopd_device{std::move(opened)};
+    return absl::OkStatus();
+  });
+}
+
+const char* uopd_device_target(const uopd_device* device) {
+  return device != nullptr ? device->device->target().name.c_str() : nullptr;
+}
+
+void uopd_close_device(uopd_device* device) { delete device; }
+
+int uopd_load_on(uopd_device* device, const void* bytes, int64_t size, uopd_program** program) {
+  return uopd::Report([&] {
+    return device != nullptr ? uopd::Load(*device->device, bytes, size, program)
+                             : uopd::Misused("uopd_load_on");
+  });
+}
+
+int uopd_allocate(uopd_device* device, int64_t size, uopd_allocation** allocation) {
+  return uopd::Report([&]() -> absl::Status {
+    if (device == nullptr || allocation == nullptr) return uopd::Misused("uopd_allocate");
+    *allocation = nullptr;
+    UOPD_ASSIGN_OR_RETURN(auto memory, device->device->Allocate(size));
+    *allocation = new uopd_allocation{std::move(memory)};
+    return absl::OkStatus();
+  });
+}
+
+void* uopd_address(const uopd_allocation* allocation) {
+  return allocation != nullptr ? allocation->memory->region().data : nullptr;
+}
+
+int uopd_write(uopd_allocation* allocation, int64_t offset, const void* bytes, int64_t size) {
+  return uopd::Report([&] {
+    if (allocation == nullptr || !uopd::IsArray(bytes, size)) return uopd::Misused("uopd_write");
+    return allocation->memory->Write(offset,
+                                     {static_cast<const char*>(bytes), static_cast<size_t>(size)});
+  });
+}
+
+int uopd_read(const uopd_allocation* allocation, int64_t offset, void* bytes, int64_t size) {
+  return uopd::Report([&] {
+    if (allocation == nullptr || !uopd::IsArray(bytes, size)) return uopd::Misused("uopd_read");
+    return allocation->memory->Read(offset, {static_cast<char*>(bytes), static_cast<size_t>(size)});
+  });
+}
+
+void uopd_release(uopd_allocation* allocation) { delete allocation; }

@@ -15,6 +15,8 @@ extern "C" {
 
 // NOLINTBEGIN(readability-identifier-naming)
 
+struct uopd_allocation;
+struct uopd_device;
 struct uopd_program;
 
 struct uopd_parameter {
@@ -49,7 +51,7 @@ struct uopd_description {
   const struct uopd_launch* launches;
 };
 
-// Changes whenever a declaration here does.
+// Changes whenever an existing declaration here does.
 int32_t uopd_abi_version(void);
 
 // The message of this thread's latest failure.
@@ -80,6 +82,23 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
 
 // Accepts null. No run of the program may be in progress.
 void uopd_free(struct uopd_program* program);
+
+// `name` is "cpu", "opencl[:N]" or "cuda[:N]". `binary_cache` is null, or a folder for what OpenCL
+// builds. A GPU does not survive a fork. A device's programs and allocations may outlive it.
+int uopd_open_device(const char* name, const char* binary_cache, struct uopd_device** device);
+const char* uopd_device_target(const struct uopd_device* device);
+void uopd_close_device(struct uopd_device* device);
+
+// uopd_load, for a program that runs on `device` and on its allocations.
+int uopd_load_on(struct uopd_device* device, const void* bytes, int64_t size,
+                 struct uopd_program** program);
+
+// Zeroed device memory. Its address, plus any offset, is for uopd_run and is not the host's.
+int uopd_allocate(struct uopd_device* device, int64_t size, struct uopd_allocation** allocation);
+void* uopd_address(const struct uopd_allocation* allocation);
+int uopd_write(struct uopd_allocation* allocation, int64_t offset, const void* bytes, int64_t size);
+int uopd_read(const struct uopd_allocation* allocation, int64_t offset, void* bytes, int64_t size);
+void uopd_release(struct uopd_allocation* allocation);
 
 // NOLINTEND(readability-identifier-naming)
 

@@ -1,0 +1,64 @@
+"""The OpenCL device, run for real: on PoCL unless the machine has a GPU."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+from tests.faults.processes import Worker, eventually
+from uopd.user_daemon import find_program
+
+MATMUL = "examples/graphs/matmul.textproto"
+
+
+def uop(*words):
+    done = subprocess.run(
+        [find_program("uop"), *words], capture_output=True, text=True, timeout=900, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def opencl_workers():
+    return [w for w in json.loads(uop("workers", "--json")) if w["device"] == "opencl"]
+
+
+@contextmanager
+def opencl_worker(daemon, folder):
+    worker = Worker(daemon, "--device=opencl:0", f"--binary_cache={folder}/built", folder=folder)
+    worker.start()
+    try:
+        eventually(opencl_workers)
+        yield
+    finally:
+        worker.stop()
+        eventually(lambda: not opencl_workers())
+
+
+def test_every_kind_of_kernel_agrees_with_the_cpu(daemon):
+    rows = json.loads(uop("selftest", "--device=opencl", "--size=96", "--json"))
+    assert len(rows) >= 15
+    assert {row["result"] for row in rows} == {"ok"}
+
+
+def test_a_worker_keeps_what_it_builds_and_rebuilds_what_is_damaged(daemon, tmp_path, request):
+    run = ["run", str(request.config.rootpath / MATMUL), "--random"]
+    expected = uop(*run)  # The inputs have so few bits that the sums are exact.
+
+    def files_after_a_run():
+        with opencl_worker(daemon, tmp_path):
+            assert uop(*run, "--device=opencl", "--execute=worker") == expected
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "built").iterdir()}
+
+    built = files_after_a_run()
+    assert built and files_after_a_run() == built
+    damaged = {path: path.read_bytes()[:-100] for path in built}
+    for path, contents in damaged.items():
+        path.write_bytes(contents)
+    assert all(path.read_bytes() != damaged[path] for path in files_after_a_run())
+
+
+def test_a_missing_device_is_named():
+    for device, status, cause in [("opencl:99", 1, "no opencl:99"), ("tpu", 2, "no device 'tpu'")]:
+        command = [find_program("uopd-worker"), "--daemon=unix:/nonexistent", f"--device={device}"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+        assert done.returncode == status and cause in done.stderr
