@@ -23,7 +23,8 @@ int64_t ChunkLength(int64_t size, double wanted, int64_t unit) {
   const int64_t units = CeilDiv(size, unit);
   const auto most = static_cast<int64_t>(std::clamp(
       wanted / static_cast<double>(unit), 1.0, static_cast<double>(std::max<int64_t>(units, 1))));
-  for (int64_t count = most; 2 * count > most; --count) {
+  constexpr int64_t kMostTries = 1 << 16;
+  for (int64_t count = most; count > std::max(most / 2, most - kMostTries); --count) {
     if (units % count == 0) return count * unit;
   }
   return most * unit;

@@ -40,7 +40,8 @@ bool CanBroadcastInPlace(const TilePlan& plan, DType type) {
 
 void ChooseGateTable(TilePlan& plan, PackingCosts& costs) {
   const UOp gate = plan.b.is(Op::kLoad) ? IndexGate(AccessIndex(plan.b)) : UOp();
-  if (!DependsOn(plan.k.ranges())(gate) || gate.reaches(Op::kLoad)) return;
+  // The table guards only B's own load, and not one in its gate or its address.
+  if (!DependsOn(plan.k.ranges())(gate) || AccessIndex(plan.b).reaches(Op::kLoad)) return;
   UOps taps = plan.n.ranges();
   std::erase_if(taps, [&](const UOp& range) { return !DependsOn(range)(gate); });
   if (3 * MaxExtent(taps) > plan.n.max_size() || MaxExtent(taps) > kMostTaps) return;

@@ -76,7 +76,9 @@ Position IndexMaps::Reshaped(Position position, UOpSpan from, UOpSpan to) {
     if (match != prefixes.end()) spread(match - prefixes.begin());
   }
   if (flat) spread(to.size());
-  position.unchecked |= prefix != prefixes.back();
+  // Two negative dimensions hold no elements, though their product counts some.
+  const auto may_be_negative = [&](const UOp& size) { return Size(size).vmin() < 0; };
+  position.unchecked |= prefix != prefixes.back() || std::ranges::count_if(to, may_be_negative) > 1;
   position.indices = std::move(indices);
   return position;
 }
@@ -97,8 +99,14 @@ Position IndexMaps::ToSource(const UOp& view, Position position) {
     }
     const UOp size = Size(view.shape()[axis]);
     const UOp source_size = Size(source_shape[axis]);
+    // Folding may take a load out of the loop over this axis, and then it runs even if that is
+    // empty.
+    const bool may_be_empty = size.vmin() < 1;
     if (view.is(Op::kFlip)) {
-      if (view.arg_as<Ints>()[axis] != 0) index = IndexSub(IndexAdd(size, -1), index);
+      if (view.arg_as<Ints>()[axis] != 0) {
+        index = IndexSub(IndexAdd(size, -1), index);
+        position.unchecked |= may_be_empty;
+      }
     } else if (view.is(Op::kExpand)) {
       position.unchecked |= size != source_size && !IsOne(source_size);
     } else if (const UOp offset = Size(MovementOffsets(view)[axis]);
@@ -110,8 +118,9 @@ Position IndexMaps::ToSource(const UOp& view, Position position) {
       position.gate = gate.vmin() == 1 ? UOp() : gate;
     } else {
       index = IndexAdd(index, offset);
-      position.unchecked |=
-          offset.vmin() < 0 || IndexLess(source_size, IndexAdd(offset, size)).vmax() == 1;
+      position.unchecked |= offset.vmin() < 0 ||
+                            IndexLess(source_size, IndexAdd(offset, size)).vmax() == 1 ||
+                            (may_be_empty && offset.vmax() > source_size.vmax() - size.vmax());
     }
     indices[axis] = IsOne(source_size) ? IndexConst(0) : std::move(index);
   }

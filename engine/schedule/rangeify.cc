@@ -24,10 +24,6 @@ bool IsPureScalar(const UOp& node) {
   return (ops::kElementwise | Op::kConst | Op::kDefineVar).contains_all(node.reachable_ops());
 }
 
-bool IsLeaf(const UOp& node) {
-  return node.is({Op::kAlloc, Op::kIota}) || IsPureScalar(node) || IsEmpty(node);
-}
-
 // Then no element is -0, unless a narrow float has underflowed to it.
 bool IsViewOfSum(const UOp& tensor) {
   const UOp* node = &tensor;
@@ -87,7 +83,7 @@ class Rangeifier {
     for (const Write& write : work_.writes) {
       if (write.value.is(Op::kKernel)) {
         work_.nests.push_back({.custom = write});
-      } else {
+      } else if (!HasNoElements(write.target)) {
         assignments.push_back(StartAssignment(write));
       }
     }
@@ -100,6 +96,17 @@ class Rangeifier {
   }
 
  private:
+  // Unlike IsEmpty, sees through dimensions such as n - n.
+  bool HasNoElements(const UOp& tensor) {
+    return std::ranges::any_of(tensor.shape(), [&](const UOp& size) {
+      return size.vmax() <= 0 || maps_.Size(size).vmax() <= 0;
+    });
+  }
+
+  bool IsLeaf(const UOp& node) {
+    return node.is({Op::kAlloc, Op::kIota}) || IsPureScalar(node) || HasNoElements(node);
+  }
+
   Request* Ask(const UOp& node, Position position, Extent* formula, int views = 0) {
     if (node.shape().empty()) position.indices.clear();
     Request* request = &storage_.emplace_back(Request{std::move(position), formula, views});
@@ -241,7 +248,7 @@ class Rangeifier {
   }
 
   UOp LeafAt(const UOp& node, const Position& position) {
-    if (IsEmpty(node)) return Const(node.dtype().base(), 0);
+    if (HasNoElements(node)) return Const(node.dtype().base(), 0);
     if (node.is(Op::kAlloc)) return Fold(Load(BufferIndex(node, position)));
     return ZeroUnless(position.gate, node.is(Op::kIota)
                                          ? Fold(Cast(position.indices[0], node.dtype()))

@@ -71,7 +71,7 @@ void TryScatter(Nest& nest, Workspace& work) {
       const UOp inside = InRange(index, RangeEnd(output));
       for (UOp& other : term.conditions) other = Instantiate(other, {output}, {index}, inside);
       term.value = Instantiate(term.value, {output}, {index}, inside);
-      address = Simplifier({output}, {index})(address);
+      address = Instantiate(address, {output}, {index}, inside);
       gate = Conjoin(gate, inside);
       saving *= Iterations({output});
       break;

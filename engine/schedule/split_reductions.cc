@@ -1,5 +1,6 @@
 #include "engine/schedule/split_reductions.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/ir/accessors.h"
@@ -31,7 +32,9 @@ bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
 
 // About `most`, and a divisor of the range's extent if one is near.
 int64_t ChunkLength(const UOp& range, int64_t most) {
-  for (int64_t length = most; HasConstantExtent(range) && 2 * length > most; --length) {
+  constexpr int64_t kMostTries = 1 << 16;
+  const int64_t too_short = std::max(most / 2, most - kMostTries);
+  for (int64_t length = most; HasConstantExtent(range) && length > too_short; --length) {
     if (MaxExtent(range) % length == 0 && (length % 16 == 0 || most <= kTermsAcrossMemory)) {
       return length;
     }

@@ -125,9 +125,9 @@ std::optional<Linear> AsLinear(const UOp& integer, int depth) {
     sum = operand(0);
   } else if (integer.is(Op::kAdd) || integer.is(Op::kSub)) {
     sum = operand(0).Add(operand(1), integer.is(Op::kAdd) ? 1 : -1);
-  } else if (integer.is(Op::kMul) && integer.source(1).is(Op::kConst)) {
+  } else if (integer.is(Op::kMul) && ConstInt(integer.source(1))) {
     sum.Add(operand(0), operand(1).constant());
-  } else if (integer.is(Op::kMul) && integer.source(0).is(Op::kConst)) {
+  } else if (integer.is(Op::kMul) && ConstInt(integer.source(0))) {
     sum.Add(operand(1), operand(0).constant());
   } else {
     return std::nullopt;
