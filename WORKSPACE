@@ -77,8 +77,8 @@ pkg_config_library(
 pkg_config_library(
     name = "prometheus",
     packages = [
-        "prometheus-cpp-pull",
         "prometheus-cpp-core",
+        "prometheus-cpp-pull",
     ],
 )
 
