@@ -1,13 +1,33 @@
 """The OpenCL device, run for real: on PoCL unless the machine has a GPU."""
 
 import json
+import os
 import subprocess
+import sys
 from contextlib import contextmanager
+
+import pytest
 
 from tests.faults.processes import Worker, eventually
 from uopd.user_daemon import find_program
 
 MATMUL = "examples/graphs/matmul.textproto"
+
+TRAINING = """
+import json, sys, uopd
+uopd.enable_tinygrad()
+from tests.bench.jobs import SIZES, Job
+from tests.bench.reference import disagreement
+from tests.bench.tinygrad_jobs import Step
+from tests.e2e.record_results import RECORDED, STEPS
+name = sys.argv[1]
+job = Job(name, SIZES["small"][name])
+step, results = Step(job, job.arrays()), []
+for _ in range(STEPS):
+    step()
+    results.append(step.result())
+sys.exit(disagreement(results, json.loads(RECORDED.read_text())[name], job.trains))
+"""
 
 
 def uop(*words):
@@ -55,6 +75,19 @@ def test_a_worker_keeps_what_it_builds_and_rebuilds_what_is_damaged(daemon, tmp_
     for path, contents in damaged.items():
         path.write_bytes(contents)
     assert all(path.read_bytes() != damaged[path] for path in files_after_a_run())
+
+
+@pytest.mark.parametrize("name", os.environ.get("UOPD_TEST_JOBS", "mlp_train").split())
+def test_tinygrad_gets_its_own_results_from_an_opencl_worker(daemon, tmp_path, request, name):
+    before = daemon.stats()["executions"]
+    with opencl_worker(daemon, tmp_path):
+        subprocess.run(
+            [sys.executable, "-c", TRAINING, name],
+            env=os.environ | {"UOPD_DEVICE": "opencl", "UOPD_EXECUTE": "worker"},
+            cwd=request.config.rootpath,
+            check=True,
+        )
+    assert daemon.stats()["executions"] > before
 
 
 def test_a_missing_device_is_named():
