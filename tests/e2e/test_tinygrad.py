@@ -148,3 +148,13 @@ def test_a_kernel_written_by_hand():
     a, b = random(5, 7), random(7, 5)
     out = Tensor.empty(5).custom_kernel(Tensor(a) + 1, Tensor(b).T, fxn=row_products)[0]
     close(out * 2, 2 * ((a + 1) * b.T).sum(1))
+
+
+def test_an_expression_keeps_the_values_from_before_an_assignment():
+    a, b = Tensor([2, 2]).realize(), Tensor([3, 3]).realize()
+    earlier = a + 9
+    a += b
+    b += earlier
+    both = a + earlier
+    Tensor.realize(a, b, both)
+    assert (a.tolist(), b.tolist(), both.tolist()) == ([5, 5], [14, 14], [16, 16])
