@@ -3,6 +3,7 @@
 import contextlib
 import os
 import statistics
+import sys
 import tempfile
 import time
 
@@ -83,8 +84,11 @@ def measure_kernel(kernel, machine, options):
 
 
 def kernels(names, machine, options):
+    report = {}
     with through_uopd(options):
-        report = {name: measure_kernel(KERNELS[name], machine, options) for name in names}
+        for name in names:
+            print(name, file=sys.stderr, flush=True)
+            report[name] = measure_kernel(KERNELS[name], machine, options)
     rows = []
     for name, figures in report.items():
         bound = KERNELS[name].bound
