@@ -1,6 +1,10 @@
 """What a second process, or a second model, no longer has to compile."""
 
+import pytest
+
 from tests.daemon_process import Daemon
+from tests.e2e.graphs import doubling
+from uopd.recompiles import RecompileWarning
 
 MODEL = """
     import numpy as np
@@ -48,3 +52,11 @@ def test_a_model_with_shared_layers_compiles_only_the_new_ones(own_daemon, run_p
     shared = second["kernel_hits"] - first["kernel_hits"]
     assert shared >= 2
     assert 0 < second["kernels_compiled"] - first["kernels_compiled"] == alone - shared
+
+
+def test_a_size_that_keeps_changing_is_named_once(own_daemon):
+    client = own_daemon.client()
+    with pytest.warns(RecompileWarning) as warnings:
+        list(map(client.compile, map(doubling, range(101, 141))))
+    (warning,) = warnings
+    assert "117" in str(warning.message)
