@@ -13,6 +13,7 @@ from pathlib import Path
 from uopd import runtime
 from uopd import settings as environment
 from uopd.connection import Connection
+from uopd.device import Device, DeviceProgram
 from uopd.errors import SettingsError
 from uopd.recompiles import RecompileWatch
 from uopd.session import RemoteProgram, Session
@@ -43,6 +44,15 @@ class Client:
         count, team = threads or runtime.Threads()
         program = runtime.Program(response.program, self.settings.threads or count, team)
         program.report_runs = functools.partial(self._report_runs, response.key)
+        return program
+
+    def compile_on(
+        self, device: Device, graph: Graph, stable_sigmoid: bool = False
+    ) -> DeviceProgram:
+        """The graph's program, loaded on a GPU in this process."""
+        response = self._compile(self._request(graph, stable_sigmoid, device.target))
+        program = device.load(response.program)
+        program.loaded.report_runs = functools.partial(self._report_runs, response.key)
         return program
 
     def open_session(self) -> Session:

@@ -27,6 +27,6 @@ class RecompileWatch:
         if (counts := self._counts.get(miss.cause)) is None:
             return
         counts[miss.place] += 1
-        if counts[miss.place] >= _TOLERATED and self._counts.pop(miss.cause, None):
+        if counts[miss.place] >= _TOLERATED and self._counts.pop(miss.cause, None) is counts:
             text = f"uopd: one graph has been recompiled {_TOLERATED} times: {miss.detail}."
             warnings.warn(f"{text} {_ADVICE[miss.cause]}.", RecompileWarning, stacklevel=2)

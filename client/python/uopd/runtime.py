@@ -79,29 +79,31 @@ class _Description(ctypes.Structure):
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     path = Path(__file__).with_name("libuopd_runtime.so")
     try:
-        library = ctypes.CDLL(str(path))
+        loaded = ctypes.CDLL(str(path))
     except OSError as error:
         raise UopdError(f"cannot load the runtime ({error}); ./dev build makes it") from None
-    if library.uopd_abi_version() != _ABI_VERSION:
+    if loaded.uopd_abi_version() != _ABI_VERSION:
         raise UopdError(f"{path} is from another version of uopd; ./dev build replaces it")
-    library.uopd_last_error.restype = library.uopd_host_target.restype = c_char_p
-    library.uopd_load.argtypes = (c_char_p, c_int64, POINTER(c_void_p))
-    library.uopd_describe.restype = POINTER(_Description)
-    library.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
-    return library
+    loaded.uopd_last_error.restype = loaded.uopd_host_target.restype = c_char_p
+    loaded.uopd_load.argtypes = (c_char_p, c_int64, POINTER(c_void_p))
+    loaded.uopd_load_on.argtypes = (c_void_p, *loaded.uopd_load.argtypes)
+    loaded.uopd_device_target.restype, loaded.uopd_address.restype = c_char_p, c_void_p
+    loaded.uopd_describe.restype = POINTER(_Description)
+    loaded.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
+    return loaded
 
 
-def _failure(code: int) -> Exception:
+def failure(code: int) -> Exception:
     kinds = {_INVALID_ARGUMENT: GraphError, _RESOURCE_EXHAUSTED: MemoryError}
-    return kinds.get(code, UopdError)(_library().uopd_last_error().decode(errors="replace"))
+    return kinds.get(code, UopdError)(library().uopd_last_error().decode(errors="replace"))
 
 
 def host_target() -> str:
     """The best target for this CPU."""
-    return _library().uopd_host_target().decode()
+    return library().uopd_host_target().decode()
 
 
 class Program:
@@ -112,16 +114,25 @@ class Program:
     report_runs: Callable[[int], None] | None = None
     _runs = 0
 
-    def __init__(self, serialized: bytes, threads: int = 0, team: int | None = None) -> None:
-        library, handle = _library(), c_void_p()
-        with _loading:
-            library.uopd_set_threads(min(threads, 2**31 - 1))
-            library.uopd_set_thread_team(c_void_p(team))
-            code = library.uopd_load(serialized, len(serialized), handle)
+    def __init__(
+        self,
+        serialized: bytes,
+        threads: int = 0,
+        team: int | None = None,
+        device: c_void_p | None = None,
+    ) -> None:
+        native, handle = library(), c_void_p()
+        if device:
+            code = native.uopd_load_on(device, serialized, len(serialized), handle)
+        else:
+            with _loading:
+                native.uopd_set_threads(min(threads, 2**31 - 1))
+                native.uopd_set_thread_team(c_void_p(team))
+                code = native.uopd_load(serialized, len(serialized), handle)
         if code:
-            raise _failure(code)
-        self._free, self._handle = library.uopd_free, handle
-        about = library.uopd_describe(handle).contents
+            raise failure(code)
+        self._free, self._handle = native.uopd_free, handle
+        about = native.uopd_describe(handle).contents
         self.target: str = about.target.decode()
         self.arena_bytes: int = about.arena_bytes
         self.parameters = [
@@ -155,7 +166,7 @@ class Call:
         if len(addresses) != len(sizes):
             raise GraphError(f"{len(addresses)} addresses were given with {len(sizes)} sizes")
         self.program = program
-        self._run = _library().uopd_run
+        self._run = library().uopd_run
         self._addresses = (c_void_p * len(addresses))(*addresses)
         self._sizes = (c_int64 * len(sizes))(*sizes)
 
@@ -185,4 +196,4 @@ class Call:
         if code := self._run(
             handle, self._addresses, sizes, len(sizes), values, len(variables), times
         ):
-            raise _failure(code)
+            raise failure(code)

@@ -6,7 +6,7 @@ import collections
 import os
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -37,9 +37,9 @@ class RemoteBuffer:
 
 
 class Place(NamedTuple):
-    """A byte's position on a worker: the counterpart of an address."""
+    """A byte's position on a worker or a GPU: the counterpart of an address."""
 
-    buffer: RemoteBuffer
+    buffer: Any  # A RemoteBuffer or a DeviceBuffer.
     offset: int = 0
 
 

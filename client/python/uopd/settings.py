@@ -62,8 +62,6 @@ def parse(environment: Mapping[str, str]) -> Settings:
 
     device = choice("DEVICE", ("cpu", "opencl", "cuda")) or "cpu"
     execute = choice("EXECUTE", ("local", "worker"))
-    if execute == "local" and device != "cpu":
-        raise SettingsError(f"UOPD_DEVICE={device} needs UOPD_EXECUTE=worker")
     if bool(text("TLS_CERT")) != bool(text("TLS_KEY")):
         raise SettingsError("UOPD_TLS_CERT and UOPD_TLS_KEY must be set together")
     return Settings(
@@ -75,7 +73,7 @@ def parse(environment: Mapping[str, str]) -> Settings:
         tls_server_name=text("TLS_SERVER_NAME"),
         first_retry_seconds=number("RETRY_SECONDS", float, Settings.first_retry_seconds),
         retry_seconds=number("RETRY_SECONDS", float, Settings.retry_seconds),
-        on_worker=execute == "worker" or device != "cpu",
+        on_worker=execute == "worker",
         device=device,
         target=text("TARGET"),
         threads=int(number("THREADS", int, 0)),

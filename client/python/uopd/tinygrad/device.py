@@ -13,10 +13,11 @@ from tinygrad.device import BufferSpec, Compiled, Device, TinyELF
 from tinygrad.renderer.cstyle import ClangRenderer
 
 from uopd import client
+from uopd import device as gpu
 from uopd.runtime import Program
 from uopd.session import RemoteProgram, Session
 from uopd.tinygrad.arguments import is_ours
-from uopd.tinygrad.memory import LocalAllocator, Region, WorkerAllocator
+from uopd.tinygrad.memory import DistantAllocator, LocalAllocator, Region
 from uopd.v1.graph_pb2 import Graph
 
 # A program's binary, as tinygrad sees it, is this and the graph. So a pickled TinyJit runs on any
@@ -26,19 +27,25 @@ _by_binary: weakref.WeakValueDictionary[bytes, Executable] = weakref.WeakValueDi
 
 
 @functools.cache
-def _session() -> Session:
-    return client.default().open_session()
+def _home() -> Session | gpu.Device | None:
+    """Where buffers are, unless in this process's memory."""
+    daemon = client.default()
+    if daemon.settings.on_worker:
+        return daemon.open_session()
+    return None if daemon.settings.device == "cpu" else gpu.Device(daemon.settings.device)
 
 
 class Executable:
     """A compiled graph, callable as tinygrad calls a kernel."""
 
     def __init__(self, graph: Graph) -> None:
-        daemon = client.default()
-        self.program: Program | RemoteProgram
+        daemon, home = client.default(), _home()
+        self.program: Program | RemoteProgram | gpu.DeviceProgram
         # tinygrad's sigmoid, tanh and gelu gradients rely on this rewrite to stay finite.
-        if daemon.settings.on_worker:
-            self.program = daemon.compile_for(_session(), graph, stable_sigmoid=True)
+        if isinstance(home, Session):
+            self.program = daemon.compile_for(home, graph, stable_sigmoid=True)
+        elif home:
+            self.program = daemon.compile_on(home, graph, stable_sigmoid=True)
         else:
             self.program = daemon.compile(graph, stable_sigmoid=True)
         self.binary = _MAGIC + graph.SerializeToString()
@@ -56,7 +63,7 @@ class Executable:
 
 
 class _StagedKernel:
-    """Runs a kernel of tinygrad's own here, on copies of a worker's buffers."""
+    """Runs a kernel of tinygrad's own here, on copies of a worker's or a GPU's buffers."""
 
     def __init__(self, device: UopdDevice, kernel: Any) -> None:
         self._remote, self._local, self._kernel = device.allocator, LocalAllocator(device), kernel
@@ -81,8 +88,8 @@ class _StagedKernel:
 
 class UopdDevice(Compiled):
     def __init__(self, name: str) -> None:
-        self._on_worker = client.default().settings.on_worker
-        allocator = WorkerAllocator(self, _session()) if self._on_worker else LocalAllocator(self)
+        home = _home()
+        allocator = DistantAllocator(self, home) if home else LocalAllocator(self)
         machine = platform.machine().replace("aarch64", "arm64")
         super().__init__(name, allocator, [ClangRenderer], None, arch=f"{machine},native")
 
@@ -93,7 +100,7 @@ class UopdDevice(Compiled):
         from tinygrad.runtime.ops_cpu import CPUProgram
 
         kernel = CPUProgram(self, elf)
-        return _StagedKernel(self, kernel) if self._on_worker else kernel
+        return _StagedKernel(self, kernel) if _home() else kernel
 
 
 def install() -> None:

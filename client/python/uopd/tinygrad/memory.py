@@ -1,4 +1,4 @@
-"""Allocators for tinygrad's buffers: in this process, or on a worker."""
+"""Allocators for tinygrad's buffers: in this process's memory, or on a worker or a GPU."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from tinygrad.device import Allocator, BufferSpec
 from tinygrad.helpers import to_mv
 
+from uopd.device import Device
 from uopd.errors import UnsupportedError
 from uopd.session import Place, Session
 
@@ -31,7 +32,7 @@ class Region:
     watched_frees = 0
 
     def __init__(self, va_addr: Any, size: int, base: Region | None = None) -> None:
-        self.va_addr = va_addr  # An address, or a Place on a worker.
+        self.va_addr = va_addr  # An address, or a Place on a worker or a GPU.
         self.size = size
         self.base = base
         self.watched = False
@@ -87,15 +88,15 @@ class LocalAllocator(_RegionAllocator):
         destination.cast("B")[:] = to_mv(region.va_addr, destination.nbytes)
 
 
-class WorkerAllocator(_RegionAllocator):
-    def __init__(self, device: Any, session: Session) -> None:
+class DistantAllocator(_RegionAllocator):
+    def __init__(self, device: Any, home: Session | Device) -> None:
         super().__init__(device)
-        self._session = session
+        self._home = home
 
     def _alloc(self, size: int, options: BufferSpec) -> Region:
         if options.external_ptr is not None:
-            raise UnsupportedError("a worker cannot use this process's memory in place")
-        region = Region(self._session.allocate(size), size)
+            raise UnsupportedError("a worker or a GPU cannot use this process's memory in place")
+        region = Region(self._home.allocate(size), size)
         if options.zero:
             self._copyin(region, memoryview(bytes(size)))
         return region
@@ -104,7 +105,7 @@ class WorkerAllocator(_RegionAllocator):
         return Region(Place(region.va_addr.buffer, region.va_addr.offset + offset), size, region)
 
     def _copyin(self, region: Region, source: memoryview) -> None:
-        self._session.upload(region.va_addr, source)
+        self._home.upload(region.va_addr, source)
 
     def _copyout(self, destination: memoryview, region: Region) -> None:
-        self._session.download(region.va_addr, destination)
+        self._home.download(region.va_addr, destination)
