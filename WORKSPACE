@@ -76,10 +76,7 @@ pkg_config_library(
 
 pkg_config_library(
     name = "prometheus",
-    packages = [
-        "prometheus-cpp-core",
-        "prometheus-cpp-pull",
-    ],
+    packages = ["prometheus-cpp-core"],
 )
 
 pkg_config_library(

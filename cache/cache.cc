@@ -96,10 +96,16 @@ absl::StatusOr<Cached> Cache::GetOrCompile(EntryKind kind, const Key& key, GaveU
   return GaveUpError();
 }
 
+Blob Cache::Put(Entry entry) {
+  if (shared_) shared_->Publish(entry.kind, entry.key, entry.payload);
+  return Keep(std::move(entry), Origin::kCompiled).payload;
+}
+
 absl::StatusOr<bool> Cache::Import(const Entry& entry) {
   if (shared_) shared_->Publish(entry.kind, entry.key, entry.payload);
   if (disk_->Read(entry.key)) return false;
   UOPD_RETURN_IF_ERROR(disk_->Put(entry.kind, entry.key, entry.payload));
+  ++administrative_changes_;
   return true;
 }
 
@@ -111,6 +117,7 @@ absl::Status Cache::Purge(absl::Span<const Key> keys) {
   }
   status.Update(disk_->Remove(keys));
   for (const Key& key : keys) memory_.Erase(key);
+  ++administrative_changes_;
   return status;
 }
 
@@ -120,6 +127,7 @@ absl::Status Cache::PurgeAll() {
   for (const EntryInfo& info : disk_->List()) keys.push_back(info.key);
   status.Update(disk_->Remove(keys));
   memory_.Clear();
+  ++administrative_changes_;
   return status;
 }
 

@@ -1,6 +1,7 @@
 #ifndef UOPD_CACHE_CACHE_H_
 #define UOPD_CACHE_CACHE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -47,6 +48,10 @@ class Cache {
   absl::StatusOr<Cached> GetOrCompile(EntryKind kind, const Key& key, GaveUp gave_up,
                                       CompileFn compile);
 
+  // Stores the entry in every tier, in place of any other with its key. Other daemons keep a copy
+  // that they already have.
+  Blob Put(Entry entry);
+
   // Stores an entry made elsewhere on disk and in the shared tier. False if the disk had it.
   absl::StatusOr<bool> Import(const Entry& entry);
   absl::Status Purge(absl::Span<const Key> keys);
@@ -54,7 +59,9 @@ class Cache {
 
   int64_t memory_bytes() const { return memory_.cost(); }
   DiskStore& disk() { return *disk_; }
-  const SharedTier* shared() const { return shared_.get(); }
+  SharedTier* shared() { return shared_.get(); }
+  // Counts imports and purges.
+  int64_t administrative_changes() const { return administrative_changes_; }
 
  private:
   struct Resident {
@@ -69,6 +76,7 @@ class Cache {
   LruMap<Resident> memory_;
   const std::unique_ptr<DiskStore> disk_;
   const std::unique_ptr<SharedTier> shared_;
+  std::atomic<int64_t> administrative_changes_;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<Key, std::shared_ptr<Flight>> flights_;

@@ -18,6 +18,8 @@
 #include "server/process/signals.h"
 #include "server/rpc/call_gate.h"
 #include "server/rpc/services.h"
+#include "server/status_page.h"
+#include "server/tuning/tuner.h"
 
 namespace uopd {
 namespace {
@@ -73,6 +75,7 @@ class Daemon {
             options.shared_cache ? std::make_unique<SharedTier>(*options.shared_cache) : nullptr),
         programs_(options.programs, cache_, compilers_, metrics_),
         dispatcher_(options.dispatcher, metrics_),
+        tuner_(programs_, cache_, compilers_, dispatcher_, metrics_),
         gate_(authenticator, metrics_) {
     ListCacheFigures(cache_, metrics_);
   }
@@ -85,7 +88,7 @@ class Daemon {
 
   absl::Status Start(const std::string& worker_program) {
     Listener::Services services;
-    services.push_back(MakeDaemonService(gate_, programs_, dispatcher_, metrics_,
+    services.push_back(MakeDaemonService(gate_, programs_, dispatcher_, tuner_, metrics_,
                                          options_.listener.max_message_bytes));
     services.push_back(MakeCacheAdminService(gate_, cache_));
     services.push_back(MakeWorkerPoolService(gate_, dispatcher_, local_workers_));
@@ -96,7 +99,10 @@ class Daemon {
     const std::string address = options_.listen.WithPort(listener_->port());
     std::string greeting = "listening on " + address + "\n";
     if (const auto& metrics = options_.metrics_listen) {
-      UOPD_ASSIGN_OR_RETURN(const int port, metrics_.Serve(metrics->Numeric()));
+      const auto page = [this] {
+        return StatusPage(metrics_, dispatcher_, programs_.history(), cache_);
+      };
+      UOPD_ASSIGN_OR_RETURN(const int port, metrics_.Serve(metrics->Numeric(), page));
       greeting += "metrics on " + metrics->WithPort(port) + "\n";
     }
     if (const auto& health = options_.health_listen) {
@@ -104,6 +110,7 @@ class Daemon {
       greeting += "health on " + health->WithPort(health_listener_->port()) + "\n";
     }
     UOPD_RETURN_IF_ERROR(WriteAddressFile(options_.address_file, address));
+    if (options_.tune_when_idle) tuner_.TuneWhenIdle();
     std::cout << greeting << std::flush;
     return absl::OkStatus();
   }
@@ -129,6 +136,7 @@ class Daemon {
     gate_.Close();
     listener_->ReportNotServing();
     if (health_listener_ != nullptr) health_listener_->ReportNotServing();
+    tuner_.Stop();
     LOG(INFO) << "shutting down, with " << gate_.calls_in_flight() << " calls to finish";
     const absl::Time deadline = absl::Now() + options_.drain_timeout;
     while (gate_.calls_in_flight() > 0 && absl::Now() < deadline) {
@@ -150,6 +158,7 @@ class Daemon {
   Cache cache_;
   ProgramSource programs_;
   Dispatcher dispatcher_;
+  Tuner tuner_;
   LocalWorkers local_workers_;
   CallGate gate_;
   std::unique_ptr<Listener> listener_;

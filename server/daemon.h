@@ -32,6 +32,7 @@ struct DaemonOptions {
   ProgramSource::Options programs;
   Dispatcher::Options dispatcher;
 
+  bool tune_when_idle = false;
   absl::Duration idle_timeout;  // Zero for none.
   absl::Duration drain_timeout;
 };

@@ -13,6 +13,7 @@
 #include "server/compile/compile_step.h"
 #include "server/daemon.h"
 #include "server/process/command_line.h"
+#include "server/process/cpu_model.h"
 #include "server/process/signals.h"
 
 using uopd::ByteSize;
@@ -24,7 +25,7 @@ ABSL_FLAG(bool, version, false,
 ABSL_FLAG(std::string, listen, "127.0.0.1:7411",
           "HOST:PORT or unix:PATH. Port 0 picks a free one.");
 ABSL_FLAG(std::string, address_file, "", "A file that gets the address once the daemon serves.");
-ABSL_FLAG(std::string, metrics_listen, "", "HOST:PORT for Prometheus's /metrics.");
+ABSL_FLAG(std::string, metrics_listen, "", "HOST:PORT for /metrics and the status page.");
 ABSL_FLAG(std::string, health_listen, "", "HOST:PORT for the gRPC health service without TLS.");
 ABSL_FLAG(Period, idle_timeout, {}, "Exit after this long with no call and no session. 0: never.");
 ABSL_FLAG(Period, drain_timeout, {absl::Seconds(25)},
@@ -59,6 +60,8 @@ ABSL_FLAG(int, max_nodes, 2'000'000, "Most nodes in a graph.");
 ABSL_FLAG(int, max_rank, 32, "Most dimensions of a tensor.");
 ABSL_FLAG(ByteSize, max_tensor_bytes, {int64_t{1} << 40}, "The largest buffer.");
 
+ABSL_FLAG(std::string, tune, "off",
+          "`idle` searches for faster kernels whenever a worker is free.");
 ABSL_FLAG(int, local_workers, 1, "CPU workers to run as child processes.");
 ABSL_FLAG(int, max_session_buffers, 100'000, "Most buffers that one session holds on a worker.");
 ABSL_FLAG(Period, execute_timeout, {absl::Minutes(10)}, "Most time for a program on a worker.");
@@ -76,6 +79,9 @@ absl::Status CheckRanges() {
   const auto must = [](absl::string_view name, absl::string_view be) {
     return absl::InvalidArgumentError(absl::StrCat("--", name, " must be ", be));
   };
+  if (const std::string tune = absl::GetFlag(FLAGS_tune); tune != "off" && tune != "idle") {
+    return must(FLAGS_tune.Name(), "off or idle");
+  }
   for (const auto* flag : {&FLAGS_compile_jobs, &FLAGS_local_workers}) {
     if (const int count = absl::GetFlag(*flag); count < 0 || count > kMaxProcesses) {
       return must(flag->Name(), absl::StrCat("from 0 to ", kMaxProcesses));
@@ -195,6 +201,9 @@ absl::StatusOr<DaemonOptions> OptionsFromFlags() {
   };
   UOPD_RETURN_IF_ERROR(ReadListenFlags(options));
   UOPD_RETURN_IF_ERROR(ReadCacheFlags(options));
+  options.programs.ledger_path = options.cache_dir + "/ledger";
+  options.programs.device_model = CpuModel();
+  options.tune_when_idle = absl::GetFlag(FLAGS_tune) == "idle";
   return options;
 }
 

@@ -25,6 +25,9 @@ absl::Status ShowStats(const CommandLine& line);
 absl::Status ListWorkers(const CommandLine& line);
 absl::Status Ping(const CommandLine& line);
 
+absl::Status Explain(const CommandLine& line);
+absl::Status Tune(const CommandLine& line);
+
 absl::Status ListCache(const CommandLine& line);
 absl::Status ShowCacheEntry(const CommandLine& line);
 absl::Status ExportCache(const CommandLine& line);

@@ -8,6 +8,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/graph_file.h"
 #include "client/cli/report.h"
+#include "client/cli/trace_file.h"
 #include "client/cpp/file.h"
 #include "engine/program/status_macros.h"
 #include "engine/program/target.h"
@@ -35,12 +36,14 @@ absl::Status Compile(const CommandLine& line) {
   request.mutable_options()->set_stable_sigmoid(line.Has("stable_sigmoid"));
   request.set_omit_program(true);
   std::vector<Record> records;
+  TraceFile trace;
   for (const std::string& path : line.operands()) {
     UOPD_ASSIGN_OR_RETURN(*request.mutable_graph(), ReadGraphFile(path));
     for (const std::string& target : targets) {
       request.set_target(target);
       const absl::StatusOr<v1::CompileResponse> response = client.Compile(request);
       if (!response.ok()) return client::AboutFile(path, response.status());
+      trace.AddCompile(*response);
       const std::string& origin = v1::CompileResponse::Origin_Name(response->origin());
       records.push_back({{"graph", Cell::Text(path)},
                          {"key", Cell::ShortKey(response->key())},
@@ -51,7 +54,7 @@ absl::Status Compile(const CommandLine& line) {
     }
   }
   PrintTable(records, line.Has("json"));
-  return absl::OkStatus();
+  return line.Has("trace") ? trace.Write(line.Get("trace")) : absl::OkStatus();
 }
 
 absl::Status ShowStats(const CommandLine& line) {

@@ -18,6 +18,7 @@ constexpr int kFailed = 1;
 constexpr int kMisused = 2;
 
 constexpr Flag kJson = {"json", nullptr, "Print JSON"};
+constexpr Flag kTrace = {"trace", "FILE.json", "Save a timeline that Perfetto opens"};
 constexpr Flag kStableSigmoid = {"stable_sigmoid", nullptr,
                                  "Rewrite x * (1 / (1 + x)) so that it stays finite"};
 constexpr Flag kEveryCommandsFlags[] = {
@@ -38,7 +39,10 @@ std::vector<Command> Commands() {
        1,
        kAny,
        "Compile graphs into the daemon's cache",
-       {{"target", "NAME,...", "What to compile for; by default, this CPU"}, kStableSigmoid, kJson},
+       {{"target", "NAME,...", "What to compile for; by default, this CPU"},
+        kStableSigmoid,
+        kTrace,
+        kJson},
        Compile},
       {"run",
        "GRAPH [[N=]INPUT.npy...]",
@@ -53,6 +57,7 @@ std::vector<Command> Commands() {
         {"target", "NAME", "What to compile for; by default, the best that the device runs"},
         {"threads", "N", "For a local run; by default, one for each CPU"},
         {"profile", nullptr, "Print each kernel's time, GFLOP/s and GB/s instead of the results"},
+        kTrace,
         {"repeat", "N", "How many runs the profile takes its medians from; 10 by default"},
         kStableSigmoid},
        Run},
@@ -67,6 +72,14 @@ std::vector<Command> Commands() {
         {"size", "N", "The side of the matrices, a multiple of 32; 1024 by default"},
         kJson},
        Selftest},
+      {"explain", "[KEY|REQUEST_ID]", 0, 1, "Say why the latest misses missed", {kJson}, Explain},
+      {"tune",
+       "",
+       0,
+       0,
+       "Search for faster forms of the costliest kernels",
+       {{"budget", "TIME", "How long to search; 20s by default"}, kJson},
+       Tune},
       {"stats", "", 0, 0, "Print the daemon's counters", {kJson}, ShowStats},
       {"workers", "", 0, 0, "List the attached workers", {kJson}, ListWorkers},
       {"ping", "", 0, 0, "Succeed if the daemon answers and accepts the credentials", {}, Ping},

@@ -8,6 +8,7 @@
 #include "client/cli/graph_file.h"
 #include "client/cli/parameters.h"
 #include "client/cli/profile.h"
+#include "client/cli/trace_file.h"
 #include "client/cpp/file.h"
 #include "engine/ir/float_format.h"
 #include "engine/program/status_macros.h"
@@ -127,8 +128,14 @@ absl::Status Run(const CommandLine& line) {
   Job job(**function, std::move(parameters), std::move(variables));
   UOPD_RETURN_IF_ERROR(job.Load(*session, line.Has("random")));
   // The outputs are those of the first run, which a profile leaves out: it faults the pages in.
-  std::vector<client::LaunchProfile> discarded;
-  UOPD_RETURN_IF_ERROR(job.Run(profile ? &discarded : nullptr));
+  std::vector<client::LaunchProfile> first;
+  UOPD_RETURN_IF_ERROR(job.Run(profile || line.Has("trace") ? &first : nullptr));
+  if (line.Has("trace")) {
+    TraceFile trace;
+    trace.AddCompile((*function)->description());
+    trace.AddRun(first);
+    UOPD_RETURN_IF_ERROR(trace.Write(line.Get("trace")));
+  }
   UOPD_RETURN_IF_ERROR(job.Deliver(/*print=*/!profile && !line.Has("output")));
   if (!profile) return absl::OkStatus();
   std::vector<std::vector<client::LaunchProfile>> runs(repeat);

@@ -29,6 +29,21 @@ absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers() const {
   return connection_->Call(&v1::Daemon::Stub::ListWorkers, v1::ListWorkersRequest());
 }
 
+absl::StatusOr<v1::ExplainResponse> Client::Explain() const {
+  return connection_->Call(&v1::Daemon::Stub::Explain, v1::ExplainRequest());
+}
+
+absl::Status Client::Tune(absl::Duration budget,
+                          absl::FunctionRef<void(const v1::TunedKernel&)> report) const {
+  UOPD_ASSIGN_OR_RETURN(const std::shared_ptr<const Link> link, connection_->Reach());
+  v1::TuneRequest request;
+  request.set_budget_seconds(absl::ToDoubleSeconds(budget));
+  const std::unique_ptr<grpc::ClientContext> context = link->NewContext();
+  const auto stream = link->daemon->Tune(context.get(), request);
+  for (v1::TunedKernel kernel; stream->Read(&kernel);) report(kernel);
+  return FromGrpc(stream->Finish());
+}
+
 absl::StatusOr<std::unique_ptr<Session>> OpenSessionFromEnvironment() {
   UOPD_ASSIGN_OR_RETURN(ConnectionOptions connection, ConnectionOptionsFromEnvironment());
   UOPD_ASSIGN_OR_RETURN(const SessionOptions session, SessionOptionsFromEnvironment());

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/cpp/options.h"
 #include "client/cpp/session.h"
@@ -29,6 +30,11 @@ class Client {
   absl::Status Ping() const;
   absl::StatusOr<v1::StatsResponse> Stats() const;
   absl::StatusOr<v1::ListWorkersResponse> ListWorkers() const;
+  absl::StatusOr<v1::ExplainResponse> Explain() const;
+
+  // Has the daemon search for faster kernels, and passes on each result as it comes.
+  absl::Status Tune(absl::Duration budget,
+                    absl::FunctionRef<void(const v1::TunedKernel&)> report) const;
 
  private:
   friend class CacheAdmin;

@@ -11,6 +11,10 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "engine/pattern/pattern_matcher.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
@@ -20,8 +24,8 @@
 namespace uopd {
 namespace {
 
-// A step's fields. One without a key asks for a plan.
-enum StepField : uint8_t { kTarget, kSwitches, kGraph, kKey };
+// A step's fields. One that ends before the key asks for a plan.
+enum StepField : uint8_t { kTarget, kSwitches, kGraph, kKey, kSteps, kWantsNeighbours };
 // An answer is a status code, then the message or the result. A plan goes on with a key and a graph
 // for each job.
 enum AnswerField : uint8_t { kCode, kBody, kFirstJob };
@@ -35,8 +39,25 @@ Frame Step(const CompileOptions& options, std::string graph) {
 
 absl::StatusOr<CompileOptions> OptionsOf(const Frame& step) {
   UOPD_ASSIGN_OR_RETURN(Target target, ParseTarget(step[kTarget]));
-  return CompileOptions{std::move(target), step[kSwitches][0] != 0, step[kSwitches][1] != 0,
-                        step[kSwitches][2] != 0};
+  const std::string& on = step[kSwitches];
+  return CompileOptions{std::move(target), on[0] != 0, on[1] != 0, on[2] != 0};
+}
+
+std::string StepsToText(const Hints& steps) {
+  return absl::StrJoin(steps, ",", [](std::string* text, const Hint& hint) {
+    absl::StrAppend(text, hint.step, "=", hint.amount);
+  });
+}
+
+absl::StatusOr<Hints> StepsFromText(absl::string_view text) {
+  Hints steps;
+  for (const absl::string_view item : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(item, '=');
+    if (!absl::SimpleAtoi(parts.second, &steps.emplace_back(Hint{parts.first}).amount)) {
+      return absl::InvalidArgumentError(absl::StrCat("'", item, "' is not a step"));
+    }
+  }
+  return steps;
 }
 
 std::string Code(absl::StatusCode code) { return {static_cast<char>(code)}; }
@@ -62,7 +83,15 @@ absl::StatusOr<Frame> Answer(const Frame& step) {
   UOPD_ASSIGN_OR_RETURN(UOp graph, DecodeTrustedGraph(step[kGraph]));
   if (step.size() == kKey) return AnswerPlan(graph, options);
   UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(step[kKey]));
-  UOPD_ASSIGN_OR_RETURN(const Kernel kernel, CompileKernel({key, std::move(graph)}, options));
+  UOPD_ASSIGN_OR_RETURN(const Hints steps, StepsFromText(step[kSteps]));
+  const KernelJob job = {key, std::move(graph)};
+  if (step.size() > kWantsNeighbours) {
+    Frame answer = {Code(absl::StatusCode::kOk)};
+    for (const Hints& near : CandidateSteps(job, options, steps))
+      answer.push_back(StepsToText(near));
+    return answer;
+  }
+  UOPD_ASSIGN_OR_RETURN(const Kernel kernel, CompileKernel(job, options, steps));
   return Frame{Code(absl::StatusCode::kOk), SerializeKernel(kernel)};
 }
 
@@ -118,10 +147,24 @@ absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer) {
   return plan;
 }
 
-Frame KernelStep(const EncodedJob& job, const CompileOptions& options) {
+Frame KernelStep(const EncodedJob& job, const CompileOptions& options, const std::string& steps) {
   Frame step = Step(options, job.ast);
   step.emplace_back(job.key.bytes());
+  step.push_back(steps);
   return step;
+}
+
+Frame NeighboursStep(const EncodedJob& job, const CompileOptions& options,
+                     const std::string& steps) {
+  Frame step = KernelStep(job, options, steps);
+  step.emplace_back();
+  return step;
+}
+
+absl::StatusOr<std::vector<std::string>> NeighboursFromAnswer(Frame answer) {
+  UOPD_RETURN_IF_ERROR(StatusOf(answer));
+  answer.erase(answer.begin());
+  return answer;
 }
 
 absl::StatusOr<std::string> KernelFromAnswer(Frame answer) {

@@ -6,9 +6,9 @@
 
 #include "absl/status/statusor.h"
 #include "engine/compiler.h"
-#include "server/compile/frame.h"
+#include "server/process/frame.h"
 
-// The two halves of a compile as messages, and the process that answers them.
+// The parts of a compile as messages, and the process that answers them.
 
 namespace uopd {
 
@@ -34,9 +34,16 @@ struct EncodedPlan {
 Frame PlanStep(const UOp& graph, const CompileOptions& options);
 absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer);
 
-Frame KernelStep(const EncodedJob& job, const CompileOptions& options);
+// Optimization steps are text, such as "lanes=8,tile_rows=4". None means the defaults.
+Frame KernelStep(const EncodedJob& job, const CompileOptions& options,
+                 const std::string& steps = "");
 // As SerializeKernel writes it.
 absl::StatusOr<std::string> KernelFromAnswer(Frame answer);
+
+// Asks for CandidateSteps.
+Frame NeighboursStep(const EncodedJob& job, const CompileOptions& options,
+                     const std::string& steps);
+absl::StatusOr<std::vector<std::string>> NeighboursFromAnswer(Frame answer);
 
 }  // namespace uopd
 

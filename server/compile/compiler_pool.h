@@ -11,9 +11,9 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "cache/gave_up.h"
-#include "server/compile/frame.h"
 #include "server/metrics/metrics.h"
 #include "server/process/child_process.h"
+#include "server/process/frame.h"
 
 namespace uopd {
 

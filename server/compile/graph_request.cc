@@ -14,6 +14,8 @@ namespace {
 namespace pb = google::protobuf;
 using Wire = pb::internal::WireFormatLite;
 
+constexpr size_t kMaxNameBytes = 256;
+
 // Stops at damage, which the parser then reports.
 void ForEachSubmessage(absl::string_view message, int field,
                        absl::FunctionRef<void(absl::string_view)> visit) {
@@ -56,9 +58,14 @@ absl::StatusOr<GraphRequest> GraphRequest::Parse(absl::string_view bytes,
   if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return absl::InvalidArgumentError("the request is not a valid uopd.v1.CompileRequest");
   }
+  if (message.job().size() > kMaxNameBytes || message.device_model().size() > kMaxNameBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a job and a device model have at most ", kMaxNameBytes, " bytes"));
+  }
   GraphRequest request;
-  request.omit_program_ = message.omit_program();
+  request.delivery_ = {message.omit_program(), message.job(), message.device_model()};
   request.options_.stable_sigmoid = message.options().stable_sigmoid();
+  request.options_.tf32 = message.options().tf32();
   UOPD_ASSIGN_OR_RETURN(request.options_.target,
                         message.target().empty() ? HostTarget() : ParseTarget(message.target()));
   UOPD_ASSIGN_OR_RETURN(const UOp graph, DecodeGraph(message.graph(), limits));

@@ -1,6 +1,8 @@
 #ifndef UOPD_SERVER_COMPILE_GRAPH_REQUEST_H_
 #define UOPD_SERVER_COMPILE_GRAPH_REQUEST_H_
 
+#include <string>
+
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "engine/compiler.h"
@@ -9,6 +11,13 @@
 #include "uopd/v1/daemon.pb.h"
 
 namespace uopd {
+
+// The parts of a request that are no part of its key.
+struct Delivery {
+  bool omit_program = false;
+  std::string job;
+  std::string device_model;
+};
 
 // A compile request that has been verified, made canonical and given its key.
 class GraphRequest {
@@ -19,7 +28,7 @@ class GraphRequest {
   const Key& key() const { return key_; }
   const UOp& graph() const { return canonical_.graph; }
   const CompileOptions& options() const { return options_; }
-  bool omit_program() const { return omit_program_; }
+  const Delivery& delivery() const { return delivery_; }
 
   // Adds what the request knew of the arguments and its program does not.
   void NameArguments(v1::Signature& signature) const;
@@ -28,7 +37,7 @@ class GraphRequest {
   Key key_;
   CanonicalGraph canonical_;
   CompileOptions options_;
-  bool omit_program_ = false;
+  Delivery delivery_;
 };
 
 }  // namespace uopd

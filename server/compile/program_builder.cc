@@ -63,33 +63,40 @@ void ProgramBuilder::InParallel(size_t count, absl::FunctionRef<void(size_t)> wo
 
 absl::StatusOr<ProgramBuilder::Built> ProgramBuilder::Build(const UOp& graph,
                                                             const CompileOptions& options,
-                                                            GaveUp gave_up) {
+                                                            GaveUp gave_up, Timeline& timeline) {
+  const absl::Time start = absl::Now();
   UOPD_ASSIGN_OR_RETURN(Frame answer,
                         compilers_.Run(Phase::kPlan, PlanStep(graph, options), gave_up));
   UOPD_ASSIGN_OR_RETURN(EncodedPlan plan, PlanFromAnswer(std::move(answer)));
+  timeline.Add("plan", start);
 
   // Largest first, so that the last to finish is a short one.
   std::vector<size_t> order(plan.jobs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater(), [&](size_t i) { return plan.jobs[i].ast.size(); });
 
-  std::vector<absl::StatusOr<Cached>> kernels(plan.jobs.size());
+  const auto fill = [&](size_t i, GaveUp stop) -> absl::StatusOr<Origin> {
+    const absl::Time begun = absl::Now();
+    UOPD_ASSIGN_OR_RETURN(const Cached found, GetKernel(plan.jobs[i], options, stop));
+    Kernel& kernel = plan.program.kernels.at(i);
+    UOPD_ASSIGN_OR_RETURN(kernel, DeserializeKernel(*found.payload));
+    timeline.Add(kernel.name + (found.origin == Origin::kCompiled ? "" : " (cached)"), begun);
+    return found.origin;
+  };
+  std::vector<absl::StatusOr<Origin>> kernels(plan.jobs.size());
   std::atomic<bool> failed = false;
   InParallel(order.size(), [&](size_t turn) {
     const size_t i = order[turn];
-    kernels[i] = GetKernel(plan.jobs[i], options, [&] { return failed || gave_up(); });
+    kernels[i] = fill(i, [&] { return failed || gave_up(); });
     if (!kernels[i].ok()) failed = true;
   });
-  for (const absl::StatusOr<Cached>& kernel : kernels) {
+  for (const absl::StatusOr<Origin>& kernel : kernels) {
     if (!absl::IsCancelled(kernel.status())) UOPD_RETURN_IF_ERROR(kernel.status());
   }
   if (failed) return GaveUpError();
 
   Built built = {.kernels = static_cast<int>(kernels.size())};
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    UOPD_ASSIGN_OR_RETURN(plan.program.kernels.at(i), DeserializeKernel(*kernels[i]->payload));
-    built.kernels_compiled += kernels[i]->origin == Origin::kCompiled;
-  }
+  for (const auto& origin : kernels) built.kernels_compiled += *origin == Origin::kCompiled;
   built.program = SerializeProgram(plan.program);
   return built;
 }

@@ -10,6 +10,7 @@
 #include "engine/compiler.h"
 #include "server/compile/compile_step.h"
 #include "server/compile/compiler_pool.h"
+#include "server/compile/timeline.h"
 #include "server/metrics/metrics.h"
 
 namespace uopd {
@@ -38,7 +39,8 @@ class ProgramBuilder {
   ProgramBuilder(Cache& cache, CompilerPool& compilers, Metrics& metrics);
 
   // `graph` is verified and canonical.
-  absl::StatusOr<Built> Build(const UOp& graph, const CompileOptions& options, GaveUp gave_up);
+  absl::StatusOr<Built> Build(const UOp& graph, const CompileOptions& options, GaveUp gave_up,
+                              Timeline& timeline);
 
  private:
   absl::StatusOr<Cached> GetKernel(const EncodedJob& job, const CompileOptions& options,

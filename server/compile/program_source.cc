@@ -1,13 +1,13 @@
 #include "server/compile/program_source.h"
 
 #include <glog/logging.h>
-#include <openssl/evp.h>
 
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "cache/derived_key.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
 
@@ -20,13 +20,6 @@ constexpr size_t kLargeRequestBytes = 1 << 20;
 int64_t MemoCost(const v1::Signature& signature) {
   return 512 + 128 * int64_t{signature.parameters_size()} + 64 * signature.variables_size() +
          static_cast<int64_t>(signature.ByteSizeLong());
-}
-
-Key Digest(absl::string_view bytes) {
-  static const EVP_MD* const sha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
-  Key key;
-  CHECK(EVP_Digest(bytes.data(), bytes.size(), key.digest.data(), nullptr, sha256, nullptr));
-  return key;
 }
 
 }  // namespace
@@ -59,6 +52,8 @@ ProgramSource::ProgramSource(const Options& options, Cache& cache, CompilerPool&
       cache_(cache),
       metrics_(metrics),
       builder_(cache, compilers, metrics),
+      history_(options.ledger_path),
+      winners_(cache),
       program_counts_("program", metrics),
       spare_parses_(compilers.processes()),
       recalled_(kMemoBytes),
@@ -101,7 +96,7 @@ absl::StatusOr<GraphRequest> ProgramSource::Parse(absl::string_view bytes, GaveU
 
 absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
                                             absl::string_view request_id, GaveUp gave_up,
-                                            v1::CompileResponse& response) {
+                                            Timeline& timeline, v1::CompileResponse& response) {
   const auto build = [&]() -> absl::StatusOr<std::string> {
     const absl::Cleanup leave_queue = [this] { --queued_; };
     if (++queued_ > options_.max_queued_compiles) {
@@ -112,7 +107,7 @@ absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
     }
     const absl::Time start = absl::Now();
     absl::StatusOr<ProgramBuilder::Built> built =
-        builder_.Build(request.graph(), request.options(), gave_up);
+        builder_.Build(request.graph(), request.options(), gave_up, timeline);
     if (!built.ok()) {
       errors_ += !absl::IsCancelled(built.status());
       return built.status();
@@ -122,42 +117,51 @@ absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
     LOG(INFO) << "[" << request_id << "] compiled " << request.key().Hex().substr(0, 16) << " for "
               << request.options().target.name << " in " << absl::ToInt64Milliseconds(time)
               << " ms: " << built->kernels_compiled << " of " << built->kernels << " kernels new";
+    *response.mutable_miss() = history_.ExplainMiss(request, request_id);
     response.set_kernels_compiled(built->kernels_compiled);
     return std::move(built->program);
   };
   return cache_.GetOrCompile(EntryKind::kProgram, request.key(), gave_up, build);
 }
 
-void ProgramSource::Respond(const Recalled& recalled, const Cached& program,
-                            v1::CompileResponse& response) {
+absl::Status ProgramSource::Respond(const Recalled& recalled, const Cached& program, GaveUp gave_up,
+                                    v1::CompileResponse& response) {
+  const auto& [omit_program, job, model] = recalled.delivery;
+  UOPD_ASSIGN_OR_RETURN(
+      const Variant variant,
+      winners_.Select({recalled.key, program.payload},
+                      model.empty() ? options_.device_model : model, job, gave_up));
+  history_.Touch(recalled.key, variant.key);
   program_counts_.Count(program.origin);
-  response.set_key(std::string(recalled.key.bytes()));
-  if (!recalled.omit_program) response.set_program(*program.payload);
+  response.set_key(std::string(variant.key.bytes()));
+  if (!omit_program) response.set_program(*variant.program);
   *response.mutable_signature() = recalled.signature;
   response.set_origin(static_cast<v1::CompileResponse::Origin>(program.origin));
+  return absl::OkStatus();
 }
 
 absl::Status ProgramSource::Compile(absl::string_view bytes, absl::string_view request_id,
                                     GaveUp gave_up, v1::CompileResponse& response) {
-  const absl::Time start = absl::Now();
-  const Key digest = Digest(bytes);
+  Timeline timeline;
+  const Key digest = Sha256(bytes);
   if (const auto recalled = recalled_.Get(digest)) {
     if (const auto program = cache_.FindLocally(EntryKind::kProgram, (*recalled)->key)) {
-      Respond(**recalled, *program, response);
-      return absl::OkStatus();
+      return Respond(**recalled, *program, gave_up, response);
     }
   }
   UOPD_ASSIGN_OR_RETURN(const GraphRequest request, Parse(bytes, gave_up));
-  metrics_.Observe(Phase::kDecode, absl::Now() - start);
-  UOPD_ASSIGN_OR_RETURN(const Cached program, Build(request, request_id, gave_up, response));
+  metrics_.Observe(Phase::kDecode, absl::Now() - timeline.origin());
+  timeline.Add("decode", timeline.origin());
+  UOPD_ASSIGN_OR_RETURN(const Cached program,
+                        Build(request, request_id, gave_up, timeline, response));
   UOPD_ASSIGN_OR_RETURN(const auto signature, Signature(request.key(), program));
+  if (program.origin == Origin::kCompiled) *response.mutable_spans() = timeline.Take();
+  history_.Remember(request, bytes);
 
-  const auto recalled =
-      std::make_shared<Recalled>(request.key(), *signature, request.omit_program());
+  const auto recalled = std::make_shared<Recalled>(request.key(), *signature, request.delivery());
   request.NameArguments(recalled->signature);
   recalled_.Put(digest, recalled, MemoCost(recalled->signature));
-  Respond(*recalled, program, response);
-  return absl::OkStatus();
+  return Respond(*recalled, program, gave_up, response);
 }
 
 absl::StatusOr<Cached> ProgramSource::FindProgram(absl::string_view key_bytes) {

@@ -10,7 +10,9 @@
 #include "cache/cache.h"
 #include "cache/lru_map.h"
 #include "server/compile/graph_request.h"
+#include "server/compile/history.h"
 #include "server/compile/program_builder.h"
+#include "server/compile/winners.h"
 #include "uopd/v1/daemon.pb.h"
 
 namespace uopd {
@@ -24,6 +26,8 @@ class ProgramSource {
   struct Options {
     GraphLimits limits;
     int max_queued_compiles = 0;
+    std::string ledger_path;   // For the History.
+    std::string device_model;  // For requests that name none.
   };
 
   ProgramSource(const Options& options, Cache& cache, CompilerPool& compilers, Metrics& metrics);
@@ -35,25 +39,32 @@ class ProgramSource {
   // Not counted as a hit.
   absl::StatusOr<Cached> FindProgram(absl::string_view key);
 
+  bool is_compiling() const { return queued_ > 0; }
+  History& history() { return history_; }
+  Winners& winners() { return winners_; }
+
  private:
   // The whole answer to a request, less what the cache holds.
   struct Recalled {
     Key key;
     v1::Signature signature;
-    bool omit_program = false;
+    Delivery delivery;
   };
 
   absl::StatusOr<GraphRequest> Parse(absl::string_view bytes, GaveUp gave_up);
   absl::StatusOr<Cached> Build(const GraphRequest& request, absl::string_view request_id,
-                               GaveUp gave_up, v1::CompileResponse& response);
+                               GaveUp gave_up, Timeline& timeline, v1::CompileResponse& response);
   absl::StatusOr<std::shared_ptr<const v1::Signature>> Signature(const Key& key,
                                                                  const Cached& program);
-  void Respond(const Recalled& recalled, const Cached& program, v1::CompileResponse& response);
+  absl::Status Respond(const Recalled& recalled, const Cached& program, GaveUp gave_up,
+                       v1::CompileResponse& response);
 
   const Options options_;
   Cache& cache_;
   Metrics& metrics_;
   ProgramBuilder builder_;
+  History history_;
+  Winners winners_;
   OriginCounts program_counts_;
   // Parsing takes many times a request's size, so only a few large ones are parsed at once.
   absl::Mutex parse_mutex_;

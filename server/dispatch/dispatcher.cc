@@ -48,7 +48,8 @@ Dispatcher::~Dispatcher() {
 absl::StatusOr<std::shared_ptr<WorkerLink>> Dispatcher::Attach(
     const v1::WorkerMessage::Hello& hello, WorkerLink::Stream stream) {
   UOPD_RETURN_IF_ERROR(ParseTarget(hello.target()).status());
-  if (hello.name().size() > kMaxNameBytes || hello.device().size() > kMaxNameBytes) {
+  if (std::max({hello.name().size(), hello.device().size(), hello.device_model().size()}) >
+      kMaxNameBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("a worker's name and device have at most ", kMaxNameBytes, " bytes"));
   }
@@ -126,6 +127,7 @@ absl::Status Dispatcher::HoldSession(absl::string_view device,
   v1::Session description;
   description.set_id(id);
   description.set_target(session.link->Describe().target());
+  description.set_device_model(session.link->Describe().device_model());
   description.set_worker(session.link->id());
   opened(std::move(description));
 
@@ -167,6 +169,19 @@ absl::StatusOr<v1::ExecuteResponse> Dispatcher::Execute(const v1::ExecuteRequest
   ++executions_;
   metrics_.Observe(Phase::kExecute, absl::Now() - start);
   return result->execute();
+}
+
+absl::StatusOr<v1::TrialResult> Dispatcher::RunTrial(uint64_t worker, const v1::Trial& trial,
+                                                     GaveUp gave_up) {
+  for (const auto& link : Links()) {
+    if (link->id() != worker) continue;
+    v1::WorkerCommand command;
+    *command.mutable_trial() = trial;
+    UOPD_ASSIGN_OR_RETURN(const WorkerLink::Result result,
+                          link->Call(WorkerLink::kNoSession, command, gave_up));
+    return result.trial();
+  }
+  return absl::AbortedError(absl::StrCat("worker ", worker, " is gone"));
 }
 
 // Whoever has just started the daemon expects to find its workers.

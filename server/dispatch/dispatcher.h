@@ -51,6 +51,9 @@ class Dispatcher {
   absl::StatusOr<v1::ExecuteResponse> Execute(const v1::ExecuteRequest& request,
                                               ProgramBytes program, GaveUp gave_up);
 
+  // UNAVAILABLE if the worker has, or gets, a program to run.
+  absl::StatusOr<v1::TrialResult> RunTrial(uint64_t worker, const v1::Trial& trial, GaveUp gave_up);
+
   std::vector<v1::Worker> ListWorkers();
   int64_t sessions() const;
 

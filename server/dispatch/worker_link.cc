@@ -13,6 +13,7 @@ WorkerLink::WorkerLink(uint64_t id, const v1::WorkerMessage::Hello& hello, Strea
   description_.set_device(hello.device());
   description_.set_target(hello.target());
   description_.set_threads(hello.threads());
+  description_.set_device_model(hello.device_model());
   description_.set_pid(hello.pid());
 }
 
@@ -32,7 +33,7 @@ bool WorkerLink::Send(uint64_t session, const v1::WorkerCommand& command) {
   const absl::MutexLock write_lock(&write_mutex_);
   {
     const absl::MutexLock lock(&mutex_);
-    if (!loss_.ok() || !sessions_.contains(session)) return false;
+    if (!loss_.ok() || (session != kNoSession && !sessions_.contains(session))) return false;
     if (command.has_close_session()) sessions_.erase(session);
   }
   // If this fails then so does the reader, which closes the link.

@@ -22,6 +22,8 @@ class WorkerLink {
  public:
   using Result = v1::WorkerMessage::Result;
 
+  static constexpr uint64_t kNoSession = 0;
+
   // Used until Close returns. `cancel` makes a blocked `write`, and the stream's reader, fail.
   struct Stream {
     std::function<bool(const v1::WorkerCommand&)> write;

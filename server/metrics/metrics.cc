@@ -1,18 +1,18 @@
 #include "server/metrics/metrics.h"
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/histogram.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include <deque>
-#include <exception>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "engine/program/status_macros.h"
+#include "server/metrics/http_server.h"
 
 namespace uopd {
 namespace {
@@ -20,7 +20,8 @@ namespace {
 using prometheus::MetricFamily;
 using prometheus::MetricType;
 
-constexpr const char* kPhaseNames[] = {"decode", "queue", "plan", "kernel", "compile", "execute"};
+constexpr const char* kPhaseNames[] = {"decode",  "queue",   "plan", "kernel",
+                                       "compile", "execute", "tune"};
 
 struct Figure {
   std::string name;
@@ -32,7 +33,7 @@ struct Figure {
 
 }  // namespace
 
-class Metrics::Collector : public prometheus::Collectable {
+class Metrics::Collector {
  public:
   Collector() {
     const prometheus::Histogram::BucketBoundaries seconds = {
@@ -40,7 +41,7 @@ class Metrics::Collector : public prometheus::Collectable {
     for (size_t i = 0; i < std::size(kPhaseNames); ++i) phases.emplace_back(seconds);
   }
 
-  std::vector<MetricFamily> Collect() const override {
+  std::vector<MetricFamily> Collect() const {
     std::vector<MetricFamily> families = {CollectPhases(), CollectRequests()};
     for (const Figure& figure : figures) {
       const std::string name =
@@ -81,11 +82,7 @@ class Metrics::Collector : public prometheus::Collectable {
   }
 };
 
-struct Metrics::Endpoint : prometheus::Exposer {
-  using Exposer::Exposer;
-};
-
-Metrics::Metrics() : collector_(std::make_shared<Collector>()) {}
+Metrics::Metrics() : collector_(std::make_unique<Collector>()) {}
 Metrics::~Metrics() = default;
 
 void Metrics::AddCounter(std::string name, std::string help, const std::atomic<int64_t>& count,
@@ -118,15 +115,14 @@ std::map<std::string, int64_t> Metrics::Values() const {
   return values;
 }
 
-absl::StatusOr<int> Metrics::Serve(const std::string& address) {
-  try {
-    endpoint_ = std::make_unique<Endpoint>(address);
-  } catch (const std::exception& error) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot serve metrics on ", address, ": ", error.what()));
-  }
-  endpoint_->RegisterCollectable(collector_);
-  return endpoint_->GetListeningPorts().at(0);
+absl::StatusOr<int> Metrics::Serve(const std::string& address, std::function<std::string()> page) {
+  const auto samples = [this] {
+    return prometheus::TextSerializer().Serialize(collector_->Collect());
+  };
+  UOPD_ASSIGN_OR_RETURN(
+      endpoint_, HttpServer::Start(address, {{"/metrics", {"text/plain; version=0.0.4", samples}},
+                                             {"/", {"text/html", std::move(page)}}}));
+  return endpoint_->port();
 }
 
 void Metrics::StopServing() { endpoint_.reset(); }

@@ -14,7 +14,9 @@
 
 namespace uopd {
 
-enum class Phase : uint8_t { kDecode, kQueue, kPlan, kKernel, kCompile, kExecute };
+class HttpServer;
+
+enum class Phase : uint8_t { kDecode, kQueue, kPlan, kKernel, kCompile, kExecute, kTune };
 
 // The daemon's figures. Each part keeps its own numbers, and lists them here when it is made; the
 // Stats call and the Prometheus page read the same list. Listing ends before the daemon serves, and
@@ -37,16 +39,15 @@ class Metrics {
 
   std::map<std::string, int64_t> Values() const;
 
-  // Serves /metrics over HTTP until StopServing, and returns the port.
-  absl::StatusOr<int> Serve(const std::string& address);
+  // Serves /metrics, and the page at /, over HTTP until StopServing. Returns the port.
+  absl::StatusOr<int> Serve(const std::string& address, std::function<std::string()> page);
   void StopServing();
 
  private:
   class Collector;
-  struct Endpoint;
 
-  const std::shared_ptr<Collector> collector_;
-  std::unique_ptr<Endpoint> endpoint_;
+  const std::unique_ptr<Collector> collector_;
+  std::unique_ptr<HttpServer> endpoint_;
 };
 
 }  // namespace uopd

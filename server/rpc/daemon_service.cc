@@ -7,6 +7,7 @@
 #include "server/dispatch/dispatcher.h"
 #include "server/rpc/call_gate.h"
 #include "server/rpc/services.h"
+#include "server/tuning/tuner.h"
 #include "uopd/v1/daemon.grpc.pb.h"
 
 namespace uopd {
@@ -20,11 +21,12 @@ constexpr int64_t kChunkBytes = 2 << 20;
 
 class DaemonService final : public v1::Daemon::Service {
  public:
-  DaemonService(CallGate& gate, ProgramSource& programs, Dispatcher& dispatcher,
+  DaemonService(CallGate& gate, ProgramSource& programs, Dispatcher& dispatcher, Tuner& tuner,
                 const Metrics& metrics, int64_t max_message_bytes)
       : gate_(gate),
         programs_(programs),
         dispatcher_(dispatcher),
+        tuner_(tuner),
         metrics_(metrics),
         max_chunk_bytes_(std::min(kChunkBytes, max_message_bytes / 2)) {
     // Compile takes its request as bytes: a known one need not be parsed, and any other is measured
@@ -102,7 +104,52 @@ class DaemonService final : public v1::Daemon::Service {
     };
     return gate_.Serve(*context, {"Execute"}, [&](const Call& call) -> absl::Status {
       UOPD_ASSIGN_OR_RETURN(*response, dispatcher_.Execute(*request, program_bytes, call.gave_up));
+      programs_.history().CountRuns(request->key(), 1);
       return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetGraph(Context* context, const v1::GetGraphRequest* request,
+                        v1::GetGraphResponse* response) override {
+    return gate_.Serve(*context, {"GetGraph"}, [&](const Call&) -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(request->key()));
+      const auto known = programs_.history().Find(key);
+      v1::CompileRequest source;
+      if (known == nullptr || !source.ParseFromString(known->bytes)) {
+        return absl::NotFoundError("no recent request has the key " + key.Hex());
+      }
+      response->mutable_graph()->Swap(source.mutable_graph());
+      response->mutable_options()->Swap(source.mutable_options());
+      response->set_target(known->target);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Explain(Context* context, const v1::ExplainRequest* /*request*/,
+                       v1::ExplainResponse* response) override {
+    return gate_.Serve(*context, {"Explain"}, [&](const Call&) {
+      for (v1::Miss& miss : programs_.history().Misses()) response->add_misses()->Swap(&miss);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ReportRuns(Context* context, const v1::ReportRunsRequest* request,
+                          v1::ReportRunsResponse* /*response*/) override {
+    return gate_.Serve(*context, {"ReportRuns"}, [&](const Call&) {
+      programs_.history().CountRuns(request->key(), request->runs());
+      return Key::FromBytes(request->key()).status();
+    });
+  }
+
+  grpc::Status Tune(Context* context, const v1::TuneRequest* request,
+                    grpc::ServerWriter<v1::TunedKernel>* writer) override {
+    return gate_.Serve(*context, {"Tune", Role::kAdmin}, [&](const Call& call) {
+      const absl::Duration budget = absl::Seconds(request->budget_seconds());
+      if (budget <= absl::ZeroDuration() || budget > absl::Hours(24)) {
+        return absl::InvalidArgumentError("the budget must be above 0 and at most 24 hours");
+      }
+      const auto report = [&](const v1::TunedKernel& kernel) { writer->Write(kernel); };
+      return tuner_.Tune(budget, report, call.gave_up);
     });
   }
 
@@ -168,6 +215,7 @@ class DaemonService final : public v1::Daemon::Service {
   CallGate& gate_;
   ProgramSource& programs_;
   Dispatcher& dispatcher_;
+  Tuner& tuner_;
   const Metrics& metrics_;
   const uint64_t max_chunk_bytes_;
 };
@@ -175,9 +223,11 @@ class DaemonService final : public v1::Daemon::Service {
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeDaemonService(CallGate& gate, ProgramSource& programs,
-                                                 Dispatcher& dispatcher, const Metrics& metrics,
+                                                 Dispatcher& dispatcher, Tuner& tuner,
+                                                 const Metrics& metrics,
                                                  int64_t max_message_bytes) {
-  return std::make_unique<DaemonService>(gate, programs, dispatcher, metrics, max_message_bytes);
+  return std::make_unique<DaemonService>(gate, programs, dispatcher, tuner, metrics,
+                                         max_message_bytes);
 }
 
 }  // namespace uopd

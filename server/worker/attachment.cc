@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "server/process/cpu_model.h"
 #include "server/worker/command_loop.h"
 #include "uopd/v1/worker_pool.grpc.pb.h"
 
@@ -73,6 +74,7 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
   hello.set_device(options_.device);
   hello.set_target(device_.target().name);
   hello.set_threads(options_.threads);
+  hello.set_device_model(options_.device == "cpu" ? CpuModel() : device_.target().name);
   hello.set_pid(getpid());
   v1::WorkerCommand answer;
   stream->Write(first);
@@ -80,7 +82,7 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
   if (attached) {
     LOG_IF(INFO, !InheritedSocket(options_.daemon))
         << "attached to " << options_.daemon << " as worker " << answer.welcome().worker();
-    CommandLoop loop(device_, options_.memory_limit, answer.welcome(),
+    CommandLoop loop(device_, options_.threads, options_.memory_limit, answer.welcome(),
                      {.read = [&](v1::WorkerCommand& command) { return stream->Read(&command); },
                       .write = [&](const auto& message) { return stream->Write(message); },
                       .end_process =

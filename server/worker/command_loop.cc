@@ -20,25 +20,29 @@ constexpr int64_t kLoadedProgramBytes = int64_t{512} << 20;
 constexpr int64_t kProgramOverhead = 64 << 10;
 // How long a program that nobody waits for may go on.
 constexpr absl::Duration kAbandonedGrace = absl::Seconds(2);
+constexpr absl::Duration kTrialTimeout = absl::Seconds(10);
 constexpr absl::Duration kLongestWatch = absl::Milliseconds(500);
 
 }  // namespace
 
-CommandLoop::CommandLoop(Device& device, uint64_t memory_limit, const Command::Welcome& welcome,
-                         Stream stream)
+CommandLoop::CommandLoop(Device& device, int threads, uint64_t memory_limit,
+                         const Command::Welcome& welcome, Stream stream)
     : device_(device),
       heartbeat_(std::min(absl::Seconds(welcome.heartbeat_seconds()), kLongestWatch)),
       stream_(std::move(stream)),
       programs_(kLoadedProgramBytes),
       buffers_(device, {.session_buffers = welcome.max_session_buffers(),
                         .buffer_bytes = welcome.max_buffer_bytes(),
-                        .total_bytes = memory_limit}) {}
+                        .total_bytes = memory_limit}),
+      trials_(threads, kTrialTimeout) {}
 
 void CommandLoop::Serve() {
   std::thread watcher([this] { BeatAndWatch(); });
   std::thread other([this] { ReadAndRun(); });
   ReadAndRun();
   other.join();
+  trial_interrupted_ = true;
+  if (trial_thread_.joinable()) trial_thread_.join();
   served_.Notify();
   watcher.join();
 }
@@ -81,7 +85,12 @@ bool CommandLoop::Handle(const Command& command) {
     case Command::kFree:
       status = buffers_.Free(session, command.free());
       break;
+    case Command::kTrial:
+      status = StartTrial(command);
+      if (status.ok()) return false;
+      break;
     case Command::kExecute: {
+      trial_interrupted_ = true;
       absl::StatusOr<Run> run = Prepare(command);
       const absl::StatusOr<bool> first = run.ok() ? Enqueue(*std::move(run)) : run.status();
       if (first.ok()) return *first;
@@ -89,6 +98,7 @@ bool CommandLoop::Handle(const Command& command) {
       break;
     }
     case Command::kCancel:
+      trial_interrupted_ = true;
       Abandon([&](uint64_t call, uint64_t) { return call == command.cancel(); });
       return false;
     case Command::kCloseSession: {
@@ -122,6 +132,23 @@ absl::StatusOr<CommandLoop::Run> CommandLoop::Prepare(const Command& command) {
   }
   UOPD_RETURN_IF_ERROR(buffers_.CheckRoom(run.executable->program().arena_bytes));
   return run;
+}
+
+absl::Status CommandLoop::StartTrial(const Command& command) {
+  {
+    const absl::MutexLock lock(&queue_mutex_);
+    if (has_runner_ || draining_) return absl::UnavailableError("the worker is busy");
+  }
+  trial_interrupted_ = true;
+  if (trial_thread_.joinable()) trial_thread_.join();
+  trial_interrupted_ = false;
+  trial_thread_ = std::thread([this, call = command.call(), trial = command.trial()] {
+    absl::StatusOr<v1::TrialResult> outcome = trials_.Run(trial, trial_interrupted_);
+    Result result;
+    if (outcome.ok()) *result.mutable_trial() = *outcome;
+    Answer(call, outcome.status(), std::move(result));
+  });
+  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> CommandLoop::Enqueue(Run run) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,6 +16,7 @@
 #include "cache/lru_map.h"
 #include "engine/runtime/device.h"
 #include "server/worker/buffer_table.h"
+#include "server/worker/trial_process.h"
 #include "uopd/v1/worker_pool.pb.h"
 
 namespace uopd {
@@ -34,8 +36,8 @@ class CommandLoop {
     std::function<void()> end_process;
   };
 
-  CommandLoop(Device& device, uint64_t memory_limit, const v1::WorkerCommand::Welcome& welcome,
-              Stream stream);
+  CommandLoop(Device& device, int threads, uint64_t memory_limit,
+              const v1::WorkerCommand::Welcome& welcome, Stream stream);
 
   // Returns when the stream has ended and no program runs.
   void Serve();
@@ -70,6 +72,7 @@ class CommandLoop {
   absl::StatusOr<Run> Prepare(const v1::WorkerCommand& command);
   absl::StatusOr<bool> Enqueue(Run run);
   void RunQueue();
+  absl::Status StartTrial(const v1::WorkerCommand& command);
   // Drops the runs that match, and marks the running one if it does.
   void Abandon(const std::function<bool(uint64_t call, uint64_t session)>& matches);
 
@@ -95,6 +98,10 @@ class CommandLoop {
 
   std::atomic<bool> stream_ended_ = false;
   absl::Notification served_;
+
+  TrialProcess trials_;
+  std::atomic<bool> trial_interrupted_;
+  std::thread trial_thread_;
 };
 
 }  // namespace uopd

@@ -10,6 +10,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/available_cpus.h"
@@ -19,6 +20,7 @@
 #include "server/process/secret_file.h"
 #include "server/process/signals.h"
 #include "server/worker/attachment.h"
+#include "server/worker/trial_process.h"
 
 ABSL_FLAG(std::string, daemon, "127.0.0.1:7411", "The daemon's HOST:PORT or unix:PATH.");
 ABSL_FLAG(std::string, device, "cpu", "What runs programs: cpu, opencl[:N] or cuda[:N].");
@@ -89,6 +91,10 @@ absl::StatusOr<Attachment::Options> OptionsFromFlags() {
 }
 
 void Main(int argc, char** argv) {
+  if (int threads = 0; argc == 3 && absl::string_view(argv[1]) == kTrialProcessFlag &&
+                       absl::SimpleAtoi(argv[2], &threads)) {
+    RunTrialProcess(threads);
+  }
   HoldSignals();
   prctl(PR_SET_NAME, "uopd-worker");
   ParseCommandLine(argc, argv, "uopd-worker holds buffers and runs programs for a uopd daemon.",

@@ -1,5 +1,5 @@
-#ifndef UOPD_SERVER_COMPILE_FRAME_H_
-#define UOPD_SERVER_COMPILE_FRAME_H_
+#ifndef UOPD_SERVER_PROCESS_FRAME_H_
+#define UOPD_SERVER_PROCESS_FRAME_H_
 
 #include <string>
 #include <vector>
@@ -9,7 +9,7 @@
 
 namespace uopd {
 
-// A message between the daemon and one of its compiler processes, which are the same program.
+// A message between a process and its child, which are the same program.
 using Frame = std::vector<std::string>;
 
 // Both call `keep_waiting` each time the socket has been idle for a moment, and stop at its first
@@ -23,4 +23,4 @@ void AwaitFrame(int socket);
 
 }  // namespace uopd
 
-#endif  // UOPD_SERVER_COMPILE_FRAME_H_
+#endif  // UOPD_SERVER_PROCESS_FRAME_H_

@@ -1,19 +1,23 @@
-#include "server/compile/frame.h"
+#include "server/process/frame.h"
 
 #include <poll.h>
 #include <sys/socket.h>
 
 #include <cerrno>
 #include <cstdint>
+#include <cstring>
 
 #include "absl/types/span.h"
-#include "cache/entry.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
 namespace {
 
 constexpr int kPollMilliseconds = 20;
+
+void AppendSize(uint64_t size, std::string& bytes) {
+  bytes.append(reinterpret_cast<const char*>(&size), sizeof size);
+}
 
 absl::Status Transfer(int socket, int16_t direction, absl::Span<char> bytes,
                       KeepWaiting keep_waiting) {
@@ -41,9 +45,9 @@ absl::Status WriteFrame(int socket, const Frame& frame, KeepWaiting keep_waiting
   for (const std::string& field : frame) size += sizeof size + field.size();
   std::string bytes;
   bytes.reserve(sizeof size + size);
-  AppendInteger(size, bytes);
+  AppendSize(size, bytes);
   for (const std::string& field : frame) {
-    AppendInteger(uint64_t{field.size()}, bytes);
+    AppendSize(field.size(), bytes);
     bytes += field;
   }
   return Transfer(socket, POLLOUT, absl::MakeSpan(bytes), keep_waiting);
@@ -57,7 +61,9 @@ absl::StatusOr<Frame> ReadFrame(int socket, KeepWaiting keep_waiting) {
   UOPD_RETURN_IF_ERROR(Transfer(socket, POLLIN, absl::MakeSpan(bytes), keep_waiting));
   Frame frame;
   for (absl::string_view rest = bytes; rest.size() >= sizeof size;) {
-    const auto field_size = ConsumeInteger<uint64_t>(rest);
+    uint64_t field_size = 0;
+    std::memcpy(&field_size, rest.data(), sizeof field_size);
+    rest.remove_prefix(sizeof field_size);
     rest.remove_prefix(frame.emplace_back(rest.substr(0, field_size)).size());
   }
   return frame;

@@ -1,0 +1,102 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "client/cli/commands.h"
+#include "client/cli/report.h"
+#include "engine/program/status_macros.h"
+
+namespace uopd::cli {
+namespace {
+
+void ShowProgress(absl::Duration budget, const std::atomic<int>& searched,
+                  const absl::Notification& done) {
+  constexpr int kWidth = 40;
+  const absl::Time start = absl::Now();
+  do {
+    const double share = std::min(1.0, absl::FDivDuration(absl::Now() - start, budget));
+    absl::FPrintF(stderr, "\r[%-*s] %3.0f%%, %d kernels searched", kWidth,
+                  std::string(static_cast<size_t>(share * kWidth), '#'), 100 * share,
+                  searched.load());
+  } while (!done.WaitForNotificationWithTimeout(absl::Milliseconds(200)));
+  absl::FPrintF(stderr, "\r\033[K");
+}
+
+Record Describe(const v1::TunedKernel& kernel) {
+  const double after = kernel.seconds_after();
+  return {{"kernel", Cell::Text(kernel.name())},
+          {"key", Cell::ShortKey(kernel.key())},
+          {"candidates", Cell::Number(kernel.candidates())},
+          {"rejected", Cell::Number(kernel.rejected())},
+          {"before_ms", Cell::Decimal(1e3 * kernel.seconds_before(), 3)},
+          {"after_ms", Cell::Decimal(1e3 * after, 3)},
+          {"speedup", Cell::Decimal(after > 0 ? kernel.seconds_before() / after : 1, 2)},
+          {"steps", Cell::Text(kernel.steps())}};
+}
+
+}  // namespace
+
+absl::Status Tune(const CommandLine& line) {
+  const std::string text = line.Get("budget", "20s");
+  absl::Duration budget;
+  if ((!absl::ParseDuration(text, &budget) && !absl::ParseDuration(text + "s", &budget)) ||
+      budget <= absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("--budget is '" + text + "', not a time such as 20s or 5m");
+  }
+  UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
+  std::vector<Record> records;
+  std::atomic<int> searched = 0;
+  absl::Notification done;
+  std::thread bar([&] {
+    if (isatty(STDERR_FILENO) != 0) ShowProgress(budget, searched, done);
+  });
+  const absl::Status status = client.Tune(budget, [&](const v1::TunedKernel& kernel) {
+    records.push_back(Describe(kernel));
+    ++searched;
+  });
+  done.Notify();
+  bar.join();
+  if (status.ok() || !records.empty()) PrintTable(records, line.Has("json"));
+  if (status.ok() && records.empty() && !line.Has("json")) {
+    absl::PrintF(
+        "No kernel was searched: none of the recent ones is left, or the worker was busy.\n");
+  }
+  return status;
+}
+
+absl::Status Explain(const CommandLine& line) {
+  UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
+  UOPD_ASSIGN_OR_RETURN(const v1::ExplainResponse response, client.Explain());
+  const std::string wanted = line.operands().empty() ? "" : line.operands().front();
+  std::vector<Record> records;
+  for (const v1::Miss& miss : response.misses()) {
+    const bool matches = absl::StartsWithIgnoreCase(absl::BytesToHexString(miss.key()), wanted);
+    if (!matches && miss.request_id() != wanted) continue;
+    const absl::Time time = absl::FromUnixSeconds(miss.unix_seconds());
+    records.push_back(
+        {{"time", Cell::Text(absl::FormatTime("%FT%TZ", time, absl::UTCTimeZone()))},
+         {"key", Cell::ShortKey(miss.key())},
+         {"nearest", Cell::ShortKey(miss.nearest_key())},
+         {"request", Cell::Text(miss.request_id())},
+         {"cause", Cell::Text(absl::AsciiStrToLower(v1::Miss::Cause_Name(miss.cause())))},
+         {"detail", Cell::Text(miss.detail())}});
+  }
+  if (records.empty() && !wanted.empty()) {
+    return absl::NotFoundError("no recent miss has the key or request id " + wanted);
+  }
+  PrintTable(records, line.Has("json"));
+  if (records.empty() && !line.Has("json")) absl::PrintF("Nothing has missed.\n");
+  return absl::OkStatus();
+}
+
+}  // namespace uopd::cli

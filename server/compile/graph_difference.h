@@ -1,0 +1,28 @@
+#ifndef UOPD_SERVER_COMPILE_GRAPH_DIFFERENCE_H_
+#define UOPD_SERVER_COMPILE_GRAPH_DIFFERENCE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "engine/ir/uop.h"
+#include "uopd/v1/daemon.pb.h"
+
+namespace uopd {
+
+// A hash of the ops and how they connect, which sizes, constants and types do not change.
+uint64_t Skeleton(const UOp& root);
+
+struct GraphDifference {
+  // Of the most telling difference: a new shape brings new constants with it, but not the reverse.
+  v1::Miss::Cause cause = v1::Miss::CAUSE_UNSPECIFIED;
+  std::string detail;
+  uint64_t place = 0;
+  int64_t count = 0;  // Of the nodes that differ in themselves.
+};
+
+// For two canonical graphs with the same skeleton.
+GraphDifference CompareGraphs(const UOp& now, const UOp& before);
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_COMPILE_GRAPH_DIFFERENCE_H_

@@ -1,0 +1,43 @@
+#include "server/tuning/hot_kernels.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/program/serialize.h"
+
+namespace uopd {
+namespace {
+
+constexpr size_t kPrograms = 512;
+
+}  // namespace
+
+std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
+  std::vector<std::shared_ptr<History::Request>> requests = history.Requests();
+  requests.resize(std::min(requests.size(), kPrograms));
+  std::vector<HotKernel> kernels;
+  absl::flat_hash_map<Key, size_t> positions;
+  for (const std::shared_ptr<History::Request>& request : requests) {
+    // Looking is not a use.
+    const std::optional<Entry> entry = cache.disk().Read(request->key);
+    if (!entry) continue;
+    const absl::StatusOr<Program> program = DeserializeProgram(entry->payload);
+    if (!program.ok()) continue;
+    const auto runs = static_cast<double>(std::max<int64_t>(1, request->runs));
+    for (const Launch& launch : program->launches) {
+      const Kernel& kernel = program->kernels[launch.kernel];
+      const auto [position, is_new] = positions.try_emplace(kernel.key, kernels.size());
+      if (is_new) kernels.push_back({.kernel = kernel, .request = request});
+      HotKernel& hot = kernels[position->second];
+      hot.launches += runs;
+      hot.cycles +=
+          runs * static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost);
+    }
+  }
+  std::ranges::sort(kernels, std::greater(), &HotKernel::cycles);
+  return kernels;
+}
+
+}  // namespace uopd

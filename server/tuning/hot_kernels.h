@@ -1,0 +1,26 @@
+#ifndef UOPD_SERVER_TUNING_HOT_KERNELS_H_
+#define UOPD_SERVER_TUNING_HOT_KERNELS_H_
+
+#include <memory>
+#include <vector>
+
+#include "cache/cache.h"
+#include "engine/program/program.h"
+#include "server/compile/history.h"
+
+namespace uopd {
+
+struct HotKernel {
+  Kernel kernel;  // The default one.
+  // Over all known runs. A program that was asked for counts as run at least once.
+  double launches = 0;
+  double cycles = 0;                          // By the compiler's estimate.
+  std::shared_ptr<History::Request> request;  // One that has the kernel.
+};
+
+// The kernels of the programs that were used lately, the costliest first.
+std::vector<HotKernel> HotKernels(const History& history, Cache& cache);
+
+}  // namespace uopd
+
+#endif  // UOPD_SERVER_TUNING_HOT_KERNELS_H_
