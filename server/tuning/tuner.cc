@@ -163,11 +163,11 @@ absl::Status Tuner::Tune(absl::Duration budget, Report report, GaveUp caller_gav
   {
     ++callers_waiting_;
     const absl::Cleanup leave = [this] { --callers_waiting_; };
-    for (; !turn_.TryLock(); absl::SleepFor(kGaveUpPoll)) {
+    for (; searching_.exchange(true); absl::SleepFor(kGaveUpPoll)) {
       if (gave_up()) return absl::AbortedError("another search is under way");
     }
   }
-  const absl::Cleanup unlock = [this] { turn_.Unlock(); };
+  const absl::Cleanup finish = [this] { searching_ = false; };
   UOPD_ASSIGN_OR_RETURN(const std::vector<Task> tasks, ListTasks());
   double cycles_left = 0;
   for (const Task& task : tasks) cycles_left += task.hot.cycles;

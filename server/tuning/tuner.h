@@ -8,7 +8,6 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "server/compile/program_source.h"
 #include "server/dispatch/dispatcher.h"
@@ -54,7 +53,7 @@ class Tuner {
   std::atomic<int64_t> tuned_;
   std::atomic<int64_t> rejected_;
 
-  absl::Mutex turn_;
+  std::atomic<bool> searching_;
   std::atomic<int> callers_waiting_;
   absl::Notification stopping_;
   std::thread background_;

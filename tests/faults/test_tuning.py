@@ -1,0 +1,127 @@
+"""Searches, and who gets their winners. Whether a search finds one is a matter for benchmarks."""
+
+import ctypes
+import hashlib
+import json
+import os
+import signal
+import struct
+
+import numpy as np
+
+from tests.faults.graphs import check_sums, check_sums_in, run_here, sums
+from tests.faults.processes import eventually, is_running, run, status_field
+from tests.faults.rpc import Session, fails
+from uopd.graph import GraphBuilder
+from uopd.v1.graph_pb2 import FLOAT32, Node
+
+MODEL = "Model T"
+KERNEL, TUNING = 2, 3
+HEADER = b"uopd-cache\n" + struct.pack("<I", 1)
+
+
+def record(kind, key, payload):
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
+    body = struct.pack("<IB", 1, kind) + key + payload
+    return struct.pack("<I", len(body) + 8) + body + struct.pack("<Q", xxh3(body, len(body)))
+
+
+def plant_winner(daemon):
+    """Imports what a search stores when it wins: here, a kernel that adds 2 in place of 1."""
+
+    def kernel_key(addend):
+        key = daemon.stub.compile(sums(addend)).key
+        return daemon.stub.call("ShowEntry", key_prefix=key.hex()).kernels[0].key
+
+    default, other = kernel_key(1), kernel_key(2)
+    archive = daemon.stub.export()
+    start = archive.index(struct.pack("<IB", 1, KERNEL) + other)
+    (size,) = struct.unpack_from("<I", archive, start - 4)
+    winner = hashlib.sha256(b"winner\0" + default + MODEL.encode()).digest()
+    edition = hashlib.sha256(b"edition\0" + bytes(32) + MODEL.encode()).digest()
+    records = record(KERNEL, winner, archive[start + 37 : start + size - 8])
+    daemon.stub.import_archive(HEADER + records + record(TUNING, edition, b"1") + bytes(4))
+
+
+def ask(daemon, job="", model=MODEL):
+    return daemon.stub.compile(sums(1), job=job, device_model=model)
+
+
+def test_a_running_job_keeps_its_bytes_and_later_jobs_get_the_winner_on_any_daemon(start):
+    redis = start.redis()
+    a, b = start.daemon(redis.flag), start.daemon(redis.flag)
+    before = ask(a, "early")
+    plant_winner(a)
+    for daemon in (b, a):
+        assert ask(daemon, "early").program == before.program
+        check_sums(ask(daemon, "late"), 2)
+        check_sums(ask(daemon), 2)
+        check_sums(ask(daemon, model="another model"), 1)
+    for response in (before, ask(a), ask(a, "late")):
+        assert b.stub.call("GetProgram", key=response.key).program == response.program
+
+    redis.kill()
+    a.stop()
+    a.start()
+    assert ask(a, "early").program == before.program
+    check_sums(ask(a), 2)
+
+
+def test_winners_travel_in_exports(start):
+    source, copy = start.daemon(), start.daemon()
+    plant_winner(source)
+    check_sums(ask(copy), 1)
+    copy.stub.import_archive(source.stub.export())
+    check_sums(ask(copy), 2)
+
+
+def matmul(n):
+    g = GraphBuilder()
+    out, a, b = (g.parameter(FLOAT32, shape) for shape in [(n, 1, n), (n, n, 1), (1, n, n)])
+    return g.build(g.assign(out, g.reduce(Node.ADD, g.elementwise(Node.MUL, a, b), [1])))
+
+
+def test_a_search_times_candidates_and_leaves_a_right_program(start):
+    daemon = start.daemon("--local_workers=1")
+    daemon.stub.compile(matmul(100))
+    result = run("uop", "tune", "--budget=1s", "--json", f"--address={daemon.address}")
+    assert result.returncode == 0, result.stderr
+    # On a busy machine, a second may not be enough for one candidate.
+    rows = json.loads(result.stdout) or list(daemon.stub.call("Tune", budget_seconds=20))
+    assert len(rows) == 1
+    assert daemon.stat("candidates_rejected") == 0
+    assert not list(daemon.stub.call("Tune", budget_seconds=20))  # Each is searched once.
+
+    a, b = np.random.default_rng(0).standard_normal((2, 100, 100), np.float32)
+    out = np.zeros_like(a)
+    run_here(daemon.stub.compile(matmul(100)), out, a, b)
+    np.testing.assert_allclose(out, a @ b, atol=1e-3)
+
+
+def test_a_candidate_that_crashes_costs_only_itself(start):
+    daemon = start.daemon("--local_workers=1")
+    session = Session(daemon.stub)
+    (worker,) = daemon.children("uopd-worker")
+    daemon.stub.compile(matmul(200))
+    search = daemon.stub.call("Tune", budget_seconds=50)
+
+    def crash_a_trial():
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            if status_field(pid, "PPid") == str(worker) and is_running(pid):
+                os.kill(pid, signal.SIGKILL)
+        return daemon.stat("candidates_rejected")
+
+    eventually(crash_a_trial)
+    (searched,) = search
+    assert searched.rejected
+    check_sums_in(session, 1)
+    assert daemon.stat("workers_lost") == 0
+
+
+def test_tuning_needs_a_worker_and_a_budget(start):
+    stub = start.daemon().stub
+    with fails("FAILED_PRECONDITION", "needs a CPU worker"):
+        list(stub.call("Tune", budget_seconds=1))
+    with fails("INVALID_ARGUMENT", "budget"):
+        list(stub.call("Tune", budget_seconds=float("nan")))
