@@ -69,7 +69,8 @@ absl::Status Tune(const CommandLine& line) {
   if (status.ok() || !records.empty()) PrintTable(records, line.Has("json"));
   if (status.ok() && records.empty() && !line.Has("json")) {
     absl::PrintF(
-        "No kernel was searched: none of the recent ones is left, or the worker was busy.\n");
+        "No kernel was searched: all are done or too short, or the budget was too small for "
+        "one.\n");
   }
   return status;
 }
