@@ -52,7 +52,7 @@ absl::StatusOr<RedisReply> Send(redisContext& connection,
 }  // namespace
 
 absl::StatusOr<RedisAddress> RedisAddress::Parse(absl::string_view url) {
-  const absl::Status malformed =
+  absl::Status malformed =
       absl::InvalidArgumentError("the shared cache must be redis://[USER@]HOST[:PORT][/DATABASE]");
   if (!absl::ConsumePrefix(&url, "redis://")) return malformed;
   RedisAddress address;

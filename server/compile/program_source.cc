@@ -72,7 +72,7 @@ absl::StatusOr<std::shared_ptr<const v1::Signature>> ProgramSource::Signature(
     return absl::FailedPreconditionError(absl::StrCat("this version cannot read program ",
                                                       key.Hex(), ": ", parsed.status().message()));
   }
-  const auto signature = std::make_shared<const v1::Signature>(SignatureOf(*parsed));
+  auto signature = std::make_shared<const v1::Signature>(SignatureOf(*parsed));
   signatures_.Put(key, signature, MemoCost(*signature));
   return signature;
 }

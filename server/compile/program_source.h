@@ -32,8 +32,8 @@ class ProgramSource {
 
   ProgramSource(const Options& options, Cache& cache, CompilerPool& compilers, Metrics& metrics);
 
-  // `request` is a serialized v1::CompileRequest.
-  absl::Status Compile(absl::string_view request, absl::string_view request_id, GaveUp gave_up,
+  // `bytes` is a serialized v1::CompileRequest.
+  absl::Status Compile(absl::string_view bytes, absl::string_view request_id, GaveUp gave_up,
                        v1::CompileResponse& response);
   absl::Status GetProgram(absl::string_view key, v1::GetProgramResponse& response);
   // Not counted as a hit.

@@ -66,7 +66,7 @@ absl::StatusOr<std::shared_ptr<WorkerLink>> Dispatcher::Attach(
   welcome.set_max_buffer_bytes(options_.max_buffer_bytes);
   stream.write(command);
 
-  const auto link = std::make_shared<WorkerLink>(id, hello, std::move(stream));
+  auto link = std::make_shared<WorkerLink>(id, hello, std::move(stream));
   const absl::MutexLock lock(&mutex_);
   if (stopping_.HasBeenNotified()) return absl::UnavailableError("the daemon is shutting down");
   links_[id] = link;

@@ -20,7 +20,7 @@ constexpr size_t kMaxIdBytes = 64;
 // Errors travel as metadata, of which clients take 8 KiB, and a byte may be sent as three.
 constexpr size_t kMaxErrorBytes = 2000;
 
-absl::string_view View(grpc::string_ref text) { return {text.data(), text.size()}; }
+absl::string_view View(const grpc::string_ref& text) { return {text.data(), text.size()}; }
 
 absl::string_view Metadata(const grpc::ServerContext& context, const char* name) {
   const auto found = context.client_metadata().find(name);
