@@ -16,6 +16,7 @@
 #include "engine/ir/traverse.h"
 #include "engine/ir/verify.h"
 #include "engine/lower/lower.h"
+#include "engine/lower/print_loops.h"
 #include "engine/optimize/steps.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/program/status_macros.h"
@@ -47,12 +48,15 @@ Key ProgramKey(const UOp& graph, const CompileOptions& options) {
   return Digest(graph, KeyContext("program", options));
 }
 
-absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& options) {
+absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& options,
+                                        const PassObserver& observer) {
   UOPD_ASSIGN_OR_RETURN(UOp flat, InlineCalls(graph));
+  if (observer) observer("inline_calls", {flat});
   if (options.stable_sigmoid && flat.reaches({Op::kRecip, Op::kFdiv})) {
     UOPD_ASSIGN_OR_RETURN(flat, GraphRewrite(flat, StableSigmoidRules()));
+    if (observer) observer("stable_sigmoid", {flat});
   }
-  UOPD_ASSIGN_OR_RETURN(Schedule schedule, ScheduleGraph(flat, options.target));
+  UOPD_ASSIGN_OR_RETURN(Schedule schedule, ScheduleGraph(flat, options.target, observer));
 
   ProgramPlan plan = {.program = std::move(schedule.program)};
 
@@ -101,6 +105,22 @@ std::string KernelFamily(const KernelJob& job) {
     }
   }
   return absl::StrJoin(counts, " ", absl::PairFormatter("="));
+}
+
+absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
+                                                 const CompileOptions& options) {
+  KernelDescription description;
+  UOPD_ASSIGN_OR_RETURN(const LoopNest nest, Lower(job, options, {}, &description.steps));
+  description.listings.emplace_back("Loops", PrintLoops(nest));
+  if (options.target.device != DeviceKind::kCpu) {
+    UOPD_ASSIGN_OR_RETURN(std::string source, GpuKernelSource(nest, options.target));
+    description.listings.emplace_back("Source", std::move(source));
+    return description;
+  }
+  UOPD_ASSIGN_OR_RETURN(CpuKernelText text, DescribeCpuKernel(nest, options.target));
+  description.listings.emplace_back("LLVM IR", std::move(text.llvm_ir));
+  description.listings.emplace_back("Assembly", std::move(text.assembly));
+  return description;
 }
 
 absl::StatusOr<Program> Compile(const UOp& graph, const CompileOptions& options) {

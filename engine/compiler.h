@@ -2,11 +2,13 @@
 #define UOPD_ENGINE_COMPILER_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/ir/uop.h"
 #include "engine/program/program.h"
+#include "engine/schedule/pass_observer.h"
 
 namespace uopd {
 
@@ -38,7 +40,8 @@ struct ProgramPlan {
 
 // The two halves of a compile, apart so that a caller can cache kernels and build them in parallel.
 // Both are thread-safe and deterministic. `graph` is verified and canonical.
-absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& options);
+absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& options,
+                                        const PassObserver& observer = {});
 absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options,
                                      const Hints& steps = {});
 
@@ -50,6 +53,14 @@ std::vector<Hints> CandidateSteps(const KernelJob& job, const CompileOptions& op
 
 // The same for kernels that differ only in their sizes and constants.
 std::string KernelFamily(const KernelJob& job);
+
+// What CompileKernel makes of a job by default, for people to read.
+struct KernelDescription {
+  Hints steps;
+  std::vector<std::pair<std::string, std::string>> listings;  // Names and texts, the loops first.
+};
+absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
+                                                 const CompileOptions& options);
 
 // Verifies, canonicalizes, plans and compiles on this thread, with no cache.
 absl::StatusOr<Program> Compile(const UOp& graph, const CompileOptions& options);

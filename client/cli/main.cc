@@ -81,6 +81,17 @@ std::vector<Command> Commands() {
        {{"budget", "TIME", "How long to search; 20s by default"}, kJson},
        Tune},
       {"stats", "", 0, 0, "Print the daemon's counters", {kJson}, ShowStats},
+      {"viz",
+       "GRAPH|KEY -o PAGE.html",
+       1,
+       1,
+       "Write a page that shows each pass and kernel of a compile",
+       {{"output", "PAGE.html", "The page; -o for short"},
+        {"target", "NAME", "What to compile a graph file for; by default, this CPU"},
+        kStableSigmoid,
+        {"allow_custom_code", nullptr, "Compile and run the graph's custom code"},
+        {"no_run", nullptr, "Leave out the kernels' run times"}},
+       Visualize},
       {"workers", "", 0, 0, "List the attached workers", {kJson}, ListWorkers},
       {"ping", "", 0, 0, "Succeed if the daemon answers and accepts the credentials", {}, Ping},
       {"cache list", "", 0, 0, "List the entries, most recently used first", {kJson}, ListCache},
@@ -148,6 +159,7 @@ int Dispatch(Command command, const std::vector<std::string>& words) {
 
 int Main(std::vector<std::string> words) {
   std::ranges::replace(words, std::string("-h"), std::string("--help"));
+  std::ranges::replace(words, std::string("-o"), std::string("--output"));
   // Flags may come before the command's name, in the form --name=value.
   const auto is_flag = [](const std::string& word) { return absl::StartsWith(word, "--"); };
   std::ranges::rotate(words, std::ranges::find_if_not(words, is_flag));

@@ -19,6 +19,18 @@ absl::StatusOr<v1::CompileResponse> Client::Compile(const v1::CompileRequest& re
   return connection_->Call(&v1::Daemon::Stub::Compile, request);
 }
 
+absl::StatusOr<v1::GetProgramResponse> Client::GetProgram(absl::string_view key) const {
+  v1::GetProgramRequest request;
+  request.set_key(std::string(key));
+  return connection_->Call(&v1::Daemon::Stub::GetProgram, request);
+}
+
+absl::StatusOr<v1::GetGraphResponse> Client::GetGraph(absl::string_view key) const {
+  v1::GetGraphRequest request;
+  request.set_key(std::string(key));
+  return connection_->Call(&v1::Daemon::Stub::GetGraph, request);
+}
+
 absl::Status Client::Ping() const { return connection_->Reach().status(); }
 
 absl::StatusOr<v1::StatsResponse> Client::Stats() const {

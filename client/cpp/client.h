@@ -26,6 +26,10 @@ class Client {
   // Compiles for any target without loading the program, as when warming the cache.
   absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request) const;
 
+  // By a key's 32 bytes. A daemon keeps the graphs of recent requests only.
+  absl::StatusOr<v1::GetProgramResponse> GetProgram(absl::string_view key) const;
+  absl::StatusOr<v1::GetGraphResponse> GetGraph(absl::string_view key) const;
+
   // OK if a daemon answers and accepts the credentials.
   absl::Status Ping() const;
   absl::StatusOr<v1::StatsResponse> Stats() const;

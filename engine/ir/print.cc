@@ -118,7 +118,25 @@ std::string Atom(const UOp& u) {
   return u.sources().empty() ? Head(u) : "";
 }
 
+bool IsSplat(const UOp& u) {
+  return u.is(Op::kVectorize) && std::ranges::count(u.sources(), u.source(0)) == u.dtype().lanes();
+}
+
+// What goes before source `i`, which is printed unless it is one past the last.
+absl::string_view Punctuation(const UOp& u, size_t i, size_t count) {
+  if (u.is(Op::kIndex)) {
+    if (i == count) return "]";
+    if (i < 2) return i == 0 ? "" : "[";
+    return i + 1 == count && IndexHasGate(u) ? " if " : ", ";
+  }
+  if (i == 0 || i == count) return i == 0 ? "" : ")";
+  const char* symbol = InfixSymbol(u.op());
+  return symbol != nullptr ? symbol : ", ";
+}
+
 std::string Opening(const UOp& u) {
+  if (u.is(Op::kIndex)) return "";
+  if (IsSplat(u)) return absl::StrCat("Splat<", u.dtype().lanes(), ">(");
   if (InfixSymbol(u.op()) != nullptr) return "(";
   if (u.is({Op::kCast, Op::kBitcast}) || (u.is(Op::kLoad) && u.dtype().is_vector())) {
     return absl::StrCat(OpName(u.op()), "<", u.dtype().ToString(), ">(");
@@ -207,14 +225,13 @@ std::string ToString(const UOp& u, size_t max_length) {
     if (text.size() > max_length) return text + "...";
     const UOp& node = *stack.back().node;
     const size_t next = stack.back().next_source++;
-    if (next == node.sources().size()) {
-      text += ")";
+    const size_t count = IsSplat(node) ? 1 : node.sources().size();
+    absl::StrAppend(&text, Punctuation(node, next, count));
+    if (next == count) {
       stack.pop_back();
-      continue;
+    } else {
+      open(node.source(next));
     }
-    const char* symbol = InfixSymbol(node.op());
-    if (next > 0) text += symbol != nullptr ? symbol : ", ";
-    open(node.source(next));
   }
   return text;
 }

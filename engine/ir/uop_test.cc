@@ -146,6 +146,12 @@ TEST(Print, ATreeRefersBackToSharedNodesAndAFullTreeRepeatsThem) {
             "... (stopped after 2 lines)\n");
 }
 
+TEST(Print, AnExpressionShowsAccessesAndSplatsBriefly) {
+  const UOp i = Range(4, 0);
+  EXPECT_EQ(ToString(Broadcast(Load(Index(Param(1, kFloat32, 4), {i}, Lt(i, 3))), 8)),
+            "Splat<8>(Load(Param(1)[L0 if (L0 < 3)]))");
+}
+
 TEST(Print, ClientsTextIsEscaped) {
   EXPECT_EQ(ToString(Var("a\n") * Range(4, 1, AxisType::kReduce)), "(a\\n * R1)");
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/assemble.h"
@@ -10,6 +11,7 @@
 #include "engine/schedule/fuse_points.h"
 #include "engine/schedule/fuse_rows.h"
 #include "engine/schedule/inline_formulas.h"
+#include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/layout.h"
 #include "engine/schedule/order.h"
 #include "engine/schedule/prepare.h"
@@ -20,21 +22,43 @@
 namespace uopd {
 namespace {
 
-using Pass = absl::Status (*)(Workspace&);
+struct Pass {
+  const char* name;
+  absl::Status (*run)(Workspace&);
+};
 
 constexpr Pass kPasses[] = {
-    Prepare,             // graph
-    ResolveAssignments,  // -> writes
-    Rangeify,            // -> formulas
-    InlineFormulas,
-    ChooseLayouts,  // -> nests
-    FindSerialSums,
-    SplitReductions,
-    OrderNests,
-    FusePoints,
-    ElideCopies,
-    FuseRows,  // -> kernels
+    {"prepare", Prepare},                         // graph
+    {"resolve_assignments", ResolveAssignments},  // -> writes
+    {"rangeify", Rangeify},                       // -> formulas
+    {"inline_formulas", InlineFormulas},
+    {"choose_layouts", ChooseLayouts},  // -> nests
+    {"find_serial_sums", FindSerialSums},
+    {"split_reductions", SplitReductions},
+    {"order_nests", OrderNests},
+    {"fuse_points", FusePoints},
+    {"elide_copies", ElideCopies},
+    {"fuse_rows", FuseRows},  // -> kernels
 };
+
+// The latest form of the program.
+UOps GraphsOf(const Workspace& work) {
+  if (work.graph) return {work.graph};
+  UOps graphs;
+  for (const Write& write : work.writes) graphs.push_back(Group({write.target, write.value}));
+  if (!graphs.empty()) return {Sink(graphs)};
+  for (const Formula& formula : work.formulas) {
+    graphs.push_back(End(Store(formula.target, formula.value), formula.ranges));
+  }
+  for (const Nest& nest : work.nests) {
+    graphs.push_back(nest.custom.value ? nest.custom.value : End(Group(nest.stores), nest.ranges));
+  }
+  for (const FusedKernel& kernel : work.kernels) {
+    const UOp& custom = kernel.nests[0].custom.value;
+    graphs.push_back(custom ? custom : ToAst(kernel));
+  }
+  return graphs;
+}
 
 std::vector<Variable> DescribeVariables(const UOp& graph) {
   std::vector<Variable> variables;
@@ -52,9 +76,13 @@ std::vector<Variable> DescribeVariables(const UOp& graph) {
 
 }  // namespace
 
-absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target) {
+absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
+                                       const PassObserver& observer) {
   Workspace work = {.graph = graph, .target = target};
-  for (const Pass pass : kPasses) UOPD_RETURN_IF_ERROR(pass(work));
+  for (const Pass& pass : kPasses) {
+    UOPD_RETURN_IF_ERROR(pass.run(work));
+    if (observer) observer(pass.name, GraphsOf(work));
+  }
   UOPD_ASSIGN_OR_RETURN(Schedule schedule, Assemble(work));
   schedule.program.variables = DescribeVariables(graph);
   schedule.program.target = target;

@@ -4,6 +4,7 @@
 #include "absl/status/statusor.h"
 #include "engine/ir/uop.h"
 #include "engine/program/program.h"
+#include "engine/schedule/pass_observer.h"
 
 namespace uopd {
 
@@ -16,7 +17,8 @@ struct Schedule {
 
 // Decides which kernels compute a verified, canonical graph that has no Calls, in what order, and
 // where their data lives. The target matters only to how sums are split and which rows stay local.
-absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target);
+absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
+                                       const PassObserver& observer = {});
 
 }  // namespace uopd
 

@@ -1,0 +1,89 @@
+"""The pages of uop viz, as Chromium renders them."""
+
+import html
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.daemon_process import Daemon
+from uopd.user_daemon import find_program
+
+MATMUL = Path(__file__).parents[2] / "examples/graphs/matmul.textproto"
+NAME = "</script><img src=x onerror=document.body.remove()>"
+SCALED = """
+nodes { op: PARAM dtype: INT32 param { slot: 0 size: 4 } }
+nodes { op: DEFINE_VAR dtype: INT32 var { name: "%s" min: 0 max: 9 } }
+nodes { op: CONST dtype: INT32 int_value: 1 }
+nodes { op: MUL src: [0, 2] }
+nodes { op: ADD src: [3, 1] }
+nodes { op: ASSIGN src: [0, 4] }
+nodes { op: SINK src: 5 }
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def uop(*words, status=0, **options):
+    command = [find_program("uop"), *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else done.stdout
+
+
+def rendered(place=""):
+    """The markup that page.html's script makes."""
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    address = f"{Path('page.html').resolve().as_uri()}#{place}"
+    command = ["chromium", *flags, "--user-data-dir=profile", "--dump-dom", address]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+    return dom[dom.index("<header>") : dom.index('<script type="application/json"')]
+
+
+def story():
+    found = re.search(r'id="story">(.*?)</script>', Path("page.html").read_text(), re.DOTALL)
+    return json.loads(found[1])
+
+
+def test_shows_a_kernels_time_steps_and_code():
+    uop("viz", MATMUL, "-o", "page.html")
+    page = rendered("kernels/0/Assembly")
+    for text in ("contract_m", "GFLOP/s", "tile_rows=", "\tret", "rangeify", "Loops"):
+        assert text in page
+
+
+def test_shows_passes_and_keeps_names_as_text():
+    Path("graph.textproto").write_text(SCALED % NAME)
+    uop("viz", "graph.textproto", "-o", "page.html")
+    page = rendered("canonicalize")
+    assert "Assign int32[4]</text>" in page
+    assert html.escape(NAME) in page
+    assert "<img" not in page
+    rules = [rule["name"] for each in story()["passes"] for rule in each["rules"]]
+    assert any(name.startswith("mul_one (") for name in rules)
+
+
+def test_a_key_shows_its_passes_or_at_least_its_code(daemon, tmp_path):
+    [compiled] = json.loads(uop("compile", MATMUL, "--json"))
+    uop("viz", compiled["key"][:12], "-o", "page.html", "--no_run")
+    assert story()["key"] == compiled["key"]
+    assert story()["passes"]
+
+    uop("cache", "export", "archive")
+    with Daemon(tmp_path / "other") as other:
+        uop("cache", "import", "archive", "--address", other.address)
+        uop("viz", compiled["key"], "-o", "page.html", "--address", other.address)
+    [kernel] = story()["kernels"]
+    assert kernel["runMs"] > 0
+    assert re.search(r"\t(ret|jmp|b\t).*\n$", kernel["listings"][0]["text"])
+
+
+def test_says_when_graphviz_is_missing(tmp_path):
+    error = uop("viz", MATMUL, "-o", "page.html", status=1, env={"PATH": str(tmp_path)})
+    assert "install the graphviz package" in error
+    assert not Path("page.html").exists()

@@ -1,0 +1,176 @@
+#include "client/cli/viz/story.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/parameters.h"
+#include "client/cli/viz/graphviz.h"
+#include "engine/codegen/disassemble.h"
+#include "engine/ir/canonical.h"
+#include "engine/pattern/pattern_matcher.h"
+#include "engine/program/status_macros.h"
+#include "engine/runtime/cpu_device.h"
+
+namespace uopd::viz {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Rules = std::map<std::string, Story::Firings>;
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// Collects the rules that fire while it lives.
+class RuleLog {
+ public:
+  RuleLog() {
+    SetRuleTracer([](const std::string& line) {
+      const std::pair<std::string, std::string> parts =
+          absl::StrSplit(line, absl::MaxSplits(": ", 1));
+      Story::Firings& firings = Fired()[parts.first];
+      if (firings.count++ == 0) firings.example = parts.second;
+    });
+  }
+  RuleLog(const RuleLog&) = delete;
+  RuleLog& operator=(const RuleLog&) = delete;
+  ~RuleLog() { SetRuleTracer(nullptr); }
+
+  static Rules Take() { return std::exchange(Fired(), {}); }
+
+ private:
+  static Rules& Fired() {
+    static auto* const fired = new Rules;
+    return *fired;
+  }
+};
+
+absl::StatusOr<std::vector<double>> LaunchSeconds(const Story& story) {
+  constexpr int kRuns = 5;
+  const std::unique_ptr<Device> device = OpenCpuDevice();
+  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Executable> executable, device->Load(story.program));
+  std::vector<std::unique_ptr<Allocation>> buffers;
+  std::vector<Region> regions;
+  for (const Parameter& parameter : story.program.parameters) {
+    UOPD_ASSIGN_OR_RETURN(buffers.emplace_back(), device->Allocate(parameter.bytes));
+    regions.push_back(buffers.back()->region());
+    if (!parameter.read) continue;
+    const DType type(ScalarTypeFromName(parameter.dtype).value_or(ScalarType::kUInt8));
+    UOPD_RETURN_IF_ERROR(buffers.back()->Write(
+        0, cli::MakeUpInput({.dtype = type, .bytes = parameter.bytes}, regions.size())));
+  }
+  std::vector<double> best(story.program.launches.size(), HUGE_VAL);
+  for (int run = 0; run < kRuns; ++run) {
+    std::vector<LaunchTime> times;
+    UOPD_RETURN_IF_ERROR(executable->Run(regions, story.variables, &times));
+    for (size_t i = 0; i < best.size(); ++i) {
+      best[i] = std::min(best[i], 1e-9 * static_cast<double>(times[i].nanoseconds));
+    }
+  }
+  return best;
+}
+
+// Tracing slows the passes, so they are timed in a compile of their own.
+absl::Status TimePasses(const UOp& graph, const CompileOptions& options, Story& story) {
+  size_t pass = 1;
+  Clock::time_point start = Clock::now();
+  const auto observer = [&](absl::string_view /*name*/, UOpSpan /*state*/) {
+    story.passes[pass++].seconds = SecondsSince(start);
+    start = Clock::now();
+  };
+  UOPD_ASSIGN_OR_RETURN(ProgramPlan plan, PlanProgram(graph, options, observer));
+  story.program = std::move(plan.program);
+  for (size_t i = 0; i < plan.jobs.size(); ++i) {
+    start = Clock::now();
+    UOPD_ASSIGN_OR_RETURN(story.program.kernels.emplace_back(),
+                          CompileKernel(plan.jobs[i], options));
+    story.passes.back().seconds += story.kernels[i].compile_seconds = SecondsSince(start);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TracePasses(const UOp& graph, const CompileOptions& options, Story& story) {
+  const RuleLog log;
+  Album album;
+  const auto observer = [&](absl::string_view name, UOpSpan state) {
+    Story::Pass& pass = story.passes.emplace_back(Story::Pass{std::string(name)});
+    pass.rules = RuleLog::Take();
+    for (const UOp& root : state) {
+      for (int picture : album.Add(root)) pass.pictures.push_back(picture);
+    }
+  };
+  observer("canonicalize", {graph});
+  UOPD_ASSIGN_OR_RETURN(const ProgramPlan plan, PlanProgram(graph, options, observer));
+  UOps asts;
+  for (const KernelJob& job : plan.jobs) {
+    UOPD_ASSIGN_OR_RETURN(KernelDescription description, DescribeKernel(job, options));
+    story.kernels.push_back({std::move(description), album.Add(job.ast)});
+    asts.push_back(job.ast);
+  }
+  observer("compile_kernels", asts);
+  story.pictures = std::move(album.pictures());
+  return LayOut(story.pictures);
+}
+
+}  // namespace
+
+absl::StatusOr<Story> WatchCompile(const UOp& graph, const CompileOptions& options) {
+  const Clock::time_point start = Clock::now();
+  UOPD_ASSIGN_OR_RETURN(const CanonicalGraph canonical, Canonicalize(graph));
+  const double canonicalize_seconds = SecondsSince(start);
+  Story story = {.key = ProgramKey(canonical.graph, options)};
+  UOPD_RETURN_IF_ERROR(TracePasses(canonical.graph, options, story));
+  story.passes[0].seconds = canonicalize_seconds;
+  UOPD_RETURN_IF_ERROR(TimePasses(canonical.graph, options, story));
+  for (const CanonicalGraph::Variable& variable : canonical.variables) {
+    story.notes.push_back(absl::StrCat("Variable v", story.variables.size(), " is ",
+                                       variable.name.empty() ? "unnamed" : variable.name, ", ",
+                                       variable.min, " to ", variable.max, "."));
+    story.variables.push_back(variable.value.value_or(variable.max));
+  }
+  story.variables.resize(story.program.variables.size());
+  return story;
+}
+
+absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program) {
+  Story story = {.key = key, .program = std::move(program)};
+  story.notes.emplace_back(
+      "The daemon has this program's code, but no longer its graph. For the passes, loops and "
+      "steps, give "
+      "uop viz the graph's file; UOPD_DUMP_GRAPHS saves those of a job.");
+  for (const Variable& variable : story.program.variables) story.variables.push_back(variable.max);
+  for (const Kernel& kernel : story.program.kernels) {
+    auto& listings = story.kernels.emplace_back().description.listings;
+    if (story.program.target.device == DeviceKind::kCpu) {
+      UOPD_ASSIGN_OR_RETURN(std::string assembly, Disassemble(kernel, story.program.target));
+      listings.emplace_back("Assembly", std::move(assembly));
+    } else if (story.program.target.device == DeviceKind::kOpenCl) {
+      listings.emplace_back("Source", kernel.code);
+    }
+  }
+  return story;
+}
+
+void TimeKernels(Story& story) {
+  const absl::StatusOr<std::vector<double>> seconds = LaunchSeconds(story);
+  if (!seconds.ok()) {
+    story.notes.push_back(absl::StrCat("The kernels were not run: ", seconds.status().message()));
+    return;
+  }
+  for (Story::KernelStory& kernel : story.kernels) kernel.run_seconds = 0;
+  for (size_t i = 0; i < seconds->size(); ++i) {
+    story.kernels[story.program.launches[i].kernel].run_seconds += (*seconds)[i];
+  }
+  story.notes.push_back(
+      absl::StrCat("Run times are the best of five runs on this machine, with made-up inputs",
+                   story.variables.empty() ? "" : " and the variables at ",
+                   absl::StrJoin(story.variables, ", "), "."));
+}
+
+}  // namespace uopd::viz

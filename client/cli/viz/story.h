@@ -1,0 +1,57 @@
+#ifndef UOPD_CLIENT_CLI_VIZ_STORY_H_
+#define UOPD_CLIENT_CLI_VIZ_STORY_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/viz/picture.h"
+#include "engine/compiler.h"
+
+namespace uopd::viz {
+
+// What the compiler did with a graph.
+struct Story {
+  struct Firings {
+    int64_t count = 0;
+    std::string example;  // The first, as "before -> after".
+  };
+
+  struct Pass {
+    std::string name;
+    double seconds = 0;
+    std::vector<int> pictures;
+    std::map<std::string, Firings> rules;  // By name and place.
+  };
+
+  struct KernelStory {
+    KernelDescription description;
+    std::vector<int> pictures;
+    double compile_seconds = 0;
+    double run_seconds = -1;  // Of all its launches together; negative if it has not run.
+  };
+
+  std::string title;
+  Key key;
+  Program program;
+  std::vector<int64_t> variables;  // What to run it with.
+  std::vector<Pass> passes;
+  std::vector<KernelStory> kernels;  // One for each of the program's.
+  std::vector<Picture> pictures;
+  std::vector<std::string> notes;
+};
+
+// Compiles a verified graph in this process, watching each pass. Nothing else may be compiling.
+absl::StatusOr<Story> WatchCompile(const UOp& graph, const CompileOptions& options);
+
+// What a program shows without its graph: the kernels' code.
+absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program);
+
+// Runs the program on made-up inputs for its kernels' times, or adds a note that says why not.
+void TimeKernels(Story& story);
+
+}  // namespace uopd::viz
+
+#endif  // UOPD_CLIENT_CLI_VIZ_STORY_H_
