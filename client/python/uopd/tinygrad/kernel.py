@@ -55,13 +55,14 @@ def _source_indices(view: UOp, indices: list[UOp]) -> list[UOp]:
 class KernelScope(Scope):
     """Values here are scalars, and buffers are reached by loads and stores."""
 
-    def __init__(self, shared: Translation) -> None:
+    def __init__(self, shared: Translation, overlap: bool) -> None:
         super().__init__(shared)
+        self._overlap = overlap  # Whether any arguments are the same buffer.
         self._declared: dict[UOp, Value] = {}  # Ranges and buffers.
 
     @classmethod
-    def body_of(cls, shared: Translation, sink: UOp) -> Step[Value]:
-        return shared.builder.node(Node.SINK, (yield from cls(shared).effects(sink.src)))
+    def body_of(cls, shared: Translation, sink: UOp, overlap: bool) -> Step[Value]:
+        return shared.builder.node(Node.SINK, (yield from cls(shared, overlap).effects(sink.src)))
 
     def handler(self, u: UOp) -> Callable[..., Value | Step[Value]] | None:
         if u.shape:
@@ -155,5 +156,6 @@ class KernelScope(Scope):
                 (Node.PARAM, u.arg.slot) if u.op is Ops.PARAM else (local, len(self._declared))
             )
             dtype, about = SCALAR_TYPES[u.dtype], pb.Param(slot=slot, size=u.max_numel())
+            about.alias_group = int(self._overlap and op == Node.PARAM)
             self._declared[u] = self.builder.node(op, [], dtype, dtype=dtype, param=about)
         return self._declared[u]

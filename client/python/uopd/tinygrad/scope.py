@@ -26,7 +26,7 @@ class Translation:
 
     builder: GraphBuilder
     arguments: Arguments
-    kernel_body: Callable[[Translation, UOp], Step[Value]]
+    kernel_body: Callable[[Translation, UOp, bool], Step[Value]]
     saw_invalid: bool = False
 
 
@@ -190,7 +190,9 @@ class Scope:
         return [] if 0 in destination.shape else [build.assign(destination, value)]
 
     def _call_kernel(self, call: UOp) -> Step[list[Value]]:
-        body = yield from self._shared.kernel_body(self._shared, call.src[0])
+        stored = [root for root in map(self._storage, call.src[1:]) if root is not None]
+        overlap = len(set(stored)) < len(stored)
+        body = yield from self._shared.kernel_body(self._shared, call.src[0], overlap)
         devices = [len(u.device) for u in call.src[1:] if isinstance(u.device, tuple)]
         calls = []
         for lane in map(self.in_lane, range(max(devices, default=1))):
