@@ -10,7 +10,7 @@ namespace uopd {
 using Sources = UPat::Fields::Sources;
 
 template <typename Change>
-UPat UPat::With(Change change) const {
+UPat UPat::With(const Change& change) const {
   auto fields = std::make_shared<Fields>(*fields_);
   change(*fields);
   UPat result = *this;

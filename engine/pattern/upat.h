@@ -65,7 +65,7 @@ class UPat {
 
  private:
   template <typename Change>
-  UPat With(Change change) const;
+  UPat With(const Change& change) const;
 
   std::shared_ptr<const Fields> fields_;
 };

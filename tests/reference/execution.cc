@@ -82,6 +82,7 @@ absl::StatusOr<std::vector<Scalars>> Run(const Program& program, const Example& 
   std::deque<GuardedBlock> blocks;
   for (const Example::Block& block : example.blocks) blocks.emplace_back(block, threads > 1);
   std::vector<Region> regions;
+  regions.reserve(example.parameters.size());
   for (const auto& [block, offset, size] : example.parameters) {
     regions.push_back(blocks[block].At(offset, size));
   }

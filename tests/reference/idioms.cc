@@ -54,7 +54,7 @@ UOp SpliceAxes(const UOp& x, size_t axis, size_t count, const Dims& sizes) {
 }
 
 UOp PadWith(const UOp& x, size_t axis, int64_t before, int64_t after, const UOp& value) {
-  const UOp padded = PadAxis(x, axis, before, after);
+  UOp padded = PadAxis(x, axis, before, after);
   if (ConstValue(value).SameValue(0)) return padded;
   return Where(PadAxis(BroadcastTo(BoolConst(true), x.shape()), axis, before, after), padded,
                value);

@@ -49,7 +49,10 @@ void ForEachIndex(const Ints& shape, Visit visit) {
   Ints index(shape.size());
   for (int64_t remaining = Count(shape); remaining > 0; --remaining) {
     visit(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

@@ -73,7 +73,8 @@ UOp GraphGenerator::Step(const UOp& x) {
   };
   int64_t ticket = draws_.Between(0, 99);
   for (const auto& [percent, step] : kSteps) {
-    if ((ticket -= percent) < 0) return (this->*step)(x);
+    ticket -= percent;
+    if (ticket < 0) return (this->*step)(x);
   }
   return {};
 }
@@ -115,8 +116,13 @@ UOp GraphGenerator::Input(DType type, const Dims& shape) {
   return ViewAs(example_.Input(type, draws_.Values(type, count)), shape.nodes());
 }
 
-// Some draws have indices that match no class.
+// Some draws have indices that match no class, and some are the results of a reduction.
 UOp GraphGenerator::Indices(const Dims& shape, int64_t classes) {
+  if (shape.nodes().size() < 5 && draws_.Percent(25)) {
+    UOps wider = shape.nodes();
+    wider.push_back(IndexConst(draws_.Between(2, 5)));
+    return ReduceAway(Op::kMax, Indices(wider, classes), {std::ssize(shape.nodes())});
+  }
   const int64_t margin = draws_.Percent(30) ? 2 : 0;
   Scalars values(*MaxElementCount(shape.nodes()));
   for (Scalar& value : values) value = draws_.Between(-margin, classes - 1 + margin);

@@ -77,9 +77,9 @@ UOp GraphGenerator::Product(const UOp& x) {
 UOp GraphGenerator::PaddedWindows(UOp x, size_t count, const UOp& fill) {
   std::vector<Window> windows;
   for (size_t axis = x.shape().size() - count; axis < x.shape().size(); ++axis) {
-    const int64_t before = draws_.Pick({0, 0, 1, 1, 2});
+    const int64_t before = draws_.Pick({0, 0, 1, 1, 2, 4});
     x = PadWith(x, axis, before, draws_.Percent(80) ? before : 0, fill);
-    const int64_t dilation = draws_.Pick({1, 1, 1, 2});
+    const int64_t dilation = draws_.Pick({1, 1, 1, 1, 2, 2, 3});
     const int64_t most = (x.shape()[axis].vmax() - 1) / dilation + 1;
     const int64_t size = std::min<int64_t>(draws_.Pick({1, 2, 3, 3, 5}), most);
     windows.push_back({size, draws_.Pick({1, 1, 2, 2, 3}), dilation});
