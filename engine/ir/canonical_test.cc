@@ -70,7 +70,7 @@ TEST(Digest, DiffersWithEveryFieldAndWithTheContext) {
   const UOp a = Param(0, kFloat32, 4), b = Param(1, kFloat32, 4);
   const UOps graphs = {a - b,
                        b - a,
-                       a - a,
+                       Alu(Op::kSub, {a, a}),
                        a + b,
                        a - b.WithTag(Ints{}),
                        a - Param(1, kFloat32, 4, 1),

@@ -71,6 +71,7 @@ TEST(Op, NamesRoundTrip) {
 
 TEST(AxisType, SortsFromOuterLoopsToInnerOnes) {
   std::vector<AxisType> types;
+  types.reserve(static_cast<size_t>(AxisType::kPlaceholder));
   for (int i = 0; i < static_cast<int>(AxisType::kPlaceholder); ++i) {
     types.push_back(static_cast<AxisType>(i));
   }

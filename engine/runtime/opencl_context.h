@@ -13,16 +13,34 @@
 #include "absl/strings/string_view.h"
 #include "engine/runtime/binary_cache.h"
 
-#define UOPD_OPENCL_FUNCTIONS(X)                                                               \
-  X(clGetPlatformIDs)                                                                          \
-  X(clGetDeviceIDs)                                                                            \
-  X(clGetDeviceInfo) X(clCreateContext) X(clReleaseContext) X(clCreateCommandQueue)            \
-      X(clReleaseCommandQueue) X(clCreateBuffer) X(clReleaseMemObject) X(clEnqueueFillBuffer)  \
-          X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clCreateProgramWithSource)          \
-              X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramBuildInfo)          \
-                  X(clGetProgramInfo) X(clReleaseProgram) X(clCreateKernel) X(clReleaseKernel) \
-                      X(clSetKernelArg) X(clEnqueueNDRangeKernel) X(clFinish)                  \
-                          X(clGetEventProfilingInfo) X(clReleaseEvent)
+// clang-format off
+#define UOPD_OPENCL_FUNCTIONS(X) \
+  X(clGetPlatformIDs) \
+  X(clGetDeviceIDs) \
+  X(clGetDeviceInfo) \
+  X(clCreateContext) \
+  X(clReleaseContext) \
+  X(clCreateCommandQueue) \
+  X(clReleaseCommandQueue) \
+  X(clCreateBuffer) \
+  X(clReleaseMemObject) \
+  X(clEnqueueFillBuffer) \
+  X(clEnqueueWriteBuffer) \
+  X(clEnqueueReadBuffer) \
+  X(clCreateProgramWithSource) \
+  X(clCreateProgramWithBinary) \
+  X(clBuildProgram) \
+  X(clGetProgramBuildInfo) \
+  X(clGetProgramInfo) \
+  X(clReleaseProgram) \
+  X(clCreateKernel) \
+  X(clReleaseKernel) \
+  X(clSetKernelArg) \
+  X(clEnqueueNDRangeKernel) \
+  X(clFinish) \
+  X(clGetEventProfilingInfo) \
+  X(clReleaseEvent)
+// clang-format on
 
 namespace uopd {
 

@@ -70,7 +70,7 @@ def flags_with_headers(name: str, folder: Path, plugin: Path, flags: list[str]) 
 
 
 def check(files: list[Path]) -> bool:
-    if generated_headers := bazel.query(r"filter('\.h$', kind('generated file', //...:*))"):
+    if generated_headers := bazel.query(r"filter('\.(h|inc)$', kind('generated file', //...:*))"):
         bazel.build(generated_headers)
     llvm_headers = subprocess.check_output(["llvm-config-19", "--includedir"], text=True).strip()
     flags = [*FLAGS, f"-isystem{llvm_headers}"]
