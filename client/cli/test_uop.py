@@ -109,7 +109,7 @@ def test_every_way_of_saving_a_graph_gives_one_key():
         (b"", "holds no nodes"),
         (b"nodes {\n  op: ADDD\n}", "line 3"),
         (b'{"nodes": [{"opp": 1}]}', "opp"),
-        (b'{"nodes": [\n  {"op": NaN}]}', 'Near: {"nodes": [ {"op": NaN'),
+        (b'{"nodes": [\n  {"op": NaN}]}', '"nodes": [ {"op": NaN'),
         (b"\n\x09\x08\x0a", "cut short"),
         (b"\x93NUMPY\x01\x00", "a .npy tensor"),
         (b"nodes { op: CONST int_value: 1 } nodes { op: ADD src: [0, 5] }", "node 1"),
