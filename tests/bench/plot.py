@@ -1,6 +1,6 @@
 """Draws the README's plot from the figures of `./dev bench`.
 
-Usage: .venv/bin/python -m tests.bench.plot dist/bench/jobs.json docs/benchmarks.svg
+Usage: .venv/bin/python -m tests.bench.plot dist/bench/jobs.json docs/images/benchmarks.svg
 """
 
 import json
