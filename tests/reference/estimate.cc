@@ -198,6 +198,13 @@ Estimate EstimateReduction(Op op, DType type, absl::Span<const Estimate> terms) 
   Estimate result = {op == Op::kMax ? LowestValue(type.scalar())
                                     : Normalize(op == Op::kMul, type.scalar())};
   for (const Estimate& term : terms) result = EstimateElementwise(op, type, type, {result, term});
+  // In another order, any term that ties with a zero maximum may be the one that stays.
+  for (const Estimate& term : terms) {
+    if (type.is_float() && result.value.AsFloat() == 0 && term.value.AsFloat() == 0 &&
+        (term.value != result.value || term.slack > 0)) {
+      result.slack = std::max(result.slack, kEitherZero);
+    }
+  }
   return result;
 }
 
