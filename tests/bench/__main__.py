@@ -5,6 +5,7 @@
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
+  gpu       The jobs and the single kernels on an NVIDIA GPU, beside PyTorch
 
 Examples:
   ./dev bench
@@ -20,7 +21,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.bench import compare, compile_times, in_process, machine
+from tests.bench import compare, compile_times, gpu, in_process, machine
 from tests.bench.contestant import FRAMEWORKS
 from tests.bench.jobs import DISTILGPT2, NAMES, SIZES, Job
 from tests.bench.kernels import KERNELS
@@ -32,6 +33,7 @@ CHOICES = {
     "kernels": KERNELS,
     "profile": [*NAMES, *KERNELS],
     "compile": NAMES,
+    "gpu": [*NAMES, *KERNELS, *gpu.PRODUCTS],
 }
 
 
@@ -104,6 +106,8 @@ def main():
             report, correct = in_process.profile(options.names, options.jobs, options)
         case "compile":
             report, correct = compile_times.run(options.jobs.values(), options), True
+        case "gpu":
+            limits, report, correct = gpu.run(options.names, options.jobs, options)
     path = options.json or machine.ROOT / "dist/bench" / f"{options.suite}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"machine": limits, options.suite: report}, indent=1) + "\n")

@@ -68,8 +68,8 @@ def load_distilgpt2():
 
 
 class Step:
-    def __init__(self, job, arrays, backend=None):
-        weights = {name: torch.tensor(array) for name, array in arrays.items()}
+    def __init__(self, job, arrays, backend=None, device="cpu"):
+        weights = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
         x, y, model = weights.pop("x"), weights.pop("y", None), MODELS.get(job.name)
         if job.name == DISTILGPT2.name:
             model, weights = load_distilgpt2()
@@ -94,6 +94,8 @@ class Step:
             self._output.backward()
             self._optimizer.step()
             self._optimizer.zero_grad()
+        if self._output.is_cuda:
+            torch.cuda.synchronize()
 
     def result(self):
-        return self._output.detach().numpy().copy()
+        return self._output.detach().cpu().numpy().copy()
