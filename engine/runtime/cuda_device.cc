@@ -9,6 +9,7 @@
 #include "engine/program/validate.h"
 #include "engine/runtime/argument_checker.h"
 #include "engine/runtime/cuda_context.h"
+#include "engine/runtime/cuda_replays.h"
 #include "engine/runtime/transfer.h"
 
 namespace uopd {
@@ -59,11 +60,13 @@ class CudaExecutable final : public Executable {
       : context_(std::move(context)),
         driver_(context_->driver()),
         program_(std::move(program)),
-        checker_(program_) {}
+        checker_(program_),
+        replays_(*context_) {}
 
   ~CudaExecutable() override {
     const auto unload = [&] {
-      absl::Status status = ForgetReplay();
+      absl::Status status = replays_.Clear();
+      if (ran_on_other_streams_) status.Update(UOPD_CUDA(driver_, cuCtxSynchronize));
       for (void* event : events_) status.Update(UOPD_CUDA(driver_, cuEventDestroy, event));
       for (const LoadedKernel& kernel : kernels_) {
         if (kernel.module != nullptr)
@@ -93,14 +96,24 @@ class CudaExecutable final : public Executable {
                    std::vector<LaunchTime>* profile) const override {
     UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
     return context_->With([&]() -> absl::Status {
-      Arguments arguments = {.variables = {variables.begin(), variables.end()}};
-      for (const Region& buffer : buffers) arguments.buffers.push_back(AddressOf(buffer));
-      UOPD_ASSIGN_OR_RETURN(arguments.arena, context_->Arena(program_.arena_bytes));
+      UOPD_ASSIGN_OR_RETURN(const uint64_t arena, context_->Arena(program_.arena_bytes));
+      const Arguments arguments = Gather(buffers, variables, arena);
       if (profile != nullptr) return RunWithEvents(arguments, *profile);
-      if (program_.launches.empty()) return absl::OkStatus();
-      if (replay_ == nullptr || arguments != recorded_) UOPD_RETURN_IF_ERROR(Record(arguments));
-      UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuGraphLaunch, replay_, context_->stream()));
+      UOPD_RETURN_IF_ERROR(EnqueueAll(arguments, context_->stream()));
       return UOPD_CUDA(driver_, cuStreamSynchronize, context_->stream());
+    });
+  }
+
+  absl::Status Enqueue(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
+                       Region arena, void* stream) const override {
+    UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
+    if (arena.bytes < program_.arena_bytes || AddressOf(arena) % 64 != 0) {
+      return absl::InvalidArgumentError(absl::StrCat("the arena must have ", program_.arena_bytes,
+                                                     " bytes, and start at a multiple of 64"));
+    }
+    return context_->With([&] {
+      ran_on_other_streams_ = true;
+      return EnqueueAll(Gather(buffers, variables, AddressOf(arena)), stream);
     });
   }
 
@@ -112,13 +125,18 @@ class CudaExecutable final : public Executable {
     void* unaligned = nullptr;
   };
 
-  struct Arguments {
-    std::vector<uint64_t> buffers;
-    std::vector<int64_t> variables;
-    uint64_t arena = 0;
+  // The buffers' addresses, then the variables, and last the arena's address.
+  using Arguments = std::vector<uint64_t>;
 
-    friend bool operator==(const Arguments&, const Arguments&) = default;
-  };
+  static Arguments Gather(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
+                          uint64_t arena) {
+    Arguments arguments;
+    arguments.reserve(buffers.size() + variables.size() + 1);
+    for (const Region& buffer : buffers) arguments.push_back(AddressOf(buffer));
+    arguments.insert(arguments.end(), variables.begin(), variables.end());
+    arguments.push_back(arena);
+    return arguments;
+  }
 
   absl::Status LoadKernel(size_t position) {
     const Kernel& kernel = program_.kernels[position];
@@ -136,60 +154,38 @@ class CudaExecutable final : public Executable {
                 loaded.unaligned);
   }
 
-  absl::Status Enqueue(const Launch& launch, const Arguments& arguments) const {
+  absl::Status EnqueueOne(const Launch& launch, const Arguments& arguments, void* stream) const {
     const Kernel& kernel = program_.kernels[launch.kernel];
     const LoadedKernel& loaded = kernels_[launch.kernel];
     if (kernel.tasks == 0) return absl::OkStatus();
     std::vector<uint64_t> values;
     bool is_aligned = true;
     for (const BufferRef& ref : absl::MakeSpan(launch.buffers).first(loaded.shape.buffers)) {
-      uint64_t start = arguments.arena;
-      if (ref.space == BufferRef::Space::kParameter) start = arguments.buffers[ref.index];
+      uint64_t start = arguments.back();
+      if (ref.space == BufferRef::Space::kParameter) start = arguments[ref.index];
       if (ref.space == BufferRef::Space::kConstant)
         start = AddressOf(constants_[ref.index]->region());
       is_aligned &= values.emplace_back(start + ref.offset) % 16 == 0;
     }
     for (int i = 0; i < loaded.shape.variables; ++i)
-      values.push_back(arguments.variables[launch.variables[i]]);
+      values.push_back(arguments[program_.parameters.size() + launch.variables[i]]);
     std::vector<void*> pointers(values.size());
     for (size_t i = 0; i < values.size(); ++i) pointers[i] = &values[i];
     return UOPD_CUDA(driver_, cuLaunchKernel, is_aligned ? loaded.aligned : loaded.unaligned,
-                     kernel.tasks, 1, 1, loaded.shape.threads, 1, 1, kernel.scratch_bytes,
-                     context_->stream(), pointers.data(), nullptr);
+                     kernel.tasks, 1, 1, loaded.shape.threads, 1, 1, kernel.scratch_bytes, stream,
+                     pointers.data(), nullptr);
   }
 
-  absl::Status ForgetReplay() const {
-    if (replay_ == nullptr) return absl::OkStatus();
-    return UOPD_CUDA(driver_, cuGraphExecDestroy, std::exchange(replay_, nullptr));
-  }
-
-  absl::Status Record(const Arguments& arguments) const {
-    void* stream = context_->stream();
-    UOPD_RETURN_IF_ERROR(
-        UOPD_CUDA(driver_, cuStreamBeginCapture, stream, CudaDriver::kCaptureThreadLocal));
-    absl::Status status;
-    for (const Launch& launch : program_.launches) {
-      if (status.ok()) status = Enqueue(launch, arguments);
-    }
-    void* graph = nullptr;
-    status.Update(UOPD_CUDA(driver_, cuStreamEndCapture, stream, &graph));
-    if (status.ok()) status = Adopt(graph);
-    if (graph != nullptr) status.Update(UOPD_CUDA(driver_, cuGraphDestroy, graph));
-    if (!status.ok()) status.Update(ForgetReplay());
-    recorded_ = arguments;
-    return status;
-  }
-
-  // Updating the replay is much cheaper than making another.
-  absl::Status Adopt(void* graph) const {
-    if (replay_ != nullptr) {
-      CudaUpdateResult detail;
-      const int result = driver_.cuGraphExecUpdate(replay_, graph, &detail);
-      if (result != CudaDriver::kGraphUpdateFailure)
-        return driver_.Check(result, "cuGraphExecUpdate");
-      UOPD_RETURN_IF_ERROR(ForgetReplay());
-    }
-    return UOPD_CUDA(driver_, cuGraphInstantiateWithFlags, &replay_, graph, 0);
+  absl::Status EnqueueAll(const Arguments& arguments, void* stream) const {
+    const auto launches = [&](void* into) {
+      for (const Launch& launch : program_.launches)
+        UOPD_RETURN_IF_ERROR(EnqueueOne(launch, arguments, into));
+      return absl::OkStatus();
+    };
+    // Replaying a graph costs about as much as this many launches.
+    constexpr size_t kFewLaunches = 2;
+    return program_.launches.size() <= kFewLaunches ? launches(stream)
+                                                    : replays_.Enqueue(arguments, stream, launches);
   }
 
   absl::Status RunWithEvents(const Arguments& arguments, std::vector<LaunchTime>& profile) const {
@@ -201,7 +197,8 @@ class CudaExecutable final : public Executable {
     }
     for (size_t i = 0; i <= count; ++i) {
       UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuEventRecord, events_[i], context_->stream()));
-      if (i < count) UOPD_RETURN_IF_ERROR(Enqueue(program_.launches[i], arguments));
+      if (i < count)
+        UOPD_RETURN_IF_ERROR(EnqueueOne(program_.launches[i], arguments, context_->stream()));
     }
     UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuStreamSynchronize, context_->stream()));
     profile.clear();
@@ -223,8 +220,8 @@ class CudaExecutable final : public Executable {
   std::vector<std::unique_ptr<Allocation>> constants_;
 
   // Touched only within CudaContext::With.
-  mutable void* replay_ = nullptr;
-  mutable Arguments recorded_;
+  mutable CudaReplays replays_;
+  mutable bool ran_on_other_streams_ = false;
   mutable std::vector<void*> events_;
 };
 

@@ -19,6 +19,7 @@
   X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (int device))                       \
   X(cuCtxPushCurrent, cuCtxPushCurrent_v2, (void* context))                                      \
   X(cuCtxPopCurrent, cuCtxPopCurrent_v2, (void** context))                                       \
+  X(cuCtxSynchronize, cuCtxSynchronize, ())                                                      \
   X(cuStreamCreate, cuStreamCreate, (void** stream, unsigned flags))                             \
   X(cuStreamDestroy, cuStreamDestroy_v2, (void* stream))                                         \
   X(cuStreamSynchronize, cuStreamSynchronize, (void* stream))                                    \
@@ -43,13 +44,12 @@
     (void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,        \
      unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,  \
      void** extra))                                                                              \
+  X(cuStreamIsCapturing, cuStreamIsCapturing, (void* stream, int* status))                       \
   X(cuStreamBeginCapture, cuStreamBeginCapture_v2, (void* stream, int mode))                     \
   X(cuStreamEndCapture, cuStreamEndCapture, (void* stream, void** graph))                        \
   X(cuGraphDestroy, cuGraphDestroy, (void* graph))                                               \
   X(cuGraphInstantiateWithFlags, cuGraphInstantiateWithFlags,                                    \
     (void** replay, void* graph, uint64_t flags))                                                \
-  X(cuGraphExecUpdate, cuGraphExecUpdate_v2,                                                     \
-    (void* replay, void* graph, CudaUpdateResult* result))                                       \
   X(cuGraphExecDestroy, cuGraphExecDestroy, (void* replay))                                      \
   X(cuGraphLaunch, cuGraphLaunch, (void* replay, void* stream))                                  \
   X(cuEventCreate, cuEventCreate, (void** event, unsigned flags))                                \
@@ -59,13 +59,6 @@
 
 namespace uopd {
 
-// CUgraphExecUpdateResultInfo.
-struct CudaUpdateResult {
-  int result = 0;
-  void* error_node = nullptr;
-  void* error_from_node = nullptr;
-};
-
 struct CudaDriver {
   static constexpr int kComputeCapabilityMajor = 75;
   static constexpr int kComputeCapabilityMinor = 76;
@@ -73,7 +66,6 @@ struct CudaDriver {
   static constexpr int kPoolReleaseThreshold = 4;
   static constexpr int kMaxDynamicSharedBytes = 8;
   static constexpr int kCaptureThreadLocal = 1;
-  static constexpr int kGraphUpdateFailure = 910;
 
   // FAILED_PRECONDITION unless a driver of CUDA 12 or later is installed and starts.
   static absl::StatusOr<CudaDriver> Load();

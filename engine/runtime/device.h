@@ -50,6 +50,15 @@ class Executable {
   // entry for each launch.
   virtual absl::Status Run(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
                            std::vector<LaunchTime>* profile = nullptr) const = 0;
+
+  // Like Run, but only queues the launches on `stream`, the caller's CUstream in the device's
+  // primary context. `arena` holds the intermediates: at least program().arena_bytes, aligned
+  // to 64. It and the buffers must last until the stream gets there. UNIMPLEMENTED but for CUDA.
+  virtual absl::Status Enqueue(absl::Span<const Region> /*buffers*/,
+                               absl::Span<const int64_t> /*variables*/, Region /*arena*/,
+                               void* /*stream*/) const {
+    return absl::UnimplementedError("only a CUDA device runs programs on the caller's stream");
+  }
 };
 
 // Somewhere to run programs. Thread-safe. What it returns may outlive it.
