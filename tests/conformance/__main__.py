@@ -55,9 +55,10 @@ def run_file(file, only, folder, environment, options):
     }
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "tests.conformance.plugin"]
     command += [f"--timeout={options.timeout}", "--timeout-method=thread", "-k", options.k, file]
+    part = options.part if only is None else "1/1"
     while True:
         log.write_text("")
-        choice.write_text(json.dumps({"done": list(outcomes), "only": only}))
+        choice.write_text(json.dumps({"done": list(outcomes), "only": only, "part": part}))
         run = subprocess.run(
             command, cwd=folder, env=environment, capture_output=True, text=True, check=False
         )
@@ -119,10 +120,14 @@ def parse():
     add("-k", default="", help="choose tests, as in pytest")
     add("--failed", action="store_true", help="run only what failed before, and keep the rest")
     add("--worker", action="store_true", help="run programs on a worker")
+    add("--device", default="cpu", help="as in UOPD_DEVICE; a GPU is used from the test's process")
     add("--no-baseline", action="store_true", help="don't try failures on tinygrad's back end")
+    add("--part", default="1/1", help="I/N runs every Nth test from the Ith")
     add("--timeout", type=int, default=600, help="seconds for one test")
     add("--json", type=Path, default=REPORT, help="where outcomes and tracebacks go")
     options = parser.parse_intermixed_args()
+    if options.worker and options.device != "cpu":
+        parser.error("--worker runs on the CPU")
     if options.failed and not options.json.exists():
         parser.error(f"--failed needs an earlier run's {options.json}")
     options.earlier = json.loads(options.json.read_text()) if options.failed else {}
@@ -145,6 +150,7 @@ def main():
             "UOPD_ADDRESS": daemon.address,
             "UOPD_STRICT": "1",
             "UOPD_EXECUTE": "worker" if options.worker else "local",
+            "UOPD_DEVICE": options.device,
             "UOPD_DUMP_GRAPHS": os.environ.get("UOPD_DUMP_GRAPHS", ""),
         }
         if options.worker:

@@ -36,6 +36,8 @@ def pytest_sessionstart():
 def pytest_collection_modifyitems(items):
     choice = json.loads(Path(os.environ["CONFORMANCE_CHOICE"]).read_text())
     done, only = set(choice["done"]), choice["only"]
+    first, step = map(int, choice["part"].split("/"))
+    items[:] = items[first - 1 :: step]
     items[:] = [i for i in items if i.nodeid not in done and (only is None or i.nodeid in only)]
 
 

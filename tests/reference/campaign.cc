@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <iostream>
 #include <new>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "tests/reference/random_graph.h"
 #include "tests/reference/shrinker.h"
@@ -25,10 +27,10 @@ struct Progress {
   char message[2048] = {};
 };
 
-absl::Status CompareInTime(const Example& example, Tally* tally) {
+absl::Status CompareInTime(Comparison compare, const Example& example, Tally* tally) {
   const itimerval limit = {.it_value = {.tv_sec = kCpuSecondsPerGraph}};
   setitimer(ITIMER_PROF, &limit, nullptr);
-  return Compare(example, tally);
+  return compare(example, tally);
 }
 
 // ABORTED if the child dies.
@@ -48,11 +50,12 @@ absl::Status InChild(Progress& progress, absl::FunctionRef<absl::Status()> work)
   return {progress.code, progress.message};
 }
 
-std::string Explain(Progress& progress, absl::Status failure) {
+std::string Explain(Comparison compare, Progress& progress, absl::Status failure, bool shrink) {
+  if (!shrink) return absl::StrCat("seed ", progress.seed, ": ", failure.ToString());
   const Example original = RandomExample(progress.seed);
   const Example smallest = ShrinkExample(original, [&](const Example& candidate) {
     const absl::Status status =
-        InChild(progress, [&] { return CompareInTime(candidate, nullptr); });
+        InChild(progress, [&] { return CompareInTime(compare, candidate, nullptr); });
     if (status.code() != failure.code()) return false;
     failure = status;
     return true;
@@ -62,24 +65,47 @@ std::string Explain(Progress& progress, absl::Status failure) {
 
 }  // namespace
 
-Tally RunCampaign(uint64_t first, uint64_t count,
+Tally RunCampaign(const Campaign& campaign, Comparison compare,
                   absl::FunctionRef<bool(const std::string&)> report) {
+  const auto [first, count, shrink] = campaign;
   void* const shared =
       mmap(nullptr, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   Progress& progress = *new (shared) Progress{.seed = first};
   for (; progress.seed < first + count; ++progress.seed) {
     const absl::Status status = InChild(progress, [&] {
       for (; progress.seed < first + count; ++progress.seed) {
-        absl::Status outcome = CompareInTime(RandomExample(progress.seed), &progress.tally);
+        absl::Status outcome =
+            CompareInTime(compare, RandomExample(progress.seed), &progress.tally);
         if (!outcome.ok()) return outcome;
       }
       return absl::OkStatus();
     });
-    if (!status.ok() && !report(Explain(progress, status))) break;
+    if (!status.ok() && !report(Explain(compare, progress, status, shrink))) break;
   }
   const Tally tally = progress.tally;
   munmap(shared, sizeof(Progress));
   return tally;
+}
+
+int CampaignMain(std::vector<absl::string_view> words, absl::string_view usage,
+                 Comparison compare) {
+  Campaign campaign = {.shrink = std::erase(words, "--no-shrink") == 0};
+  int64_t max_failures = 10;
+  if (words.size() < 2 || words.size() > 3 || !absl::SimpleAtoi(words[0], &campaign.first) ||
+      !absl::SimpleAtoi(words[1], &campaign.count) ||
+      (words.size() == 3 && !absl::SimpleAtoi(words[2], &max_failures))) {
+    std::cerr << "usage: " << usage << " [--no-shrink] FIRST_SEED COUNT [MAX_FAILURES]\n";
+    return 2;
+  }
+  int64_t failures = 0;
+  const Tally tally = RunCampaign(campaign, compare, [&](const std::string& failure) {
+    std::cout << failure << "\n" << std::flush;
+    return ++failures < max_failures;
+  });
+  std::cout << tally.graphs << " graphs agreed and " << failures << " failed: " << tally.programs
+            << " programs (" << tally.threaded_programs << " threaded), " << tally.elements
+            << " elements (" << tally.unspecified_elements << " unspecified)\n";
+  return failures == 0 ? 0 : 1;
 }
 
 }  // namespace uopd::reference

@@ -3,17 +3,29 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "tests/reference/execution.h"
+#include "tests/reference/comparison.h"
 
 namespace uopd::reference {
+
+using Comparison = absl::FunctionRef<absl::Status(const Example&, Tally*)>;
+
+struct Campaign {
+  uint64_t first = 0;
+  uint64_t count = 0;
+  bool shrink = true;
+};
 
 // Compares the random examples of seeds [first, first + count), in child processes so that a crash
 // or a hang is one more failure. `report` gets each failure with its shrunk graph, and returns
 // whether to go on. The caller must have no other threads.
-Tally RunCampaign(uint64_t first, uint64_t count,
+Tally RunCampaign(const Campaign& campaign, Comparison compare,
                   absl::FunctionRef<bool(const std::string&)> report);
+
+// A program's main function, for the words FIRST_SEED COUNT [MAX_FAILURES] [--no-shrink].
+int CampaignMain(std::vector<absl::string_view> words, absl::string_view usage, Comparison compare);
 
 }  // namespace uopd::reference
 

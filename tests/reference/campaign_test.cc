@@ -1,12 +1,14 @@
 #include "tests/reference/campaign.h"
 
 #include "gtest/gtest.h"
+#include "tests/reference/execution.h"
 
 namespace uopd::reference {
 namespace {
 
 TEST(RandomGraphs, CompileToWhatTheInterpreterComputes) {
-  const Tally tally = RunCampaign(0, 500, [](const std::string& failure) {
+  const auto compare = [](const Example& example, Tally* tally) { return Compare(example, tally); };
+  const Tally tally = RunCampaign({.count = 500}, compare, [](const std::string& failure) {
     ADD_FAILURE() << failure;
     return false;
   });

@@ -1,31 +1,45 @@
-// Compares compiled random graphs with the reference interpreter.
-//
-// Usage: compare FIRST_SEED COUNT [MAX_FAILURES]
+// Compares compiled random graphs with the reference interpreter: on each CPU target that this
+// machine runs, or on one device.
 
-#include <iostream>
+#include <memory>
+#include <string>
+#include <vector>
 
-#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "engine/program/status_macros.h"
+#include "engine/runtime/open_device.h"
 #include "tests/reference/campaign.h"
+#include "tests/reference/execution.h"
 
-int main(int argc, char** argv) {
-  uint64_t first = 0;
-  uint64_t count = 0;
-  int64_t max_failures = 10;
-  if (argc < 3 || argc > 4 || !absl::SimpleAtoi(argv[1], &first) ||
-      !absl::SimpleAtoi(argv[2], &count) ||
-      (argc == 4 && !absl::SimpleAtoi(argv[3], &max_failures))) {
-    std::cerr << "usage: compare FIRST_SEED COUNT [MAX_FAILURES]\n";
-    return 2;
-  }
-  int64_t failures = 0;
-  const uopd::reference::Tally tally =
-      uopd::reference::RunCampaign(first, count, [&](const std::string& failure) {
-        std::cout << failure << "\n" << std::flush;
-        return ++failures < max_failures;
-      });
-  std::cout << tally.graphs << " graphs agreed and " << failures << " failed: " << tally.programs
-            << " programs (" << tally.threaded_programs << " threaded), " << tally.kernels
-            << " kernels, " << tally.elements << " elements (" << tally.unspecified_elements
-            << " unspecified)\n";
-  return failures == 0 ? 0 : 1;
+namespace uopd::reference {
+namespace {
+
+int Main(std::vector<absl::string_view> words) {
+  const auto take = [&](absl::string_view flag) {
+    std::string value;
+    std::erase_if(words, [&](absl::string_view word) {
+      const bool matches = absl::ConsumePrefix(&word, flag);
+      if (matches) value = std::string(word);
+      return matches;
+    });
+    return value;
+  };
+  const std::string name = take("--device=");
+  const std::string target_name = take("--target=");
+  std::unique_ptr<Device> device;  // Each child opens its own, since drivers don't survive a fork.
+  const auto compare = [&](const Example& example, Tally* tally) -> absl::Status {
+    if (name.empty()) return Compare(example, tally);
+    if (!device) {
+      UOPD_ASSIGN_OR_RETURN(device, OpenDevice(name));
+    }
+    UOPD_ASSIGN_OR_RETURN(const Target target,
+                          ParseTarget(target_name.empty() ? device->target().name : target_name));
+    return Compare(example, *device, target, tally);
+  };
+  return CampaignMain(words, "compare [--device=NAME [--target=NAME]]", compare);
 }
+
+}  // namespace
+}  // namespace uopd::reference
+
+int main(int argc, char** argv) { return uopd::reference::Main({argv + 1, argv + argc}); }

@@ -6,6 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "engine/program/program.h"
+#include "engine/runtime/device.h"
+#include "tests/reference/comparison.h"
 #include "tests/reference/example.h"
 
 namespace uopd::reference {
@@ -19,19 +21,18 @@ std::vector<Target> RunnableTargets();
 absl::StatusOr<std::vector<Scalars>> Execute(const Program& program, const Example& example,
                                              int threads);
 
-struct Tally {
-  int64_t graphs = 0;
-  int64_t programs = 0;
-  int64_t kernels = 0;
-  int64_t threaded_programs = 0;  // With a launch that was offered to several threads.
-  int64_t elements = 0;           // That a graph may have written, in each program.
-  int64_t unspecified_elements = 0;
-};
+// The same on any device, with filler around each block.
+absl::StatusOr<std::vector<Scalars>> Execute(const Program& program, const Example& example,
+                                             Device& device);
 
 // Compiles the example for each runnable target, and compares the results with the interpreter's
 // and across thread counts. DATA_LOSS for a wrong result; FAILED_PRECONDITION if the example itself
 // is at fault; otherwise the compiler's or the runtime's error.
 absl::Status Compare(const Example& example, Tally* tally = nullptr);
+
+// The same on one device, with aligned buffers and then with unaligned ones.
+absl::Status Compare(const Example& example, Device& device, const Target& target,
+                     Tally* tally = nullptr);
 
 }  // namespace uopd::reference
 
