@@ -51,9 +51,12 @@ struct Column {
 
 Scalars EdgeValues(DType type) {
   if (type.is_float()) {
-    return {0.0,  -0.0,  1.0,   -1.0,   0.5,   -0.7,   1.5,       2.5,        -3.0,        2.0,
-            -2.5, 100.0, 1e-40, 1e-310, 65520, -1e-6,  8388609.0, 0x1p52 + 1, -1e30,       1e300,
-            7.0,  0.001, 449.0, -1e5,   3e9,   1.0e19, kInfinity, -kInfinity, std::nan("")};
+    return {0.0,          -0.0,    1.0,       -1.0,       0.5,          -0.7,      1.5,
+            2.5,          -3.0,    2.0,       -2.5,       100.0,        1e-40,     1e-310,
+            65520,        -1e-6,   8388609.0, 0x1p52 + 1, -1e30,        1e300,     7.0,
+            0.001,        449.0,   -1e5,      3e9,        1.0e19,       kInfinity, -kInfinity,
+            std::nan(""), 1.7e308, -1.7e308,  5e-324,     0x1p31 + 0.5, -0x1p31,   0x1p32,
+            0x1p63,       0x1p64};
   }
   const int bits = type.bytes() * 8;
   return {0,
@@ -254,10 +257,37 @@ TEST_P(ArithmeticTest, EveryCastMatchesItsDefinition) {
     });
     for (const Column& output : outputs) {
       for (int64_t i = 0; i < input.size(); ++i) {
-        const std::optional<Scalar> expected = EvaluateCast(input.At(i), output.type.scalar());
-        if (!expected || Matches(output, i, *expected)) continue;
+        if (Matches(output, i, EvaluateCast(input.At(i), output.type.scalar()))) continue;
         FAIL() << from << " " << input.At(i) << " to " << output.type << " gave " << output.At(i);
       }
+    }
+  }
+}
+
+TEST_P(ArithmeticTest, AFloatOutOfRangeBecomesAFixedInteger) {
+  struct Case {
+    double value;
+    DType type;
+    Scalar expected;
+  };
+  const Case cases[] = {{300.7, dtypes::kUInt8, 44},
+                        {-1.5, dtypes::kUInt16, 65535},
+                        {3e9, dtypes::kInt16, 0},
+                        {3e9, dtypes::kInt32, INT32_MIN},
+                        {std::nan(""), dtypes::kInt32, INT32_MIN},
+                        {-2, dtypes::kUInt32, 0xFFFFFFFE},
+                        {5e9, dtypes::kUInt32, 0x80000000},
+                        {-kInfinity, dtypes::kInt64, INT64_MIN},
+                        {kInfinity, dtypes::kUInt64, uint64_t{1} << 63}};
+  for (const auto& [value, type, expected] : cases) {
+    Column x = {dtypes::kFloat32};
+    for (int i = 0; i < lanes_; ++i) x.Add(value);
+    // LLVM folds a constant's cast by rules of its own.
+    const auto outputs = Map(target_, lanes_, {x}, [&](UOpSpan loads) {
+      return UOps{Cast(loads[0], type), Cast(ConstLike(loads[0], value), type)};
+    });
+    for (const Column& output : outputs) {
+      EXPECT_EQ(output.At(lanes_ - 1), Normalize(expected, type.scalar())) << value << " " << type;
     }
   }
 }

@@ -80,7 +80,7 @@ Value EmitCast(const LlvmBuilder& llvm, Value x, DType from, DType to) {
     return llvm.Convert(IsSigned(from) ? LLVMSIToFP : LLVMUIToFP, x, type);
   }
   if (!to.is_float()) {
-    // Out of range, LLVM's result is poison, which could even undo a bounds check.
+    // Only a spare lane can be out of range, but its poison could spread to a whole mask.
     return LLVMBuildFreeze(llvm.raw(),
                            llvm.Convert(IsSigned(to) ? LLVMFPToSI : LLVMFPToUI, x, type), "");
   }

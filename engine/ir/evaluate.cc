@@ -212,12 +212,12 @@ Scalar Normalize(const Scalar& value, ScalarType type) {
   return Wrap(static_cast<uint64_t>(value.AsInt()), type);
 }
 
-std::optional<Scalar> EvaluateCast(const Scalar& value, ScalarType to) {
+Scalar EvaluateCast(const Scalar& value, ScalarType to) {
   if (value.kind() == Scalar::Kind::kFloat && DType(to).is_int()) {
-    const double whole = std::trunc(value.AsFloat());
-    const double limit = std::ldexp(1.0, BitsOf(to) - !DType(to).is_unsigned());
-    if (std::isnan(whole) || whole < LowestValue(to).AsFloat() || whole >= limit)
-      return std::nullopt;
+    const double limit = BitsOf(to) == 64 ? 0x1p63 : 0x1p31;
+    const double end = DType(to).is_unsigned() && BitsOf(to) >= 32 ? 2 * limit : limit;
+    const bool converts = value.AsFloat() > -limit && value.AsFloat() < end;
+    if (!converts) return Normalize(-limit, to);
   }
   return Normalize(value, to);
 }

@@ -2,7 +2,6 @@
 #define UOPD_ENGINE_IR_EVALUATE_H_
 
 #include <cstdint>
-#include <optional>
 
 #include "absl/types/span.h"
 #include "engine/ir/dtype.h"
@@ -19,8 +18,9 @@ namespace uopd {
 // integer by truncation.
 Scalar Normalize(const Scalar& value, ScalarType type);
 
-// Normalize, but none where the result is unspecified: a float outside an integer type's range.
-std::optional<Scalar> EvaluateCast(const Scalar& value, ScalarType to);
+// Normalize, but a float becomes an integer by way of int32, or int64 for a 64-bit type. NaN, and a
+// value that neither that type nor `to` holds, is that type's least.
+Scalar EvaluateCast(const Scalar& value, ScalarType to);
 
 // `type` is that of the operands; for Where, of the two arms. Transcendental functions are the C
 // library's, which a kernel matches only within its error bound. Mulacc is fused.

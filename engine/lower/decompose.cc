@@ -55,6 +55,21 @@ UOp MaxBySelection(const UOp& a, const UOp& b) {
   return Float(bits | Where(IsNan(a), ConstLike(bits, -1), ConstLike(bits, 0)));
 }
 
+// Neither LLVM nor C defines a conversion that is out of range, so none is left to them.
+UOp TruncateToInteger(const UOp& x, DType to) {
+  const int bits = to.Vec(1).bytes() * 8;
+  const DType wide = bits == 64 ? dtypes::kInt64 : dtypes::kInt32;
+  const double limit = bits == 64 ? 0x1p63 : 0x1p31;
+  const UOp least = ConstLike(x, -limit);
+  if (!to.is_unsigned() || bits < 32) {
+    return Cast(Cast(Where(Lt(Magnitude(x), limit), x, least), wide), to);
+  }
+  const UOp inside = Where(Lt(least, x) & Lt(x, 2 * limit), x, least);
+  const UOp is_low = Lt(inside, limit);
+  const UOp low_bits = Cast(Cast(Where(is_low, inside, inside - limit), wide), to);
+  return Where(is_low, low_bits, low_bits | (uint64_t{1} << (bits - 1)));
+}
+
 // Expands one node at a time, given operands that are already primitive.
 class Expander {
  public:
@@ -152,8 +167,7 @@ class Expander {
           IsDouble(x) || (from.is_int() && Width(x) >= 32 && to.scalar() == ScalarType::kBFloat16);
       return Narrow(rounds_twice ? RoundToOddSingle(x) : Cast(x, dtypes::kFloat32), to);
     }
-    if (from.is_float() && to.is_int() && to.Vec(1).bytes() < 4) x = Cast(x, dtypes::kInt32);
-    return Cast(x, to);
+    return from.is_float() && to.is_int() ? TruncateToInteger(x, to) : Cast(x, to);
   }
 
   // A bool is a byte in memory but not in registers.

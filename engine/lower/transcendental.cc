@@ -213,7 +213,10 @@ UOp PowerOfMagnitude(const UOp& base, const UOp& y, bool has_fma) {
   }
   Pair logarithm = ExtendedLog(base, has_fma);
   logarithm.high = WithLogLimits(base, logarithm.high);
-  const Pair power = Product(logarithm, {y, ConstLike(y, 0)}, has_fma);
+  // Beyond this every power but 1's overflows or underflows. So might ExactProduct's halves.
+  constexpr double kLargest = 0x1p80;
+  const UOp bounded = AtMost(AtLeast(y, -kLargest), kLargest);
+  const Pair power = Product(logarithm, {bounded, ConstLike(y, 0)}, has_fma);
   return Exp(power.high, power.low);
 }
 

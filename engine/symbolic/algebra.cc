@@ -50,9 +50,8 @@ MaybeUOp FoldAlu(const UOp& u) {
   return ConstLike(u, EvaluateAlu(u.op(), type.scalar(), operands));
 }
 
-MaybeUOp FoldCast(const UOp& cast, const UOp& c) {
-  const std::optional<Scalar> value = EvaluateCast(ConstValue(c), cast.dtype().scalar());
-  return value ? MaybeUOp(ConstLike(cast, *value)) : std::nullopt;
+UOp FoldCast(const UOp& cast, const UOp& c) {
+  return ConstLike(cast, EvaluateCast(ConstValue(c), cast.dtype().scalar()));
 }
 
 MaybeUOp FoldBitcast(const UOp& cast, const UOp& c) {

@@ -1,11 +1,13 @@
 // Graphs that the random generator all but never makes. Buffers lie against guard pages, so a stray
 // load crashes.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstdint>
 
 #include "engine/compiler.h"
+#include "engine/ir/canonical.h"
 #include "tests/reference/execution.h"
 #include "tests/reference/idioms.h"
 
@@ -57,6 +59,25 @@ TEST(SymbolicExtents, AnAxisOfAtMostOneElementIsNotReadWhenItIsEmpty) {
       example.graph =
           Sink({summed(Flip(Shrink(x, {0}, {size}), {1})), summed(Shrink(x, {8 - size}, {size}))});
       EXPECT_EQ(Compare(example), absl::OkStatus());
+    }
+  }
+}
+
+TEST(SymbolicExtents, LoopsOverThemAreStillVectorized) {
+  Example example;
+  const UOp n = example.Variable(1, 4096, 100);
+  const UOp x = Shrink(Ramp(example, 4096), {0}, {n});
+  const std::pair<UOp, const char*> cases[] = {{x * x, "fmul <"},
+                                               {ReduceAxis(Op::kAdd, x, {0}), "fadd <"}};
+  for (const auto& [value, vector_op] : cases) {
+    const UOp output = Shrink(example.Output(dtypes::kFloat32, 4096), {0}, value.shape());
+    const UOp graph = Canonicalize(Sink({Assign(output, value)})).value().graph;
+    for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v4", "aarch64"}) {
+      const CompileOptions options = {.target = ParseTarget(name).value()};
+      const KernelJob job = PlanProgram(graph, options).value().jobs[0];
+      const KernelDescription kernel = DescribeKernel(job, options).value();
+      EXPECT_GE(kernel.steps[0].amount, options.target.vector_bytes / 4) << kernel.steps[0].step;
+      EXPECT_THAT(kernel.listings[1].second, ::testing::HasSubstr(vector_op)) << name;
     }
   }
 }

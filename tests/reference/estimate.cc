@@ -49,7 +49,7 @@ double OwnSlack(Op op, DType type, absl::Span<const Scalar> operands, double res
   return saturated ? Estimate::kAnything : Ulp(rounded, type) + Ulp(result, type);
 }
 
-std::optional<Scalar> Apply(Op op, DType type, DType result, absl::Span<const Scalar> operands) {
+Scalar Apply(Op op, DType type, DType result, absl::Span<const Scalar> operands) {
   if (op == Op::kCast) return EvaluateCast(operands[0], result.scalar());
   return EvaluateAlu(op, type.scalar(), operands);
 }
@@ -61,7 +61,7 @@ bool JumpsInside(Op op, DType result, absl::Span<const Estimate> x) {
     case Op::kRsqrt:
       return MayBeZero(x[0]);
     case Op::kCast:
-      return result.is_bool() && MayBeZero(x[0]);
+      return result.is_bool() ? MayBeZero(x[0]) : result.is_int() && x[0].slack >= 1;
     case Op::kFdiv:
       return MayBeZero(x[1]);
     case Op::kPow:
@@ -88,10 +88,8 @@ double InheritedSlack(Op op, DType type, DType result, absl::Span<const Estimate
       const double end = (corner >> i & 1) != 0 ? value + x[i].slack : value - x[i].slack;
       ends[i] = x[i].slack == 0 ? value : end;
     }
-    const std::optional<Scalar> wide =
-        Apply(op, dtypes::kFloat64, result, absl::MakeSpan(ends.data(), x.size()));
-    if (!wide) return Estimate::kAnything;
-    const Scalar end = Normalize(*wide, result.scalar());
+    const Scalar wide = Apply(op, dtypes::kFloat64, result, absl::MakeSpan(ends.data(), x.size()));
+    const Scalar end = Normalize(wide, result.scalar());
     if (end == center || (std::isnan(end.AsFloat()) && std::isnan(center.AsFloat()))) continue;
     const double distance = std::abs(end.AsFloat() - center.AsFloat());
     if (!result.is_float() || !std::isfinite(distance)) return Estimate::kAnything;
@@ -181,14 +179,13 @@ Estimate EstimateElementwise(Op op, DType type, DType result, absl::Span<const E
     is_exact &= operands[i].slack == 0;
   }
   const absl::Span<const Scalar> values(storage.data(), operands.size());
-  const std::optional<Scalar> center = Apply(op, type, result, values);
-  if (!center) return Unknown(result);
-  double slack = is_exact ? 0 : InheritedSlack(op, type, result, operands, *center);
-  if (result.is_float() && op != Op::kCast) slack += OwnSlack(op, type, values, center->AsFloat());
-  if (slack == 0 || slack == Estimate::kAnything) return {*center, slack};
-  if (!std::isfinite(center->AsFloat())) return {*center, 0};
-  const bool may_overflow = std::abs(center->AsFloat()) + slack > FormatOf(result.scalar()).max;
-  return {*center, may_overflow ? Estimate::kAnything : slack};
+  const Scalar center = Apply(op, type, result, values);
+  double slack = is_exact ? 0 : InheritedSlack(op, type, result, operands, center);
+  if (result.is_float() && op != Op::kCast) slack += OwnSlack(op, type, values, center.AsFloat());
+  if (slack == 0 || slack == Estimate::kAnything) return {center, slack};
+  if (!std::isfinite(center.AsFloat())) return {center, 0};
+  const bool may_overflow = std::abs(center.AsFloat()) + slack > FormatOf(result.scalar()).max;
+  return {center, may_overflow ? Estimate::kAnything : slack};
 }
 
 Estimate EstimateReduction(Op op, DType type, absl::Span<const Estimate> terms) {

@@ -11,8 +11,8 @@
 namespace uopd::reference {
 
 // A value, with how far a correct program's may lie from it. Slack comes only from what the
-// numerics leave open: fused operations, the order of a reduction, approximated functions and
-// unspecified casts. With none, the bits must match, except that all NaNs are alike.
+// numerics leave open: fused operations, the order of a reduction and approximated functions.
+// With none, the bits must match, except that all NaNs are alike.
 struct Estimate {
   static constexpr double kAnything = std::numeric_limits<double>::infinity();
 
