@@ -10,10 +10,10 @@
 #include "engine/fingerprint.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/available_cpus.h"
+#include "engine/runtime/cpu_name.h"
 #include "server/compile/compile_step.h"
 #include "server/daemon.h"
 #include "server/process/command_line.h"
-#include "server/process/cpu_model.h"
 #include "server/process/signals.h"
 
 using uopd::ByteSize;
@@ -202,7 +202,7 @@ absl::StatusOr<DaemonOptions> OptionsFromFlags() {
   UOPD_RETURN_IF_ERROR(ReadListenFlags(options));
   UOPD_RETURN_IF_ERROR(ReadCacheFlags(options));
   options.programs.ledger_path = options.cache_dir + "/ledger";
-  options.programs.device_model = CpuModel();
+  options.programs.device_model = CpuName();
   options.tune_when_idle = absl::GetFlag(FLAGS_tune) == "idle";
   return options;
 }

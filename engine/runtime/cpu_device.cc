@@ -14,7 +14,9 @@
 #include "engine/runtime/arena_pool.h"
 #include "engine/runtime/argument_checker.h"
 #include "engine/runtime/available_cpus.h"
+#include "engine/runtime/cpu_name.h"
 #include "engine/runtime/float_mode.h"
+#include "engine/runtime/interruption.h"
 #include "engine/runtime/pages.h"
 #include "engine/runtime/thread_pool.h"
 
@@ -94,9 +96,11 @@ absl::StatusOr<Section> MakeSection(const std::vector<std::string>& pieces) {
 // What a device's programs share.
 struct Resources {
   explicit Resources(const CpuOptions& options)
-      : threads(options.threads > 0 ? options.threads : AvailableCpus(), options.team) {}
+      : threads(options.threads > 0 ? options.threads : AvailableCpus(), options.team),
+        interruptible(options.interruptible) {}
 
   ThreadPool threads;
+  const bool interruptible;
   ArenaPool arenas;
 };
 
@@ -133,6 +137,11 @@ class CpuExecutable final : public Executable {
     return status;
   }
 
+  absl::Status Interrupt() const override {
+    return resources_->interruptible ? interruption_.Begin(code_.pages) : Executable::Interrupt();
+  }
+  absl::Status Resume() const override { return interruption_.End(code_.pages); }
+
  private:
   // A run's workspace is the calling thread's scratch and then the arena.
   int64_t WorkspaceBytes() const { return scratch_bytes_ + program_.arena_bytes; }
@@ -167,7 +176,9 @@ class CpuExecutable final : public Executable {
                                .task_cost = kernel.task_cost,
                                .scratch_bytes = kernel.scratch_bytes};
       const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
-      UOPD_RETURN_IF_ERROR(resources_->threads.Run(call, workspace));
+      UOPD_RETURN_IF_ERROR(resources_->interruptible
+                               ? interruption_.Run(resources_->threads, call, workspace)
+                               : resources_->threads.Run(call, workspace));
       if (profile != nullptr) {
         profile->push_back({.nanoseconds = std::chrono::nanoseconds(Clock::now() - start).count(),
                             .threads = resources_->threads.ThreadsFor(call)});
@@ -181,6 +192,7 @@ class CpuExecutable final : public Executable {
   const ArgumentChecker checker_;
   const Section code_;
   const Section constants_;
+  mutable Interruption interruption_;
   int64_t scratch_bytes_ = 0;
   bool needs_workers_ = false;
 };
@@ -191,6 +203,7 @@ class CpuDevice final : public Device {
       : resources_(std::make_shared<Resources>(options)) {}
 
   const Target& target() const override { return target_; }
+  std::string model() const override { return CpuName(); }
 
   absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
     return CpuAllocation::Make(bytes);

@@ -12,6 +12,8 @@ struct CpuOptions {
   int threads = 0;  // The caller's included. Zero or less means AvailableCpus().
   // Threads to borrow for each run, where the process has some that would compete with new ones.
   ThreadTeam team = nullptr;
+  // Allows Executable::Interrupt, which takes over the process's handler of SIGSEGV.
+  bool interruptible = false;
 
   friend bool operator==(const CpuOptions&, const CpuOptions&) = default;
 };

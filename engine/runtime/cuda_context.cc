@@ -23,6 +23,9 @@ absl::StatusOr<std::shared_ptr<CudaContext>> CudaContext::Open(int ordinal) {
         absl::StrCat("there is no cuda:", ordinal, ": ", found.message()));
   }
   const int device = self->device_;
+  char name[256] = {};
+  UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetName, name, sizeof name - 1, device));
+  self->name_ = name;
   UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetAttribute, &self->major_,
                                  CudaDriver::kComputeCapabilityMajor, device));
   UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetAttribute, &self->minor_,

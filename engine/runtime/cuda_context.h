@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -21,6 +22,7 @@ class CudaContext {
   ~CudaContext();
 
   const CudaDriver& driver() const { return driver_; }
+  const std::string& name() const { return name_; }
   int major() const { return major_; }
   int minor() const { return minor_; }
 
@@ -41,6 +43,7 @@ class CudaContext {
  private:
   const CudaDriver driver_;
   int device_ = 0;
+  std::string name_;
   int major_ = 0;
   int minor_ = 0;
   void* context_ = nullptr;

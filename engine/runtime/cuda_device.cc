@@ -231,6 +231,7 @@ class CudaDevice final : public Device {
       : context_(std::move(context)), target_(std::move(target)) {}
 
   const Target& target() const override { return target_; }
+  std::string model() const override { return context_->name(); }
 
   absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
     return CudaAllocation::Make(context_, bytes);

@@ -14,6 +14,7 @@
   X(cuInit, cuInit, (unsigned flags))                                                            \
   X(cuGetErrorName, cuGetErrorName, (int error, const char** name))                              \
   X(cuDeviceGet, cuDeviceGet, (int* device, int ordinal))                                        \
+  X(cuDeviceGetName, cuDeviceGetName, (char* name, int size, int device))                        \
   X(cuDeviceGetAttribute, cuDeviceGetAttribute, (int* value, int attribute, int device))         \
   X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, (void** context, int device))            \
   X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (int device))                       \

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -59,6 +60,13 @@ class Executable {
                                void* /*stream*/) const {
     return absl::UnimplementedError("only a CUDA device runs programs on the caller's stream");
   }
+
+  // Until Resume, runs end within moments, with CANCELLED and their buffers partly written. Resume
+  // needs every run to have returned. UNIMPLEMENTED unless the device was opened as interruptible.
+  virtual absl::Status Interrupt() const {
+    return absl::UnimplementedError("it cannot be stopped");
+  }
+  virtual absl::Status Resume() const { return absl::OkStatus(); }
 };
 
 // Somewhere to run programs. Thread-safe. What it returns may outlive it.
@@ -68,6 +76,9 @@ class Device {
 
   // The best target to compile for. Load may accept others.
   virtual const Target& target() const = 0;
+
+  // The hardware's name, such as "NVIDIA H100 80GB HBM3". Tuned kernels are kept under it.
+  virtual std::string model() const { return target().name; }
 
   // RESOURCE_EXHAUSTED if the memory can't be had.
   virtual absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) = 0;

@@ -11,7 +11,8 @@ namespace uopd {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name,
                                                    const DeviceOptions& options) {
-  if (name == "cpu") return OpenCpuDevice({.threads = options.threads});
+  if (name == "cpu")
+    return OpenCpuDevice({.threads = options.threads, .interruptible = options.interruptible});
   const size_t colon = name.find(':');
   int ordinal = 0;
   if (colon == name.npos || (absl::SimpleAtoi(name.substr(colon + 1), &ordinal) && ordinal >= 0)) {

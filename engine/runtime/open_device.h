@@ -11,8 +11,9 @@
 namespace uopd {
 
 struct DeviceOptions {
-  int threads = 0;           // On a CPU; 0 means all.
-  std::string binary_cache;  // A folder for what OpenCL builds; empty for none.
+  int threads = 0;             // On a CPU; 0 means all.
+  std::string binary_cache;    // A folder for what OpenCL builds; empty for none.
+  bool interruptible = false;  // On a CPU, as in CpuOptions.
 };
 
 // `name` is "cpu", or "opencl" or "cuda" with an optional ":N". INVALID_ARGUMENT for any other.

@@ -241,6 +241,7 @@ class OpenClDevice final : public Device {
       : shared_(std::make_shared<Shared>(std::move(context))), target_(std::move(target)) {}
 
   const Target& target() const override { return target_; }
+  std::string model() const override { return shared_->context.name(); }
 
   absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
     return OpenClAllocation::Make(shared_, bytes);

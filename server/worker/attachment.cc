@@ -15,7 +15,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "server/process/cpu_model.h"
 #include "server/worker/command_loop.h"
 #include "uopd/v1/worker_pool.grpc.pb.h"
 
@@ -74,7 +73,7 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
   hello.set_device(options_.device);
   hello.set_target(device_.target().name);
   hello.set_threads(options_.threads);
-  hello.set_device_model(options_.device == "cpu" ? CpuModel() : device_.target().name);
+  hello.set_device_model(device_.model());
   hello.set_pid(getpid());
   v1::WorkerCommand answer;
   stream->Write(first);

@@ -170,6 +170,12 @@ const char* uopd_device_target(const uopd_device* device) {
   return device != nullptr ? device->device->target().name.c_str() : nullptr;
 }
 
+const char* uopd_device_model(const uopd_device* device) {
+  thread_local std::string model;
+  model = device != nullptr ? device->device->model() : uopd::CurrentDevice().model();
+  return model.c_str();
+}
+
 void uopd_close_device(uopd_device* device) { delete device; }
 
 int uopd_load_on(uopd_device* device, const void* bytes, int64_t size, uopd_program** program) {

@@ -87,6 +87,9 @@ void uopd_free(struct uopd_program* program);
 // builds. A GPU does not survive a fork. A device's programs and allocations may outlive it.
 int uopd_open_device(const char* name, const char* binary_cache, struct uopd_device** device);
 const char* uopd_device_target(const struct uopd_device* device);
+// The name that tuned kernels are kept under; for a null `device`, this CPU's. It lasts until this
+// thread's next call of the function.
+const char* uopd_device_model(const struct uopd_device* device);
 void uopd_close_device(struct uopd_device* device);
 
 // uopd_load, for a program that runs on `device` and on its allocations.

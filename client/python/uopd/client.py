@@ -21,6 +21,8 @@ from uopd.settings import Settings
 from uopd.v1 import daemon_pb2 as pb
 from uopd.v1.graph_pb2 import Graph
 
+_cpu_model = functools.cache(runtime.device_model)
+
 
 class Client:
     """Connects on first use, and again after a fork or a daemon's restart. Thread-safe.
@@ -40,7 +42,9 @@ class Client:
 
         A number of threads in the settings overrides that of `threads`.
         """
-        response = self._compile(self._request(graph, stable_sigmoid, runtime.host_target()))
+        request = self._request(graph, stable_sigmoid, runtime.host_target())
+        request.device_model = _cpu_model()
+        response = self._compile(request)
         count, team = threads or runtime.Threads()
         program = runtime.Program(response.program, self.settings.threads or count, team)
         program.report_runs = functools.partial(self._report_runs, response.key)
@@ -50,7 +54,9 @@ class Client:
         self, device: Device, graph: Graph, stable_sigmoid: bool = False
     ) -> DeviceProgram:
         """The graph's program, loaded on a GPU in this process."""
-        response = self._compile(self._request(graph, stable_sigmoid, device.target))
+        request = self._request(graph, stable_sigmoid, device.target)
+        request.device_model = device.model
+        response = self._compile(request)
         program = device.load(response.program)
         program.loaded.report_runs = functools.partial(self._report_runs, response.key)
         return program

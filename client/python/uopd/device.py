@@ -22,6 +22,7 @@ class Device:
         binaries = os.fsencode(caches / "uopd-binaries")
         self.call("uopd_open_device", name.encode(), binaries, ctypes.byref(self._handle))
         self.target: str = runtime.library().uopd_device_target(self._handle).decode()
+        self.model = runtime.device_model(self._handle)
 
     def allocate(self, size: int) -> Place:
         return Place(DeviceBuffer(self, size))

@@ -91,6 +91,7 @@ def library() -> ctypes.CDLL:
     loaded.uopd_load.argtypes = (c_char_p, c_int64, POINTER(c_void_p))
     loaded.uopd_load_on.argtypes = (c_void_p, *loaded.uopd_load.argtypes)
     loaded.uopd_device_target.restype, loaded.uopd_address.restype = c_char_p, c_void_p
+    loaded.uopd_device_model.restype = c_char_p
     loaded.uopd_describe.restype = POINTER(_Description)
     loaded.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
     return loaded
@@ -104,6 +105,11 @@ def failure(code: int) -> Exception:
 def host_target() -> str:
     """The best target for this CPU."""
     return library().uopd_host_target().decode()
+
+
+def device_model(device: c_void_p | None = None) -> str:
+    """The name that tuned kernels are kept under, for this CPU or for an open device."""
+    return library().uopd_device_model(device).decode(errors="replace")
 
 
 class Program:

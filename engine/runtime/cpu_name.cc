@@ -1,4 +1,4 @@
-#include "server/process/cpu_model.h"
+#include "engine/runtime/cpu_name.h"
 
 #include <fstream>
 
@@ -7,7 +7,7 @@
 
 namespace uopd {
 
-std::string CpuModel() {
+std::string CpuName() {
   std::ifstream facts("/proc/cpuinfo");
   for (std::string line; std::getline(facts, line);) {
     if (absl::StartsWith(line, "model name") || absl::StartsWith(line, "CPU part")) {
