@@ -74,14 +74,14 @@ absl::Status ArgumentChecker::CheckOverlaps(absl::Span<const Region> buffers) co
   extents.reserve(buffers.size());
   for (size_t i = 0; i < buffers.size(); ++i) {
     const Parameter& parameter = program_.parameters[i];
-    if (parameter.bytes > 0 && (parameter.read || parameter.written)) {
+    if (parameter.bytes > buffers[i].absent_bytes && (parameter.read || parameter.written)) {
       extents.push_back({reinterpret_cast<uintptr_t>(buffers[i].data), i});
     }
   }
   std::ranges::sort(extents, {}, &Extent::begin);
   for (auto* first = extents.begin(); first != extents.end(); ++first) {
     const Parameter& parameter = program_.parameters[first->position];
-    const uintptr_t end = first->begin + parameter.bytes;
+    const uintptr_t end = first->begin + parameter.bytes - buffers[first->position].absent_bytes;
     for (auto* second = first + 1; second != extents.end() && second->begin < end; ++second) {
       if (MayOverlap(parameter, program_.parameters[second->position])) continue;
       const auto [low, high] = std::minmax(first->position, second->position);

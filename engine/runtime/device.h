@@ -18,6 +18,9 @@ namespace uopd {
 struct Region {
   void* data = nullptr;
   int64_t bytes = 0;
+  // As a program's argument: how many of the last bytes its owner does not have. The caller vouches
+  // that the graph names none of them, given the variables of this run.
+  int64_t absent_bytes = 0;
 };
 
 // Device memory, zeroed at first and aligned to 64 bytes.

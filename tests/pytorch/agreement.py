@@ -13,7 +13,7 @@ def outputs_and_gradients(function, inputs, parameters=(), **named):
     if not differentiable:
         return outputs
     generator = torch.Generator().manual_seed(0)
-    weights = [torch.randn(y.shape, generator=generator).to(y.dtype) for y in differentiable]
+    weights = [torch.randn(y.shape, generator=generator).to(y) for y in differentiable]
     return [*outputs, *torch.autograd.grad(differentiable, wanted, weights, materialize_grads=True)]
 
 

@@ -17,6 +17,9 @@ def parse():
     add("--samples", type=int, default=0, help="at most so many of each op; by default all")
     add("--dtypes", default="float32,int64,bool", help="of the samples")
     add("--no-gradients", dest="gradients", action="store_false", help="for the samples")
+    add("--device", default="cpu", choices=("cpu", "cuda"), help="of the samples")
+    add("--dynamic", action="store_true", help="symbolic sizes, on tensors that end at a fence")
+    add("--part", default="1/1", metavar="I/N", help="every Nth op, from the Ith")
     return parser.parse_args()
 
 

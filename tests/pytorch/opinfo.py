@@ -7,6 +7,7 @@ from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from tests.pytorch import fenced
 from tests.pytorch.opinfo_exceptions import explanation
 from uopd.errors import UnsupportedError, UopdError
 from uopd.torch.backend import CompiledGraph
@@ -48,17 +49,17 @@ def results_and_gradients(function, tensors):
     if not outputs or not inputs:
         return results
     generator = torch.Generator().manual_seed(0)
-    weights = [torch.rand(y.shape, generator=generator).to(y.dtype) for y in outputs]
+    weights = [torch.rand(y.shape, generator=generator).to(y) for y in outputs]
     return results + list(torch.autograd.grad(outputs, inputs, weights, materialize_grads=True))
 
 
 def draws_random_numbers(node):
-    # Attention has the tag for its dropout, which PyTorch takes out of it on the CPU.
+    # Attention has the tag for its dropout, which has been taken out of it by now.
     tags = getattr(node.target, "tags", ())
     return torch.Tag.nondeterministic_seeded in tags and "attention" not in str(node.target)
 
 
-def run_sample(op, sample, dtype):
+def run_sample(op, sample, dtype, dynamic):
     """The outcome, and what went wrong."""
     function, tensors = as_function(op, sample)
     try:
@@ -81,8 +82,14 @@ def run_sample(op, sample, dtype):
         return run
 
     try:
-        compiled = aot_function(function, compiler, decompositions=decompositions())
-        actual = results_and_gradients(compiled, tensors)
+        compiled = aot_function(
+            function, compiler, decompositions=decompositions(), dynamic=dynamic
+        )
+        if dynamic and all(x.is_cpu for x in tensors) and "as_strided" not in op.name:
+            with fenced.outputs():
+                actual = results_and_gradients(compiled, list(map(fenced.copy_of, tensors)))
+        else:
+            actual = results_and_gradients(compiled, tensors)
         if is_random or "empty" in op.name:
             assert [(y.shape, y.dtype) for y in actual] == [(y.shape, y.dtype) for y in expected]
             return "random or undefined, with the right shape", ""
@@ -100,15 +107,17 @@ def run_sample(op, sample, dtype):
 
 def run_op(op, dtype, options):
     gradients = (
-        options.gradients and op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+        options.gradients
+        and op.supports_autograd
+        and dtype in op.supported_backward_dtypes(options.device)
     )
     torch.manual_seed(0)
     samples = list(
-        op.sample_inputs("cpu", dtype, requires_grad=gradients and dtype.is_floating_point)
+        op.sample_inputs(options.device, dtype, requires_grad=gradients and dtype.is_floating_point)
     )
     counts = Counter()
     for sample in spread_over(samples, options.samples):
-        outcome, cause = run_sample(op, sample, dtype)
+        outcome, cause = run_sample(op, sample, dtype, options.dynamic)
         if outcome == "failed" and (reason := explanation(op.full_name)):
             outcome, cause = "explained", reason
         if outcome != "passed" and cause and not counts[outcome]:
@@ -122,12 +131,13 @@ def run_op(op, dtype, options):
 def run(options):
     """Prints the counts. True if no mismatch is unexplained."""
     samples, ops = Counter(), Counter()
-    for op in op_db:
+    part, parts = map(int, options.part.split("/"))
+    for op in op_db[part - 1 :: parts]:
         if options.names and not {op.name, op.full_name} & set(options.names):
             continue
         counts = Counter()
         for dtype in [getattr(torch, name) for name in options.dtypes.split(",")]:
-            if dtype in op.supported_dtypes("cpu"):
+            if dtype in op.supported_dtypes(options.device):
                 counts += run_op(op, dtype, options)
         samples += counts
         worst = ("failed", "explained", "left to eager", "passed")

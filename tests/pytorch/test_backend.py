@@ -14,6 +14,7 @@ import uopd.torch
 from tests.bench import torch_jobs
 from tests.bench.jobs import NAMES, SIZES, Job
 from tests.daemon_process import Daemon
+from tests.pytorch import fenced
 from tests.pytorch.agreement import Twins, assert_close, check, randn
 from uopd.fallback import FallbackWarning
 
@@ -88,6 +89,26 @@ def test_dynamic_batches_and_lengths_are_one_compile(daemon):
         twins.check(torch.randint(11, shape))
     after = daemon.stats()
     assert [after[n] - before[n] for n in ("programs_compiled", "program_hits")] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x, lambda x: x.transpose(0, 1), lambda x: x[..., :5]],
+    ids=["dense", "transposed", "gapped"],
+)
+def test_dynamic_tensors_are_used_where_they_lie_and_no_further(view):
+    def mix(x, total):
+        total.add_(x.sum(-1))
+        return (x @ x.mT).softmax(-1), x.cumsum(1), nn.functional.pad(x, (0, 0, 1, 2)).flip(1)
+
+    compiled = torch.compile(mix, backend="uopd")
+    for call, shape in enumerate([(3, 7, 12), (4, 9, 12), (2, 19, 12)]):
+        x = fenced.copy_of(view(torch.randn(shape)))
+        ours, theirs = fenced.copy_of(torch.ones(x.shape[:2])), torch.ones(x.shape[:2])
+        with fenced.outputs(), torch.profiler.profile() as profile:
+            actual = compiled(x, ours)
+        assert_close([*actual, ours], [*mix(x, theirs), theirs], 1e-5)
+        assert call < 2 or "aten::copy_" not in {event.name for event in profile.events()}
 
 
 def test_a_size_beyond_the_bounds_compiles_again():

@@ -1,5 +1,6 @@
 #include "client/python/native/uopd_runtime.h"
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <new>
@@ -27,6 +28,7 @@ struct uopd_program {
   std::vector<uopd_variable> variables;
   std::vector<uopd_launch> launches;
   uopd_description description = {};
+  bool is_queued = false;
 };
 
 namespace uopd {
@@ -78,6 +80,7 @@ void Describe(uopd_program& loaded) {
     const Kernel& k = program.kernels[launch.kernel];
     loaded.launches.push_back({k.name.c_str(), launch.kernel, k.tasks, k.flops, k.bytes_accessed});
   }
+  loaded.is_queued = program.target.device == DeviceKind::kCuda;
   loaded.description = {.target = program.target.name.c_str(),
                         .arena_bytes = program.arena_bytes,
                         .parameter_count = std::ssize(loaded.parameters),
@@ -148,6 +151,26 @@ int uopd_run(const uopd_program* program, void* const* buffers, const int64_t* s
       for (size_t i = 0; i < profile.size(); ++i) launch_nanoseconds[i] = profile[i].nanoseconds;
     }
     return absl::OkStatus();
+  });
+}
+
+int uopd_submit(const uopd_program* program, void* const* buffers, const int64_t* extents,
+                const int64_t* variables, void* arena, void* stream) {
+  return uopd::Report([&]() -> absl::Status {
+    if (program == nullptr || !uopd::IsArray(buffers, std::ssize(program->parameters)) ||
+        !uopd::IsArray(extents, std::ssize(program->parameters)) ||
+        !uopd::IsArray(variables, std::ssize(program->variables))) {
+      return uopd::Misused("uopd_submit");
+    }
+    absl::InlinedVector<uopd::Region, 32> regions(program->parameters.size());
+    for (size_t i = 0; i < regions.size(); ++i) {
+      const int64_t bytes = program->parameters[i].bytes;
+      regions[i] = {buffers[i], bytes, bytes - std::clamp<int64_t>(extents[i], 0, bytes)};
+    }
+    const absl::Span<const int64_t> values(variables, program->variables.size());
+    const uopd::Executable& executable = *program->executable;
+    if (!program->is_queued) return executable.Run(regions, values);
+    return executable.Enqueue(regions, values, {arena, program->description.arena_bytes}, stream);
   });
 }
 

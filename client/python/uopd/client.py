@@ -51,11 +51,12 @@ class Client:
         return program
 
     def compile_on(
-        self, device: Device, graph: Graph, stable_sigmoid: bool = False
+        self, device: Device, graph: Graph, stable_sigmoid: bool = False, tf32: bool = False
     ) -> DeviceProgram:
-        """The graph's program, loaded on a GPU in this process."""
+        """The graph's program, loaded on a GPU in this process. The settings may also allow `tf32`."""
         request = self._request(graph, stable_sigmoid, device.target)
         request.device_model = device.model
+        request.options.tf32 |= tf32
         response = self._compile(request)
         program = device.load(response.program)
         program.loaded.report_runs = functools.partial(self._report_runs, response.key)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_void_p
@@ -94,6 +95,7 @@ def library() -> ctypes.CDLL:
     loaded.uopd_device_model.restype = c_char_p
     loaded.uopd_describe.restype = POINTER(_Description)
     loaded.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
+    loaded.uopd_submit.argtypes = (c_void_p, c_char_p, c_char_p, c_char_p, c_void_p, c_void_p)
     return loaded
 
 
@@ -145,6 +147,7 @@ class Program:
             Parameter(p.bytes, p.dtype.decode(), bool(p.read), bool(p.written))
             for p in about.parameters[: about.parameter_count]
         ]
+        self.variable_count: int = about.variable_count
         self.launches = [
             Launch(k.name.decode(), k.kernel, k.tasks, k.flops, k.bytes_accessed)
             for k in about.launches[: about.launch_count]
@@ -164,6 +167,42 @@ class Program:
         """Raises GraphError, having run nothing, if the arguments do not fit the program."""
         Call(self, addresses, sizes).run(variables)
 
+    def _count_run(self) -> None:
+        self._runs = runs = self._runs + 1
+        if runs >= _FIRST_REPORT and runs.bit_count() == 1 and self.report_runs:
+            self.report_runs(runs if runs == _FIRST_REPORT else runs // 2)
+
+
+class Submitter:
+    """Runs a program on other buffers each time, at the least cost. Thread-safe.
+
+    `extents` are the bytes that each buffer really has. The caller vouches that, with its values of
+    the variables, the graph names no element beyond them. There may be more buffers and variables
+    than the program takes, as it leaves off those after the last that it uses.
+    """
+
+    def __init__(self, program: Program, extents: Sequence[int], variable_count: int) -> None:
+        if len(extents) < len(program.parameters) or variable_count < program.variable_count:
+            raise GraphError("the program takes more buffers or variables than it was given")
+        self._program, self._submit = program, library().uopd_submit
+        self._addresses = struct.Struct(f"{len(extents)}P").pack
+        self._variables = struct.Struct(f"{variable_count}q").pack
+        self._extents = struct.pack(f"{len(extents)}q", *extents)
+
+    def submit(
+        self, addresses: Sequence[int], variables: Sequence[int], arena: int = 0, stream: int = 0
+    ) -> None:
+        """A CPU runs it now. CUDA queues it on `stream`, with its intermediates in `arena`.
+
+        Raises GraphError, having run nothing, if the arguments do not fit the program.
+        """
+        program, buffers = self._program, self._addresses(*addresses)
+        if code := self._submit(
+            program._handle, buffers, self._extents, self._variables(*variables), arena, stream
+        ):
+            raise failure(code)
+        program._count_run()
+
 
 class Call:
     """A program with its buffers, which the caller keeps alive. Runs release the GIL."""
@@ -181,10 +220,7 @@ class Call:
 
     def run(self, variables: Sequence[int] = ()) -> None:
         self._launch(variables, None)
-        program = self.program
-        program._runs = runs = program._runs + 1
-        if runs >= _FIRST_REPORT and runs.bit_count() == 1 and program.report_runs:
-            program.report_runs(runs if runs == _FIRST_REPORT else runs // 2)
+        self.program._count_run()
 
     def profile(self, variables: Sequence[int] = ()) -> list[float]:
         """Runs, and returns the seconds that each of `program.launches` took."""

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
@@ -18,6 +17,7 @@ from uopd.fallback import FallbackWarning
 from uopd.torch.decompositions import decompositions
 from uopd.torch.nodes import is_number, tensors_of
 from uopd.torch.partition import Partition, Symbols
+from uopd.torch.placement import device_of, is_transfer, move_scalars_to_their_users
 from uopd.torch.translate import UnsupportedNode, check_supported
 
 _eager_ops: collections.Counter[str] = collections.Counter()
@@ -49,22 +49,23 @@ class CompiledGraph:
     def __call__(self, arguments: list[Any]) -> Any:
         if self._run is None:
             with self._lock:
-                self._run = self._run or self._partition(arguments).module.forward
-        # The graph has the casts of autocast in it already.
-        with torch._C._DisableAutocast():
-            return self._run(*arguments)
+                self._run = self._run or self._partition(arguments).function()
+        return self._run(*arguments)
 
     def _partition(self, arguments: list[Any]) -> Partition:
         symbols, compiled = Symbols(self._module.graph), set()
         for node in self._module.graph.nodes:
-            if _is_tensor_op(node, symbols):
+            if _is_tensor_op(node, symbols) and not is_transfer(node):
                 try:
                     if not all(map(symbols.determine, (node, *node.all_input_nodes))):
                         raise UnsupportedNode(node, "with sizes or numbers that depend on data")
                     check_supported(node)
+                    if device_of(node) is None:
+                        raise UnsupportedNode(node, "across devices")
                     compiled.add(node)
                 except UnsupportedNode as error:
                     _leave_to_eager(error)
+        move_scalars_to_their_users(self._module.graph, compiled)
         while True:
             partition = Partition(self._module, symbols, compiled)
             try:

@@ -11,11 +11,13 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
+from uopd.torch import attention_dropout
 from uopd.torch.lowerings import find_lowering
 
 # Those of the core ATen set, and beyond it, that have no lowering here.
 _ALSO = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
+    _fused_rms_norm _fused_rms_norm_backward
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
     as_strided_copy batch_norm_backward bucketize
     dist elu grid_sampler_2d leaky_relu narrow_copy permute_copy
@@ -29,4 +31,5 @@ _ALSO = """
 def decompositions() -> dict[Any, Any]:
     also = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO.split()])
     table = {**_core_aten_decompositions_post_autograd(), **also}
-    return {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
+    kept = {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
+    return kept | attention_dropout.DECOMPOSITIONS

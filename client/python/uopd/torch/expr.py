@@ -29,6 +29,7 @@ WIRE_TYPES = {
     torch.float64: pb.FLOAT64,
 }
 _TORCH_TYPES = {wire: dtype for dtype, wire in WIRE_TYPES.items()}
+SIGNED_TYPES = {x.itemsize: x for x in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 Operand: TypeAlias = Any  # An Expr, a Python number or a Size.
 
@@ -59,7 +60,8 @@ def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...]:
 class Graph:
     """The graph that the lowerings add to."""
 
-    def __init__(self, values: Mapping[Symbol, int], bounds: Bounds) -> None:
+    def __init__(self, device: torch.device, values: Mapping[Symbol, int], bounds: Bounds) -> None:
+        self.device = device
         self.builder = GraphBuilder()
         self.sizes = Sizes(self.builder, values, bounds)
         self.faults: dict[tuple[type[Exception], str], Expr] = {}

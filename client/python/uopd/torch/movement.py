@@ -6,12 +6,13 @@ reduces each to plain index arithmetic.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
 
 from uopd.torch.expr import Expr, Operand
-from uopd.torch.sizes import Size, constants, normalize, symbols_of
+from uopd.torch.sizes import Size, Sizes, constants, normalize, quotient, symbols_of
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -134,6 +135,26 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
 def memory_order(strides: Sequence[int]) -> list[int]:
     """The axes, the outermost first."""
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def dense_strides(shape: Sequence[Size], order: Sequence[int]) -> tuple[Size, ...]:
+    inner = {axis: order[place + 1 :] for place, axis in enumerate(order)}
+    return tuple(normalize(math.prod(shape[i] for i in inner[axis])) for axis in range(len(shape)))
+
+
+def enclosing_shape(
+    sizes: Sizes, shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int]
+) -> tuple[Size, ...] | None:
+    """Of a dense tensor with these strides, of which this one is a corner."""
+    whole = [1] * len(shape)
+    axes = [axis for axis in order if shape[axis] != 1 and strides[axis] != 0]
+    if axes and strides[axes[-1]] != 1:
+        return None
+    for outer, axis in zip([None, *axes], axes, strict=False):
+        whole[axis] = shape[axis] if outer is None else quotient(strides[outer], strides[axis])
+        if whole[axis] is None or sizes.is_negative(whole[axis] - shape[axis]):
+            return None
+    return tuple(whole)
 
 
 def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:

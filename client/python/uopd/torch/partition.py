@@ -10,9 +10,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from uopd.torch.nodes import example, is_mutation, is_number, is_view, items_of, symbols_in
+from uopd.torch.nodes import base_of, example, is_mutation, is_number, is_view, items_of, symbols_in
+from uopd.torch.placement import Place, place_of
 from uopd.torch.segment import Segment
 from uopd.torch.sizes import Size, Symbol, substitute, unwrap
+from uopd.torch.variant import with_strides
+
+_reinterpret_tensor = torch._C._dynamo.guards._reinterpret_tensor
 
 
 class Symbols:
@@ -64,8 +68,14 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return step
 
 
+def view_as_traced(base: torch.Tensor, traced: tuple[int, ...], *layout: Any) -> torch.Tensor:
+    if base.stride() != traced:
+        base = with_strides(base, traced)
+    return _reinterpret_tensor(base, *layout)
+
+
 class Partition:
-    """`module` does what the given one does, with the `compiled` nodes in `segments`."""
+    """The given module, with the `compiled` nodes in `segments`."""
 
     def __init__(
         self, module: fx.GraphModule, symbols: Symbols, compiled: Collection[fx.Node]
@@ -75,6 +85,10 @@ class Partition:
         self._graph = fx.Graph()
         self._copies: dict[fx.Node, fx.Node] = {}
         self._pending: dict[fx.Node, None] = {}  # The open segment, in order.
+        self._place: Place | None = None  # Of the open segment.
+        self._compiled = compiled
+        self._plain_views: set[fx.Node] = set()
+        self._has_eager_ops = False
 
         for node in module.graph.find_nodes(op="placeholder"):
             self._copy(node)
@@ -83,8 +97,8 @@ class Partition:
             self._values = self._call(symbols.read, *self._copies.values())
         has_mutation = False
         for node in module.graph.nodes:
-            if node in compiled:
-                self._pending.update(dict.fromkeys([node, *items_of(node)]))
+            if node in compiled and not self._is_view_elsewhere(node):
+                self._add_to_segment(node)
                 has_mutation |= is_mutation(node)
             elif node.target is operator.getitem and node.args[0] in compiled:
                 continue
@@ -94,7 +108,36 @@ class Partition:
                 if has_mutation or node.is_impure() or any(x in self._pending for x in sources):
                     self._close_segment()
                 self._copy(node)
-        self.module = fx.GraphModule(module, self._graph)
+                self._has_eager_ops |= node.op == "call_function"
+        for node in reversed(self._graph.nodes):
+            if not node.users and (node.target is view_as_traced or node in self._plain_views):
+                self._graph.erase_node(node)
+        self._module = fx.GraphModule(module, self._graph)
+
+    def function(self) -> Callable[..., Any]:
+        forward = self._module.forward
+
+        def without_autocast(*arguments: Any) -> Any:
+            with torch._C._DisableAutocast():  # The graph has its casts already.
+                return forward(*arguments)
+
+        return without_autocast if self._has_eager_ops else forward
+
+    def _is_view_elsewhere(self, node: fx.Node) -> bool:
+        """Of a tensor on another device than the open segment's, which it need not interrupt."""
+        value = example(node)
+        if not self._place or not is_view(node) or not isinstance(value, torch.Tensor):
+            return False
+        return value.device != self._place.device
+
+    def _add_to_segment(self, node: fx.Node) -> None:
+        place = place_of(node)
+        if self._place and not self._place.suits(place):
+            self._close_segment()
+        if self._place is None or place.tf32 is not None:
+            self._place = place
+        items = [item for item in items_of(node) if not self._is_size(item)]
+        self._pending.update(dict.fromkeys([node, *items]))
 
     def _is_size(self, node: fx.Node) -> bool:
         return is_number(node) and self._symbols.determine(node)
@@ -112,20 +155,39 @@ class Partition:
         return self._copies[node]
 
     def _close_segment(self) -> None:
-        nodes, self._pending = self._pending, {}
+        nodes, place, self._pending, self._place = self._pending, self._place, {}, None
         outputs, views = self._find_outputs(nodes)
         sources = dict.fromkeys(source for node in nodes for source in node.all_input_nodes)
         inputs = [node for node in sources if node not in nodes and not is_number(node)]
-        if not all(map(is_view, nodes)):
-            self.segments.append(Segment(list(nodes), inputs, outputs, self._symbols.ranges))
+        if place and not all(map(is_view, nodes)):
+            self.segments.append(Segment(list(nodes), inputs, outputs, place, self._symbols.ranges))
             results = self._call(self.segments[-1], self._values, *map(self._copy_of, inputs))
             for i, node in enumerate(outputs):
                 self._copies[node] = self._graph.call_function(operator.getitem, (results, i))
         for node in views:
             if is_mutation(node):
                 self._copies[node] = self._copies[node.all_input_nodes[0]]
+            elif shortcut := self._view_of_base(node):
+                self._copies[node] = shortcut
             else:
                 self._copy(node)
+                self._plain_views.add(self._copies[node])
+
+    def _view_of_base(self, node: fx.Node) -> fx.Node | None:
+        """Takes a chain of views in one cheap step, where tracing has fixed every layout."""
+        base = base_of(node)
+        view, whole = example(node), example(base)
+        is_fixed = base.op == "placeholder" or base in self._compiled
+        is_fixed |= base.target is operator.getitem and base.args[0] in self._compiled
+        if not is_fixed or not isinstance(view, torch.Tensor) or view.dtype != whole.dtype:
+            return None
+        if base not in self._copies or view._has_symbolic_sizes_strides or symbols_in(base):
+            return None
+        offset = view.storage_offset() - whole.storage_offset()
+        layout = (tuple(view.shape), view.stride(), offset)
+        return self._graph.call_function(
+            view_as_traced, (self._copies[base], whole.stride(), *layout)
+        )
 
     def _find_outputs(
         self, nodes: Collection[fx.Node]

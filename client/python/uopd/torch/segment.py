@@ -15,6 +15,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from uopd.errors import SettingsError, UopdError
 from uopd.fallback import fall_back
 from uopd.torch.nodes import example, is_number, is_view, symbols_in, tensors_of
+from uopd.torch.placement import Place
 from uopd.torch.sizes import Bounds, NeedsConstant, Symbol, substitute, unwrap
 from uopd.torch.translate import Translation
 from uopd.torch.variant import Variant
@@ -35,8 +36,10 @@ class Segment:
         nodes: Sequence[fx.Node],
         inputs: Sequence[fx.Node],
         outputs: Sequence[fx.Node],
+        place: Place,
         ranges: Mapping[Symbol, Any],
     ) -> None:
+        self._place = place
         self._nodes, self._inputs, self._outputs = nodes, inputs, outputs
         self._ranges = ranges  # What PyTorch knows of each symbol, in the order of the values.
         self._constants: set[Symbol] = set()
@@ -60,9 +63,8 @@ class Segment:
         if not self._has_failed:
             ready, self._translated = self._translated, None
             try:
-                variant = Variant(
-                    *(ready[1:] if ready and ready[0] == key else self._translate(values))
-                )
+                translated = ready[1:] if ready and ready[0] == key else self._translate(values)
+                variant = Variant(*translated, self._place)
                 self._variants.append(variant)
                 return variant.bind(values)
             except SettingsError:
@@ -76,7 +78,8 @@ class Segment:
         while True:
             bounds = self._choose_bounds(values)
             try:
-                return Translation(self._nodes, self._inputs, self._outputs, values, bounds), bounds
+                parts = self._nodes, self._inputs, self._outputs
+                return Translation(*parts, self._place.device, values, bounds), bounds
             except NeedsConstant as needed:
                 if not needed.symbols - self._constants:
                     raise
@@ -122,7 +125,8 @@ class Segment:
         last_reader = {source: node for node in self._nodes for source in node.all_input_nodes}
         for node in self._nodes:
             args, options = fx.node.map_arg((node.args, node.kwargs), argument)
-            results[node] = node.target(*args, **options)
+            with torch._C._DisableAutocast():
+                results[node] = node.target(*args, **options)
             for source in node.all_input_nodes:
                 if last_reader[source] is node and source not in self._outputs:
                     results.pop(source, None)

@@ -67,6 +67,12 @@ def _expand(size: Size) -> Size:
     return expanded if expanded.free_symbols else normalize(expanded)
 
 
+def quotient(a: Size, b: Size) -> Size | None:
+    """None unless it is whole for all values of the symbols."""
+    ratio = sympy.cancel(sympy.sympify(a) / b)
+    return normalize(ratio) if ratio.is_integer else None
+
+
 def unwrap(number: Any) -> Size:
     """A SymInt, SymFloat or SymBool as an expression; anything else as it is."""
     return normalize(number.node.expr) if isinstance(number, SYMBOLIC) else number

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,9 +15,10 @@ from torch import fx
 from uopd.errors import UnsupportedError
 from uopd.graph import Value
 from uopd.torch import movement
-from uopd.torch.expr import WIRE_TYPES, Expr, Graph
+from uopd.torch.expr import SIGNED_TYPES, WIRE_TYPES, Expr, Graph
 from uopd.torch.lowerings import Call, Result, find_lowering, indexing
 from uopd.torch.nodes import aten, base_of, example, is_mutation, is_number, tensors_of
+from uopd.torch.placement import is_host_scalar
 from uopd.torch.sizes import Bounds, Size, Symbol, constants, normalize, substitute, symbols_of
 
 # These read their argument's storage, whose layout only the translator knows.
@@ -33,7 +34,7 @@ class UnsupportedNode(UnsupportedError):
 def check_supported(node: fx.Node) -> None:
     """Raises UnsupportedNode for all that can be told without lowering the node."""
     for tensor in [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]:
-        if tensor.device.type != "cpu":
+        if tensor.device.type not in ("cpu", "cuda"):
             raise UnsupportedNode(node, f"on {tensor.device.type}")
         if tensor.dtype not in WIRE_TYPES:
             raise UnsupportedNode(node, f"for {tensor.dtype}")
@@ -51,45 +52,54 @@ class Layout:
     dtype: torch.dtype
     shape: tuple[Size, ...]
     strides: tuple[Size, ...]
-    buffer_strides: tuple[int, ...]
-    buffer_elements: int  # 0 if the program takes no buffer.
+    buffer_strides: tuple[Size, ...]
+    is_touched: bool = True
 
 
 class Translation:
-    """The program's buffers are the random seed, the inputs, the outputs and the fault flags."""
+    """The program's buffers are the inputs, the outputs, the random seed and the checks' flags.
+
+    Its variables are the bits of the inputs in `by_value`, and then the sizes in `variables`.
+    """
 
     def __init__(
         self,
         nodes: Sequence[fx.Node],
         inputs: Sequence[fx.Node],
         outputs: Sequence[fx.Node],
+        device: torch.device,
         values: Mapping[Symbol, int],
         bounds: Bounds,
     ) -> None:
-        graph = self._graph = Graph(values, bounds)
+        graph = self._graph = Graph(device, values, bounds)
         self._values = values
         self._effects: list[Value] = []
         self._results: dict[fx.Node, Any] = {}
-        graph.seed = self._parameter(torch.uint64, 1).reshape(())
 
         mutated = {node.args[0] for node in nodes if is_mutation(node)}
         self.mutated = [i for i, node in enumerate(inputs) if node in mutated]
+        self.by_value = [i for i, x in enumerate(inputs) if is_host_scalar(example(x), device)]
+        bits = {inputs[i]: self._scalar_variable(example(inputs[i]).dtype) for i in self.by_value}
         self.inputs: list[Layout] = []
         for node in inputs:
             layout, self._results[node] = self._declare(example(node), written=node in mutated)
-            self.inputs.append(layout)
+            self.inputs.append(replace(layout, is_touched=False) if node in bits else layout)
+        self._results |= bits
+        declared = [self._declare(example(node), written=True) for node in outputs]
+        self.outputs = [layout for layout, _ in declared]
+        graph.seed = self._parameter(torch.int64, 1).reshape(()).bitcast(torch.uint64)
         for node in nodes:
             self._results[node] = self._lower(node)
-        self.outputs: list[Layout] = []
-        for node in outputs:
-            layout, destination = self._declare(example(node), written=True)
-            self._assign(destination, self._results[node])
-            self.outputs.append(layout)
+        for node, (_, destination) in zip(outputs, declared, strict=True):
+            if self._results[node] is not None:  # Otherwise its contents mean nothing.
+                self._assign(destination, self._results[node])
 
-        self.faults = list(graph.faults)
-        if self.faults:
-            flags = movement.concat([flag.reshape([1]) for flag in graph.faults.values()], 0)
-            self._assign(self._parameter(torch.bool, len(self.faults)), flags)
+        # A GPU has one flag for them all, as each would cost a launch to examine.
+        self.faults, flags = list(graph.faults), [x.reshape([1]) for x in graph.faults.values()]
+        if flags and device.type != "cpu":
+            flags = [functools.reduce(operator.or_, flags)]
+        if flags:
+            self._assign(self._parameter(torch.bool, len(flags)), ~movement.concat(flags, 0))
         self.is_random = graph.random_draws > 0
         self.variables, self.signs = graph.sizes.variables, graph.sizes.signs
         self.graph = graph.builder.build(*self._effects) if self._effects else None
@@ -98,30 +108,43 @@ class Translation:
         value = self._graph.builder.parameter(WIRE_TYPES[dtype], (elements,))
         return Expr(self._graph, value, (elements,))
 
+    def _scalar_variable(self, dtype: torch.dtype) -> Expr:
+        carrier = torch.iinfo(signed := SIGNED_TYPES[dtype.itemsize])
+        builder = self._graph.builder
+        variable = builder.variable(carrier.min, carrier.max)
+        bits = Expr(self._graph, builder.cast(variable, WIRE_TYPES[signed]), ())
+        return bits.to(dtype) if dtype == torch.bool else bits.bitcast(dtype)
+
     def _sizes(self, sizes: Sequence[Any]) -> tuple[Size, ...]:
         return tuple(map(self._graph.sizes.of, sizes))
 
     def _declare(self, tensor: torch.Tensor, written: bool) -> tuple[Layout, Expr]:
         """Tensors are used where they lie, but for two kinds that go through a dense copy.
 
-        One with symbolic sizes is laid out at its bounds. One that is written must have no gaps.
+        One that is written must have no gaps, and symbolic strides must visibly nest.
         """
-        dtype, shape, strides = (
-            tensor.dtype,
-            self._sizes(tensor.shape),
-            self._sizes(tensor.stride()),
-        )
+        dtype, sizes = tensor.dtype, self._graph.sizes
+        shape, strides = self._sizes(tensor.shape), self._sizes(tensor.stride())
         if 0 in shape:
-            return Layout(dtype, shape, strides, (), 0), self._graph.full(shape, 0, dtype)
-        largest, buffer_strides = list(map(self._graph.sizes.largest, shape)), list(strides)
-        if symbols_of(shape + strides) or (written and not movement.is_dense(shape, strides)):
-            order = movement.memory_order([substitute(each, self._values) for each in strides])
-            for place, axis in enumerate(order):
-                buffer_strides[axis] = math.prod(largest[inner] for inner in order[place + 1 :])
-        elements = movement.span(largest, buffer_strides)
-        view = movement.strided(self._parameter(dtype, elements), largest, buffer_strides)
-        layout = Layout(dtype, shape, strides, tuple(buffer_strides), elements)
-        return layout, view.shrink([0] * len(shape), shape)
+            self._parameter(dtype, 1)
+            return Layout(dtype, shape, strides, (), False), self._graph.full(shape, 0, dtype)
+        order = movement.memory_order([substitute(each, self._values) for each in strides])
+        dense = movement.dense_strides(shape, order)
+        is_dense = all(a == b or n == 1 for a, b, n in zip(strides, dense, shape, strict=True))
+        if not symbols_of(shape + strides) and (is_dense or not written):
+            flat = self._parameter(dtype, movement.span(shape, strides))
+            return Layout(dtype, shape, strides, strides), movement.strided(flat, shape, strides)
+        whole = None if written else movement.enclosing_shape(sizes, shape, strides, order)
+        buffer_strides = strides if is_dense or whole else dense
+        whole = shape if is_dense or not whole else whole
+        flat = self._parameter(dtype, math.prod(map(sizes.largest, whole)))
+        x = flat.narrow(0, 0, math.prod(whole)).reshape([whole[axis] for axis in order])
+        x = x.permute([order.index(axis) for axis in range(len(shape))])
+        stored = [
+            size if stride != 0 else 1 for size, stride in zip(shape, buffer_strides, strict=True)
+        ]
+        x = x.shrink([0] * len(shape), stored).expand(shape)
+        return Layout(dtype, shape, strides, buffer_strides), x
 
     def _assign(self, destination: Expr, x: Expr) -> None:
         if 0 not in destination.shape:

@@ -3,143 +3,173 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
-import uopd
 from uopd.errors import GraphError
+from uopd.runtime import Submitter
 from uopd.torch import movement
+from uopd.torch.launch import launcher_for
+from uopd.torch.placement import Place
 from uopd.torch.sizes import Bounds, Symbol, substitute
-from uopd.torch.threads import pytorch_threads
 from uopd.torch.translate import Layout, Translation
+
+Function = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
+
+_assert_layout = torch._C._dynamo.guards.assert_size_stride
+_address = torch.Tensor.data_ptr
+_kind = operator.attrgetter("dtype", "is_cpu")
+_BITS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 
 
 class _Slot(NamedTuple):
     """A Layout for one call's sizes."""
 
-    dtype: torch.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    dtype: torch.dtype
     buffer_strides: tuple[int, ...]
-    buffer_elements: int
-    is_in_place: bool
+    extent: int  # The bytes of the buffer that the program may touch.
 
-    def new_buffer(self) -> torch.Tensor:
-        buffer = torch.empty(self.buffer_elements, dtype=self.dtype, device="cpu")
-        return buffer.as_strided_(self.shape, self.buffer_strides)
-
-    def new_tensor(self) -> torch.Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+    @property
+    def is_in_place(self) -> bool:
+        return not self.extent or self.strides == self.buffer_strides
 
 
 def _slot(layout: Layout, values: Mapping[Symbol, int]) -> _Slot:
-    shape, strides = (
-        tuple(substitute(size, values) for size in sizes)
-        for sizes in (layout.shape, layout.strides)
+    shape, strides, buffer_strides = (
+        tuple([substitute(size, values) for size in sizes])
+        for sizes in (layout.shape, layout.strides, layout.buffer_strides)
     )
-    in_place = not layout.buffer_elements or (
-        strides == layout.buffer_strides and movement.span(shape, strides) == layout.buffer_elements
-    )
-    return _Slot(
-        layout.dtype, shape, strides, layout.buffer_strides, layout.buffer_elements, in_place
-    )
+    elements = movement.span(shape, buffer_strides) if layout.is_touched else 0
+    return _Slot(shape, strides, layout.dtype, buffer_strides, elements * layout.dtype.itemsize)
 
 
-def _copy(source: torch.Tensor, destination: torch.Tensor) -> torch.Tensor:
-    """Into a tensor whose elements may share memory, as those of an expanded one do."""
-    once = tuple(slice(None if stride else 1) for stride in destination.stride())
-    destination[once].copy_(source.detach()[once])
-    return destination
+def with_strides(
+    x: torch.Tensor, strides: Sequence[int], device: torch.device | None = None
+) -> torch.Tensor:
+    """A copy. Its elements may share memory, as those of an expanded tensor do."""
+    copy = torch.empty_strided(x.shape, strides, dtype=x.dtype, device=device or x.device)
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    copy[once].copy_(x.detach()[once])
+    return copy
 
 
 class Variant:
     """One program, for the sizes within some bounds. Thread-safe."""
 
-    def __init__(self, translation: Translation, bounds: Bounds) -> None:
-        self._inputs, self._outputs = translation.inputs, translation.outputs
-        self._mutated, self._faults = translation.mutated, translation.faults
-        self._variables, self._signs = translation.variables, translation.signs
-        self._is_random = translation.is_random
+    def __init__(self, translation: Translation, bounds: Bounds, place: Place) -> None:
+        self.device = place.device
+        self.inputs, self.outputs = translation.inputs, translation.outputs
+        self.mutated, self.by_value = translation.mutated, translation.by_value
+        self.variables, self._signs = translation.variables, translation.signs
         self._bounds = {
             symbol: (low, high)
             for symbol, (low, high) in bounds.items()
-            if low == high or symbol in self._variables
+            if low == high or symbol in self.variables
         }
-        layouts = [each for each in self._inputs + self._outputs if each.buffer_elements]
-        self._bytes = [
-            8,
-            *[x.buffer_elements * x.dtype.itemsize for x in layouts],
-            len(self._faults),
-        ]
-        self._program = None
-        if translation.graph is not None:
-            self._program = uopd.default_client().compile(
-                translation.graph, threads=pytorch_threads()
-            )
+        self.launcher = None if translation.graph is None else launcher_for(translation, place)
 
     def covers(self, values: Mapping[Symbol, int]) -> bool:
         return all(low <= values[s] <= high for s, (low, high) in self._bounds.items()) and all(
             (substitute(size, values) < 0) == negative for size, negative in self._signs.items()
         )
 
-    def bind(self, values: Mapping[Symbol, int]) -> functools.partial[list[torch.Tensor]]:
-        """A function from the input tensors to the outputs, for sizes that this covers."""
-        inputs, outputs = ([_slot(x, values) for x in xs] for xs in (self._inputs, self._outputs))
-        return functools.partial(self._run, inputs, outputs, [values[s] for s in self._variables])
+    def bind(self, values: Mapping[Symbol, int]) -> Function:
+        """From the input tensors to the outputs, for sizes that this covers."""
+        if self.launcher is None:
+            slots = [_slot(layout, values) for layout in self.outputs]
+            return lambda inputs: [
+                torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device=self.device)
+                for x in slots
+            ]
+        binding = _Binding(self, values)
+        return binding.run if self.device.type == "cpu" else binding.run_on_gpu
 
-    def _run(
-        self,
-        input_slots: list[_Slot],
-        output_slots: list[_Slot],
-        variables: list[int],
-        inputs: Sequence[torch.Tensor],
-    ) -> list[torch.Tensor]:
-        buffers = list(inputs)
-        for i, (x, slot) in enumerate(zip(inputs, input_slots, strict=True)):
+
+class _Binding:
+    """A variant with one set of sizes.
+
+    A GPU's step can take less time than Python needs to loop over its tensors. So `run` leaves every
+    loop to `map` and functions written in C, and all that is unusual to `_run_with_copies`.
+    """
+
+    def __init__(self, variant: Variant, values: Mapping[Symbol, int]) -> None:
+        assert variant.launcher is not None
+        self._variant, self._launcher, self._ordinal = (
+            variant,
+            variant.launcher,
+            variant.device.index,
+        )
+        inputs = self._inputs = [_slot(layout, values) for layout in variant.inputs]
+        outputs = self._outputs = [_slot(layout, values) for layout in variant.outputs]
+        self._is_in_place = all(slot.is_in_place for slot in inputs + outputs)
+        self._shapes, self._strides = [x.shape for x in inputs], [x.strides for x in inputs]
+        on_cpu = variant.device.type == "cpu"
+        self._kinds = [(x.dtype, on_cpu or i in variant.by_value) for i, x in enumerate(inputs)]
+        self._allocations = (
+            [x.shape for x in outputs],
+            [x.buffer_strides if x.extent else x.strides for x in outputs],
+            [x.dtype for x in outputs],
+        )
+        self._scalars = [(i, _BITS[inputs[i].dtype.itemsize]) for i in variant.by_value]
+        self._sizes = [values[symbol] for symbol in variant.variables]
+        self._submitter = Submitter(
+            self._launcher.program,
+            [*[slot.extent for slot in inputs + outputs], 8, self._launcher.flag_count],
+            len(self._scalars) + len(self._sizes),
+        )
+
+    def run_on_gpu(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if torch._C._cuda_getDevice() == self._ordinal:
+            return self.run(inputs)
+        with torch.cuda.device(self._ordinal):
+            return self.run(inputs)
+
+    def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        try:
+            list(map(_assert_layout, inputs, self._shapes, self._strides))
+            is_usual = self._is_in_place and list(map(_kind, inputs)) == self._kinds
+        except AssertionError:
+            is_usual = False
+        if is_usual:
+            try:
+                return self._launch(inputs)
+            except GraphError:
+                pass  # Nothing has run. A written input may overlap another, or one be misaligned.
+        return self._run_with_copies(inputs)
+
+    def _launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        outputs = list(map(self._launcher.allocate, *self._allocations))
+        addresses, variables = list(map(_address, (*inputs, *outputs))), self._sizes
+        if self._scalars:
+            variables = [c.from_address(addresses[i]).value for i, c in self._scalars] + variables
+        self._launcher.launch(self._submitter, addresses, variables)
+        return outputs
+
+    def _run_with_copies(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        device, mutated, buffers = self._variant.device, self._variant.mutated, list(inputs)
+        for i, (x, slot) in enumerate(zip(inputs, self._inputs, strict=True)):
             if x.shape != slot.shape or x.dtype != slot.dtype:
                 raise GraphError(
                     f"got a {x.dtype} tensor of shape {tuple(x.shape)}, "
                     f"where tracing saw {slot.dtype} of shape {slot.shape}"
                 )
-            if slot.buffer_elements and not (slot.is_in_place and x.stride() == slot.strides):
-                buffers[i] = _copy(x, slot.new_buffer())
-        outputs = [s.new_tensor() if s.is_in_place else s.new_buffer() for s in output_slots]
-        slots = input_slots + output_slots
-        try:
-            self._launch(buffers + outputs, slots, variables)
-        except GraphError:
-            # Nothing has run. A written input may overlap another, or an input be misaligned.
-            for i, slot in enumerate(input_slots):
-                if slot.buffer_elements and (i in self._mutated or _is_misaligned(buffers[i])):
-                    buffers[i] = _copy(inputs[i], slot.new_buffer())
-            self._launch(buffers + outputs, slots, variables)
-        for i in self._mutated:
+            is_misplaced = x.device != device or x.data_ptr() % x.element_size() != 0
+            if i in self._variant.by_value:
+                buffers[i] = x.cpu()
+            elif slot.extent and (
+                is_misplaced or i in mutated or x.stride() != slot.buffer_strides
+            ):
+                buffers[i] = with_strides(x, slot.buffer_strides, device)
+        outputs = self._launch(buffers)
+        for i in mutated:
             if buffers[i] is not inputs[i]:
                 inputs[i].data.copy_(buffers[i])
         return [
-            x if slot.is_in_place else _copy(x, slot.new_tensor())
-            for x, slot in zip(outputs, output_slots, strict=True)
+            x if slot.is_in_place else with_strides(x, slot.strides)
+            for x, slot in zip(outputs, self._outputs, strict=True)
         ]
-
-    def _launch(
-        self, tensors: list[torch.Tensor], slots: list[_Slot], variables: list[int]
-    ) -> None:
-        if self._program is None:
-            return
-        seed, flags = ctypes.c_int64(), ctypes.create_string_buffer(len(self._faults))
-        if self._is_random:
-            seed.value = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
-        addresses = [x.data_ptr() for x, s in zip(tensors, slots, strict=True) if s.buffer_elements]
-        addresses = [ctypes.addressof(seed), *addresses, ctypes.addressof(flags)]
-        count = len(self._program.parameters)  # Those after the last that it uses are left off.
-        self._program.run(addresses[:count], self._bytes[:count], variables)
-        for (error, message), flag in zip(self._faults, flags.raw, strict=True):
-            if flag:
-                raise error(message)
-
-
-def _is_misaligned(x: torch.Tensor) -> bool:
-    return x.data_ptr() % x.element_size() != 0

@@ -1,6 +1,7 @@
 """The ATen ops that become graph nodes, a module for each family."""
 
 from uopd.torch.lowerings import (
+    attention,
     convolution,
     creation,
     elementwise,
@@ -22,6 +23,7 @@ __all__ = [
     "LOWERINGS",
     "Call",
     "Result",
+    "attention",
     "convolution",
     "creation",
     "elementwise",

@@ -45,7 +45,8 @@ def patches(x: Expr, axes: Sequence[Sliding], counts: Sequence[Size], fill: Oper
 def _grouped_patches(x: Expr, axes: Sequence[Sliding], counts: Sequence[Size], groups: int) -> Expr:
     """With the axes (batch, group, 1, window..., channel, position in window...)."""
     x = patches(x, axes, counts).split_axis(1, (groups, 1, x.shape[1] // groups))
-    return x.move_axis(3, 3 + len(axes))
+    # Tensor cores need the cast to be the last thing that is done to a factor.
+    return x.move_axis(3, 3 + len(axes)).widen()
 
 
 def _correlate(
@@ -53,14 +54,14 @@ def _correlate(
 ) -> Expr:
     rank, channels = len(axes), weight.shape[0]
     weight = weight.split_axis(0, (groups, channels // groups, *[1] * rank))
-    terms = _grouped_patches(x, axes, counts, groups) * weight
+    terms = _grouped_patches(x, axes, counts, groups) * weight.widen()
     return terms.sum(range(-rank - 1, 0)).reshape((x.shape[0], channels, *counts))
 
 
 def _weight_gradient(x: Expr, grad: Expr, axes: Sequence[Sliding], groups: int) -> Expr:
     rank, (batch, channels, *counts) = len(axes), grad.shape
     grad = grad.reshape((batch, groups, channels // groups, *counts, *[1] * (rank + 1)))
-    return (_grouped_patches(x, axes, counts, groups) * grad).sum([0, *range(3, 3 + rank)])
+    return (_grouped_patches(x, axes, counts, groups) * grad.widen()).sum([0, *range(3, 3 + rank)])
 
 
 def _correlate_transposed(
@@ -125,7 +126,7 @@ def convolution(
     axes = slidings(x.rank - 2, weight.shape[2:], stride, padding, dilation)
     constants([groups, *weight.shape])
     correlate = _correlate_transposed if transposed else _correlate
-    y = correlate(x.widen(), weight.widen(), axes, op.shape[2:], groups)
+    y = correlate(x, weight, axes, op.shape[2:], groups)
     return y if bias is None else y + bias.to(y.dtype).along(1, y.rank)
 
 
@@ -146,11 +147,10 @@ def convolution_backward(
 ) -> tuple[Expr | None, ...]:
     axes = slidings(x.rank - 2, weight.shape[2:], stride, padding, dilation)
     constants([groups, *weight.shape])
-    grad, x, weight = grad.widen(), x.widen(), weight.widen()
     correlate = _correlate if transposed else _correlate_transposed
     wide, narrow = (grad, x) if transposed else (x, grad)
     return (
         correlate(grad, weight, axes, x.shape[2:], groups) if wanted[0] else None,
         _weight_gradient(wide, narrow, axes, groups) if wanted[1] else None,
-        grad.sum([0, *range(2, grad.rank)]) if wanted[2] else None,
+        grad.widen().sum([0, *range(2, grad.rank)]) if wanted[2] else None,
     )

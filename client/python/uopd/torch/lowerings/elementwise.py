@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch._inductor.inductor_prims  # Defines prims.fma, which Dynamo writes in optimizers.
 
-from uopd.torch.expr import Expr, Operand, compute_type
+from uopd.torch.expr import SIGNED_TYPES, Expr, Operand, compute_type
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.v1.graph_pb2 import Node
 
@@ -162,7 +162,8 @@ def clamp(x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
 
 
 def _integer_division(a: Expr, how: Node.Op, b: Expr) -> Expr:
-    a.graph.refuse(b.eq(0), RuntimeError, "ZeroDivisionError")
+    if a.graph.device.type == "cpu":  # Elsewhere eager does not check.
+        a.graph.refuse(b.eq(0), RuntimeError, "ZeroDivisionError")
     return a.apply(how, b)
 
 
@@ -233,7 +234,7 @@ def is_negative(x: Expr) -> Expr:
     """By its sign bit."""
     if not x.dtype.is_floating_point:
         return x < 0
-    return x.bitcast({2: torch.int16, 4: torch.int32, 8: torch.int64}[x.dtype.itemsize]) < 0
+    return x.bitcast(SIGNED_TYPES[x.dtype.itemsize]) < 0
 
 
 @pointwise(aten.copysign)

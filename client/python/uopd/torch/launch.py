@@ -1,0 +1,87 @@
+"""Runs a program as PyTorch would run an op: on its threads, or on its current CUDA stream."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+
+import uopd
+from uopd.device import Device
+from uopd.runtime import Program, Submitter, Threads
+from uopd.torch.placement import Place
+from uopd.torch.translate import Translation
+
+_guards = torch._C._dynamo.guards
+# From a shape, strides and a type. These skip the dispatcher, which costs more than allocating.
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+
+
+class CpuLauncher:
+    allocate: Allocator = staticmethod(_guards._empty_strided_cpu)
+
+    def __init__(self, translation: Translation) -> None:
+        assert translation.graph is not None
+        self._is_random, self._faults = translation.is_random, translation.faults
+        self.flag_count = len(self._faults)
+        # PyTorch's threads spin after each eager op, so a second pool would find the cores taken.
+        threads = Threads(torch.get_num_threads(), _openmp_team())
+        self.program: Program = uopd.default_client().compile(translation.graph, threads=threads)
+
+    def launch(self, submitter: Submitter, addresses: list[int], variables: Sequence[int]) -> None:
+        if not self._is_random and not self._faults:
+            submitter.submit([*addresses, 0, 0], variables)
+            return
+        seed, passed = ctypes.c_int64(), ctypes.create_string_buffer(self.flag_count)
+        if self._is_random:
+            seed.value = int(self.allocate((), (), torch.int64).random_())
+        submitter.submit([*addresses, ctypes.addressof(seed), ctypes.addressof(passed)], variables)
+        for (error, message), holds in zip(self._faults, passed.raw, strict=True):
+            if not holds:
+                raise error(message)
+
+
+class CudaLauncher:
+    """Its device must be the current one. It never waits for the GPU."""
+
+    allocate: Allocator = staticmethod(_guards._empty_strided_cuda)
+
+    def __init__(self, translation: Translation, place: Place) -> None:
+        assert translation.graph is not None
+        self._is_random, self._ordinal = translation.is_random, place.device.index
+        self._failure = ", or ".join(dict.fromkeys(text for _, text in translation.faults))[:250]
+        self.flag_count = 1
+        client, device = uopd.default_client(), _cuda_device(self._ordinal)
+        self.program = client.compile_on(device, translation.graph, tf32=bool(place.tf32)).loaded
+        self._arena = ((self.program.arena_bytes,), (1,), torch.uint8)
+
+    def launch(self, submitter: Submitter, addresses: list[int], variables: Sequence[int]) -> None:
+        # The caching allocator lends a freed block only to later work on the same stream.
+        arena = self.allocate(*self._arena)
+        seed = self.allocate((), (), torch.int64).random_() if self._is_random else None
+        passed = self.allocate((), (), torch.bool) if self._failure else None
+        extras = [0 if x is None else x.data_ptr() for x in (seed, passed)]
+        stream = torch._C._cuda_getCurrentRawStream(self._ordinal)
+        submitter.submit(addresses + extras, variables, arena.data_ptr(), stream)
+        if passed is not None:
+            torch._assert_async(passed, self._failure)
+
+
+def launcher_for(translation: Translation, place: Place) -> CpuLauncher | CudaLauncher:
+    if place.device.type == "cpu":
+        return CpuLauncher(translation)
+    return CudaLauncher(translation, place)
+
+
+@functools.cache
+def _cuda_device(ordinal: int) -> Device:
+    return Device(f"cuda:{ordinal}")
+
+
+@functools.cache
+def _openmp_team() -> int | None:
+    """The GOMP_parallel that PyTorch is linked with, if it uses OpenMP."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return function and ctypes.cast(function, ctypes.c_void_p).value
