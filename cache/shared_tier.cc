@@ -147,6 +147,19 @@ void SharedTier::Publish(EntryKind kind, const Key& key, absl::string_view paylo
   Command({"SET", EntryName(key.Hex()), Signature(sealed) + sealed}).IgnoreError();
 }
 
+absl::Status SharedTier::PublishIfAbsent(const Entry& entry) {
+  const std::string sealed = SealEntry(entry.kind, entry.key, entry.payload);
+  return Command({"SET", EntryName(entry.key.Hex()), Signature(sealed) + sealed, "NX"}).status();
+}
+
+absl::StatusOr<bool> SharedTier::Touch(absl::Span<const Key> keys) {
+  std::vector<std::string> words = {"TOUCH"};
+  for (const Key& key : keys) words.push_back(EntryName(key.Hex()));
+  UOPD_ASSIGN_OR_RETURN(const RedisReply count,
+                        Command(std::vector<absl::string_view>(words.begin(), words.end())));
+  return count.text == absl::StrCat(keys.size());
+}
+
 void SharedTier::Release(const Key& key) {
   {
     const absl::MutexLock lock(&mutex_);

@@ -51,6 +51,10 @@ class SharedTier {
   void Publish(EntryKind kind, const Key& key, absl::string_view payload);
   void Release(const Key& key);
 
+  // Counts as a use of the entries. True if the tier has them all.
+  absl::StatusOr<bool> Touch(absl::Span<const Key> keys);
+  absl::Status PublishIfAbsent(const Entry& entry);
+
   absl::Status Remove(const Key& key);
   absl::Status RemoveAll();
 

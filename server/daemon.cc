@@ -26,6 +26,7 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(250);
 constexpr absl::Duration kTidyPeriod = absl::Seconds(10);
+constexpr absl::Duration kPinPeriod = absl::Seconds(2);
 constexpr absl::Duration kDrainPoll = absl::Milliseconds(10);
 
 void ListCacheFigures(Cache& cache, Metrics& metrics) {
@@ -116,12 +117,16 @@ class Daemon {
   }
 
   void AwaitStop() {
-    for (absl::Time tidied = absl::Now(); !HasIdledOut();) {
+    for (absl::Time tidied = absl::Now(), refreshed = tidied; !HasIdledOut();) {
       if (const int signal = AwaitSignal(kTick); signal == SIGHUP) {
         const absl::Status status = authenticator_.LoadTokens();
         LOG_IF(ERROR, !status.ok()) << "keeping the old tokens: " << status.message();
       } else if (signal != 0) {
         return;
+      }
+      if (absl::Now() - refreshed >= kPinPeriod) {
+        programs_.winners().RefreshPins();
+        refreshed = absl::Now();
       }
       if (absl::Now() - tidied < kTidyPeriod) continue;
       compilers_.RetireIdleProcesses();

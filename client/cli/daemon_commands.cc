@@ -34,6 +34,7 @@ absl::Status Compile(const CommandLine& line) {
   if (targets.empty()) targets.push_back(HostTarget().name);
   v1::CompileRequest request;
   request.mutable_options()->set_stable_sigmoid(line.Has("stable_sigmoid"));
+  request.mutable_options()->set_tf32(line.Has("tf32"));
   request.set_omit_program(true);
   std::vector<Record> records;
   TraceFile trace;
@@ -77,6 +78,7 @@ absl::Status ListWorkers(const CommandLine& line) {
     records.push_back({{"id", Cell::Number(worker.id())},
                        {"name", Cell::Text(worker.name())},
                        {"device", Cell::Text(worker.device())},
+                       {"device_model", Cell::Text(worker.device_model())},
                        {"target", Cell::Text(worker.target())},
                        {"threads", Cell::Number(worker.threads())},
                        {"pid", Cell::Number(worker.pid())},

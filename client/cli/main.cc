@@ -21,6 +21,7 @@ constexpr Flag kJson = {"json", nullptr, "Print JSON"};
 constexpr Flag kTrace = {"trace", "FILE.json", "Save a timeline that Perfetto opens"};
 constexpr Flag kStableSigmoid = {"stable_sigmoid", nullptr,
                                  "Rewrite x * (1 / (1 + x)) so that it stays finite"};
+constexpr Flag kTf32 = {"tf32", nullptr, "Let tensor cores round float32 operands to TF32"};
 constexpr Flag kEveryCommandsFlags[] = {
     {"address", "ADDRESS,...", "The daemon: HOST:PORT, dns:///NAME:PORT or unix:PATH"},
     {"token_file", "FILE", "Holds a bearer token"},
@@ -41,6 +42,7 @@ std::vector<Command> Commands() {
        "Compile graphs into the daemon's cache",
        {{"target", "NAME,...", "What to compile for; by default, this CPU"},
         kStableSigmoid,
+        kTf32,
         kTrace,
         kJson},
        Compile},
@@ -59,7 +61,8 @@ std::vector<Command> Commands() {
         {"profile", nullptr, "Print each kernel's time, GFLOP/s and GB/s instead of the results"},
         kTrace,
         {"repeat", "N", "How many runs the profile takes its medians from; 10 by default"},
-        kStableSigmoid},
+        kStableSigmoid,
+        kTf32},
        Run},
       {"selftest",
        "",
@@ -89,6 +92,7 @@ std::vector<Command> Commands() {
        {{"output", "PAGE.html", "The page; -o for short"},
         {"target", "NAME", "What to compile a graph file for; by default, this CPU"},
         kStableSigmoid,
+        kTf32,
         {"allow_custom_code", nullptr, "Compile and run the graph's custom code"},
         {"no_run", nullptr, "Leave out the kernels' run times"}},
        Visualize},

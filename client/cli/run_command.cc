@@ -116,6 +116,7 @@ absl::Status Run(const CommandLine& line) {
 
   v1::CompileOptions options;
   options.set_stable_sigmoid(line.Has("stable_sigmoid"));
+  options.set_tf32(line.Has("tf32"));
   const auto function = session->Compile(graph, options);
   if (!function.ok()) return client::AboutFile(path, function.status());
   const v1::Signature& signature = (*function)->description().signature();

@@ -41,7 +41,20 @@ Record Describe(const v1::TunedKernel& kernel) {
           {"before_ms", Cell::Decimal(1e3 * kernel.seconds_before(), 3)},
           {"after_ms", Cell::Decimal(1e3 * after, 3)},
           {"speedup", Cell::Decimal(after > 0 ? kernel.seconds_before() / after : 1, 2)},
-          {"steps", Cell::Text(kernel.steps())}};
+          {"steps", Cell::Text(kernel.steps())},
+          {"device_model", Cell::Text(kernel.device_model())}};
+}
+
+// A search that goes on is reported again.
+void Merge(v1::TunedKernel kernel, std::vector<v1::TunedKernel>& kernels) {
+  for (v1::TunedKernel& earlier : kernels) {
+    if (earlier.key() != kernel.key() || earlier.device_model() != kernel.device_model()) continue;
+    kernel.set_candidates(kernel.candidates() + earlier.candidates());
+    kernel.set_rejected(kernel.rejected() + earlier.rejected());
+    earlier = std::move(kernel);
+    return;
+  }
+  kernels.push_back(std::move(kernel));
 }
 
 }  // namespace
@@ -54,23 +67,25 @@ absl::Status Tune(const CommandLine& line) {
     return absl::InvalidArgumentError("--budget is '" + text + "', not a time such as 20s or 5m");
   }
   UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
-  std::vector<Record> records;
+  std::vector<v1::TunedKernel> kernels;
   std::atomic<int> searched = 0;
   absl::Notification done;
   std::thread bar([&] {
     if (isatty(STDERR_FILENO) != 0) ShowProgress(budget, searched, done);
   });
   const absl::Status status = client.Tune(budget, [&](const v1::TunedKernel& kernel) {
-    records.push_back(Describe(kernel));
-    ++searched;
+    Merge(kernel, kernels);
+    searched = static_cast<int>(kernels.size());
   });
   done.Notify();
   bar.join();
+  std::vector<Record> records(kernels.size());
+  std::ranges::transform(kernels, records.begin(), Describe);
   if (status.ok() || !records.empty()) PrintTable(records, line.Has("json"));
   if (status.ok() && records.empty() && !line.Has("json")) {
     absl::PrintF(
-        "No kernel was searched: all are done or too short, or the budget was too small for "
-        "one.\n");
+        "No kernel was searched: each is done, is too short or has no worker for its target, or "
+        "the budget was too small for one.\n");
   }
   return status;
 }

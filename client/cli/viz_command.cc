@@ -56,7 +56,8 @@ absl::StatusOr<viz::Story> StoryOfKey(const CommandLine& line, const std::string
 
 absl::StatusOr<viz::Story> StoryOfFile(const CommandLine& line, const std::string& path) {
   CompileOptions options = {.stable_sigmoid = line.Has("stable_sigmoid"),
-                            .allow_custom_code = line.Has("allow_custom_code")};
+                            .allow_custom_code = line.Has("allow_custom_code"),
+                            .tf32 = line.Has("tf32")};
   UOPD_ASSIGN_OR_RETURN(options.target, ParseTarget(line.Get("target", HostTarget().name)));
   UOPD_ASSIGN_OR_RETURN(const v1::Graph message, ReadGraphFile(path));
   const absl::StatusOr<UOp> graph = DecodeGraph(message);

@@ -80,6 +80,15 @@ TEST_P(SessionTest, AProgramOutlivesItsCacheEntry) {
   EXPECT_THAT(Download(*buffer), ElementsAre(42));
 }
 
+TEST_P(SessionTest, WarnsOnceOfAConstantThatKeepsChanging) {
+  testing::internal::CaptureStderr();
+  for (int factor = 101; factor < 101 + 2 * 20; factor += 2) {
+    EXPECT_EQ(session_->Compile(Scale(1, factor)).status(), absl::OkStatus());
+  }
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::MatchesRegex("uopd: [^\n]* 16 times: a constant [^\n]* 133 [^\n]*\n"));
+}
+
 TEST(ClientTest, ALocalSessionWaitsOutARestartAndRunsOnBorrowedMemory) {
   TestDaemon daemon;
   const std::shared_ptr<Session> session = daemon.OpenSession(Placement::kLocal);

@@ -22,6 +22,7 @@ namespace {
 
 constexpr absl::Duration kFirstPause = absl::Milliseconds(50);
 constexpr absl::Duration kLongestPause = absl::Seconds(2);
+constexpr std::chrono::milliseconds kReportTime(50);
 
 absl::Status CheckAddress(absl::string_view address) {
   if (absl::string_view path = address; absl::ConsumePrefix(&path, "unix:") && !path.empty()) {
@@ -71,7 +72,9 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReadCredentials(
   if (options.tls_cert.empty() != options.tls_key.empty()) {
     return absl::InvalidArgumentError("a TLS certificate and its key must be given together");
   }
-  if (options.tls_ca.empty() && options.tls_cert.empty()) return grpc::InsecureChannelCredentials();
+  if (options.tls_ca.empty() && options.tls_cert.empty() && options.tls_server_name.empty()) {
+    return grpc::InsecureChannelCredentials();
+  }
   grpc::SslCredentialsOptions tls;
   UOPD_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(options.tls_ca, "CERTIFICATE"));
   UOPD_ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadPem(options.tls_cert, "CERTIFICATE"));
@@ -80,7 +83,8 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReadCredentials(
 }
 
 bool IsWorthRetrying(const absl::Status& status) {
-  return absl::IsUnavailable(status) ||
+  // A daemon that is shutting down cancels what it has not finished.
+  return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
          (absl::IsResourceExhausted(status) && absl::StrContains(status.message(), "queue"));
 }
 
@@ -170,6 +174,20 @@ absl::Status Connection::Retry(
     absl::SleepFor(std::min(Jittered(pause), left));
     pause = std::min(2 * pause, kLongestPause);
   }
+}
+
+void Connection::ReportRuns(const std::string& key, uint64_t runs) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Link> link = link_;
+  lock.unlock();
+  if (link == nullptr) return;
+  v1::ReportRunsRequest request;
+  request.set_key(key);
+  request.set_runs(runs);
+  v1::ReportRunsResponse response;
+  const std::unique_ptr<grpc::ClientContext> context = link->NewContext();
+  context->set_deadline(std::chrono::system_clock::now() + kReportTime);
+  link->daemon->ReportRuns(context.get(), request, &response);
 }
 
 absl::StatusOr<std::shared_ptr<const Link>> Connection::Reach() {

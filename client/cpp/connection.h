@@ -62,6 +62,9 @@ class Connection {
     return response;
   }
 
+  // Nothing depends on it, so it is dropped unless a daemon answers at once.
+  void ReportRuns(const std::string& key, uint64_t runs);
+
   // A link whose daemon has just answered, for calls that must not be repeated.
   absl::StatusOr<std::shared_ptr<const Link>> Reach();
 

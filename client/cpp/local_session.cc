@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <chrono>
 
+#include "client/cpp/recompile_watch.h"
 #include "client/cpp/session_internal.h"
 #include "engine/program/serialize.h"
 #include "engine/runtime/open_device.h"
@@ -38,8 +41,11 @@ class LocalBuffer : public Buffer {
 
 class LocalFunction : public Function {
  public:
-  LocalFunction(v1::CompileResponse description, std::unique_ptr<Executable> executable)
-      : description_(std::move(description)), executable_(std::move(executable)) {}
+  LocalFunction(std::shared_ptr<Connection> connection, v1::CompileResponse description,
+                std::unique_ptr<Executable> executable)
+      : connection_(std::move(connection)),
+        description_(std::move(description)),
+        executable_(std::move(executable)) {}
 
   const v1::CompileResponse& description() const override { return description_; }
 
@@ -60,10 +66,19 @@ class LocalFunction : public Function {
         executable_->Run(regions, variables, profile == nullptr ? nullptr : &times));
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (profile != nullptr) *profile = Describe(times);
+    CountRun();
     return elapsed.count();
   }
 
  private:
+  // The daemon hears each time that the count has doubled, and tunes what runs most.
+  void CountRun() const {
+    constexpr uint64_t kFirstReport = 4;
+    const uint64_t runs = ++runs_;
+    if (runs < kFirstReport || !std::has_single_bit(runs)) return;
+    connection_->ReportRuns(description_.key(), runs == kFirstReport ? runs : runs / 2);
+  }
+
   std::vector<LaunchProfile> Describe(const std::vector<LaunchTime>& times) const {
     const Program& program = executable_->program();
     std::vector<LaunchProfile> profile;
@@ -80,8 +95,10 @@ class LocalFunction : public Function {
     return profile;
   }
 
+  std::shared_ptr<Connection> connection_;
   v1::CompileResponse description_;
   std::unique_ptr<Executable> executable_;
+  mutable std::atomic<uint64_t> runs_ = 0;
 };
 
 class LocalSession : public Session {
@@ -90,7 +107,9 @@ class LocalSession : public Session {
                const SessionOptions& options)
       : connection_(std::move(connection)),
         device_(std::move(device)),
-        target_(options.target.empty() ? device_->target().name : options.target) {}
+        target_(options.target.empty() ? device_->target().name : options.target),
+        model_(device_->model()),
+        job_(options.job) {}
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t size) override {
     UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> allocation, device_->Allocate(size));
@@ -112,6 +131,8 @@ class LocalSession : public Session {
     *request.mutable_graph() = std::move(graph);
     *request.mutable_options() = options;
     request.set_target(target_);
+    request.set_device_model(model_);
+    request.set_job(job_);
     return Load(connection_->Call(&v1::Daemon::Stub::Compile, request));
   }
 
@@ -122,15 +143,19 @@ class LocalSession : public Session {
  private:
   absl::StatusOr<std::unique_ptr<Function>> Load(absl::StatusOr<v1::CompileResponse> response) {
     if (!response.ok()) return response.status();
+    recompiles_.Note(response->miss());
     UOPD_ASSIGN_OR_RETURN(Program program, DeserializeProgram(response->program()));
     UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Executable> loaded, device_->Load(std::move(program)));
     std::string().swap(*response->mutable_program());
-    return std::make_unique<LocalFunction>(*std::move(response), std::move(loaded));
+    return std::make_unique<LocalFunction>(connection_, *std::move(response), std::move(loaded));
   }
 
   std::shared_ptr<Connection> connection_;
   std::unique_ptr<Device> device_;
   std::string target_;
+  std::string model_;
+  std::string job_;
+  RecompileWatch recompiles_;
 };
 
 }  // namespace

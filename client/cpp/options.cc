@@ -68,6 +68,7 @@ absl::StatusOr<SessionOptions> SessionOptionsFromEnvironment() {
   }
   if (const std::string name = Variable("UOPD_DEVICE"); !name.empty()) options.device = name;
   options.target = Variable("UOPD_TARGET");
+  options.job = std::string(absl::StripAsciiWhitespace(Variable("UOPD_JOB")));
   if (const std::string text = Variable("UOPD_THREADS"); !text.empty()) {
     if (!absl::SimpleAtoi(text, &options.threads) || options.threads < 0) {
       return absl::InvalidArgumentError(

@@ -21,7 +21,8 @@ struct ConnectionOptions {
   std::string tls_ca;
   std::string tls_cert;
   std::string tls_key;
-  std::string tls_server_name;  // The name in the daemon's certificate, if not the address's.
+  // The name in the daemon's certificate, if not the address's. It too turns TLS on.
+  std::string tls_server_name;
 
   // How long a call that is safe to repeat keeps trying: until a daemon has first answered, so that
   // a wrong address fails soon, and from then on, so that a restart is survived.
@@ -37,13 +38,14 @@ struct SessionOptions {
   std::string device = "cpu";
   std::string target;  // What to compile for. Empty means the best that the device runs.
   int threads = 0;     // For local runs. 0 means one for each available CPU.
+  std::string job;     // Sessions with the same one get the same code, whatever is tuned meanwhile.
 };
 
 // From UOPD_ADDRESS, UOPD_TOKEN_FILE, UOPD_TLS_* and UOPD_RETRY_SECONDS. Without an address: the
 // per-user daemon's socket if there is one, then a daemon started with no flags.
 absl::StatusOr<ConnectionOptions> ConnectionOptionsFromEnvironment();
 
-// From UOPD_EXECUTE, UOPD_DEVICE, UOPD_TARGET and UOPD_THREADS.
+// From UOPD_EXECUTE, UOPD_DEVICE, UOPD_TARGET, UOPD_THREADS and UOPD_JOB.
 absl::StatusOr<SessionOptions> SessionOptionsFromEnvironment();
 
 // Splits a list at its commas.

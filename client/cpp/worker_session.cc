@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "client/cpp/recompile_watch.h"
 #include "client/cpp/session_internal.h"
 
 namespace uopd::client {
@@ -34,6 +35,7 @@ class RemoteSession {
 
   const Link& link() const { return *link_; }
   const std::string& target() const { return info_.target(); }
+  const std::string& device_model() const { return info_.device_model(); }
   size_t chunk_bytes() const { return std::min<size_t>(info_.max_chunk_bytes(), 1 << 20); }
 
   template <typename Request>
@@ -130,7 +132,9 @@ class WorkerFunction : public Function {
     }
     absl::StatusOr<v1::ExecuteResponse> response = session_->link().Call(&Stub::Execute, request);
     if (absl::IsNotFound(response.status()) && source_.has_value()) {
-      UOPD_RETURN_IF_ERROR(session_->link().Call(&Stub::Compile, *source_).status());
+      UOPD_ASSIGN_OR_RETURN(const v1::CompileResponse again,
+                            session_->link().Call(&Stub::Compile, *source_));
+      request.set_key(again.key());  // It may have been tuned, or have lost its winners.
       response = session_->link().Call(&Stub::Execute, request);
     }
     if (!response.ok()) return response.status();
@@ -159,8 +163,10 @@ class WorkerFunction : public Function {
 
 class WorkerSession : public Session {
  public:
-  WorkerSession(SharedSession session, const std::string& target)
-      : session_(std::move(session)), target_(target.empty() ? session_->target() : target) {}
+  WorkerSession(SharedSession session, const SessionOptions& options)
+      : session_(std::move(session)),
+        target_(options.target.empty() ? session_->target() : options.target),
+        job_(options.job) {}
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t size) override {
     if (size < 0) return absl::InvalidArgumentError("a buffer's size can't be negative");
@@ -182,9 +188,12 @@ class WorkerSession : public Session {
     *request.mutable_graph() = std::move(graph);
     *request.mutable_options() = options;
     request.set_target(target_);
+    request.set_device_model(session_->device_model());
+    request.set_job(job_);
     request.set_omit_program(true);
     UOPD_ASSIGN_OR_RETURN(v1::CompileResponse response,
                           session_->link().Call(&Stub::Compile, request));
+    recompiles_.Note(response.miss());
     return std::make_unique<WorkerFunction>(session_, std::move(response), std::move(request));
   }
 
@@ -197,6 +206,8 @@ class WorkerSession : public Session {
  private:
   SharedSession session_;
   std::string target_;
+  std::string job_;
+  RecompileWatch recompiles_;
 };
 
 }  // namespace
@@ -208,7 +219,7 @@ absl::StatusOr<std::unique_ptr<Session>> OpenWorkerSession(Connection& connectio
     session = std::make_shared<RemoteSession>(link);
     return session->Open(options.device);
   }));
-  return std::make_unique<WorkerSession>(std::move(session), options.target);
+  return std::make_unique<WorkerSession>(std::move(session), options);
 }
 
 }  // namespace uopd::client

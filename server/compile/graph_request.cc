@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "cache/derived_key.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
@@ -42,6 +43,15 @@ int64_t CountNodes(absl::string_view request) {
   return nodes;
 }
 
+// From the wire format, since only that means the same to every version.
+Key PinKey(const GraphRequest& request, const v1::CompileRequest& message) {
+  v1::CompileRequest essence;
+  *essence.mutable_graph() = EncodeGraph(request.graph());
+  *essence.mutable_options() = message.options();
+  essence.set_target(request.options().target.name);
+  return DerivedKey("job", Sha256(essence.SerializeAsString()), message.job());
+}
+
 }  // namespace
 
 absl::StatusOr<GraphRequest> GraphRequest::Parse(absl::string_view bytes,
@@ -63,7 +73,6 @@ absl::StatusOr<GraphRequest> GraphRequest::Parse(absl::string_view bytes,
         absl::StrCat("a job and a device model have at most ", kMaxNameBytes, " bytes"));
   }
   GraphRequest request;
-  request.delivery_ = {message.omit_program(), message.job(), message.device_model()};
   request.options_.stable_sigmoid = message.options().stable_sigmoid();
   request.options_.tf32 = message.options().tf32();
   UOPD_ASSIGN_OR_RETURN(request.options_.target,
@@ -73,6 +82,9 @@ absl::StatusOr<GraphRequest> GraphRequest::Parse(absl::string_view bytes,
   request.options_.allow_custom_code = graph.reaches(kCustomCode);
   UOPD_ASSIGN_OR_RETURN(request.canonical_, Canonicalize(graph));
   request.key_ = ProgramKey(request.canonical_.graph, request.options_);
+  request.delivery_ = {.omit_program = message.omit_program(),
+                       .device_model = message.device_model()};
+  if (!message.job().empty()) request.delivery_.pin = PinKey(request, message);
   return request;
 }
 

@@ -1,6 +1,7 @@
 #ifndef UOPD_SERVER_COMPILE_GRAPH_REQUEST_H_
 #define UOPD_SERVER_COMPILE_GRAPH_REQUEST_H_
 
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -15,7 +16,8 @@ namespace uopd {
 // The parts of a request that are no part of its key.
 struct Delivery {
   bool omit_program = false;
-  std::string job;
+  // The key of the job's own copy of the program. No version of the compiler is part of it.
+  std::optional<Key> pin;
   std::string device_model;
 };
 

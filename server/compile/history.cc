@@ -62,7 +62,10 @@ Key SkeletonKey(const GraphRequest& request) {
 Miss Because(Miss::Cause cause, absl::string_view detail) {
   Miss miss;
   miss.set_cause(cause);
-  miss.set_detail(std::string(detail.substr(0, kDetailBytes)));
+  // A cut within a UTF-8 character would make the whole response unreadable.
+  size_t size = std::min(detail.size(), kDetailBytes);
+  while (size > 0 && size < detail.size() && (detail[size] & 0xC0) == 0x80) --size;
+  miss.set_detail(std::string(detail.substr(0, size)));
   return miss;
 }
 

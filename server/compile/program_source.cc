@@ -126,11 +126,11 @@ absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
 
 absl::Status ProgramSource::Respond(const Recalled& recalled, const Cached& program, GaveUp gave_up,
                                     v1::CompileResponse& response) {
-  const auto& [omit_program, job, model] = recalled.delivery;
+  const auto& [omit_program, pin, model] = recalled.delivery;
   UOPD_ASSIGN_OR_RETURN(
       const Variant variant,
       winners_.Select({recalled.key, program.payload},
-                      model.empty() ? options_.device_model : model, job, gave_up));
+                      model.empty() ? options_.device_model : model, pin, gave_up));
   history_.Touch(recalled.key, variant.key);
   program_counts_.Count(program.origin);
   response.set_key(std::string(variant.key.bytes()));

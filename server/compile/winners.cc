@@ -1,8 +1,10 @@
 #include "server/compile/winners.h"
 
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "cache/derived_key.h"
 #include "engine/program/serialize.h"
@@ -13,6 +15,8 @@ namespace {
 
 constexpr int64_t kModels = 256;
 constexpr int64_t kVariants = 16'384;
+constexpr int64_t kRefreshedPinBytes = 256 << 20;
+constexpr int64_t kPinOverhead = 64 << 10;
 // How soon a request without a job sees what another daemon has tuned.
 constexpr absl::Duration kEditionLife = absl::Seconds(2);
 
@@ -28,7 +32,8 @@ Key FamilyKey(absl::string_view family, absl::string_view model) {
 
 }  // namespace
 
-Winners::Winners(Cache& cache) : cache_(cache), editions_(kModels), variants_(kVariants) {}
+Winners::Winners(Cache& cache)
+    : cache_(cache), editions_(kModels), variants_(kVariants), pins_(kRefreshedPinBytes) {}
 
 void Winners::Record(const Kernel& winner, absl::string_view model, absl::string_view family,
                      absl::string_view steps) {
@@ -46,12 +51,29 @@ std::optional<std::string> Winners::StepsThatWon(absl::string_view family,
   return *steps->payload;
 }
 
-void Winners::MarkSearched(const Key& kernel, absl::string_view model) {
-  cache_.Put({EntryKind::kTuning, DerivedKey("searched", kernel, model), ""});
+// Stored as the best steps and then those that lost, each ending a line; or as nothing, once the
+// search has finished.
+void Winners::SaveProgress(const Key& kernel, absl::string_view model,
+                           const SearchProgress& progress) {
+  std::string text;
+  if (!progress.finished) {
+    text = progress.best + "\n";
+    for (const std::string& steps : progress.lost) absl::StrAppend(&text, steps, "\n");
+  }
+  cache_.Put({EntryKind::kTuning, DerivedKey("searched", kernel, model), std::move(text)});
 }
 
-bool Winners::WasSearched(const Key& kernel, absl::string_view model) {
-  return cache_.Find(EntryKind::kTuning, DerivedKey("searched", kernel, model)).has_value();
+SearchProgress Winners::ProgressOf(const Key& kernel, absl::string_view model) {
+  const Key key = DerivedKey("searched", kernel, model);
+  const std::optional<Cached> known = cache_.Find(EntryKind::kTuning, key);
+  if (!known) return {};
+  std::string text = *known->payload;
+  if (SharedTier* tier = cache_.shared(); tier != nullptr && !text.empty()) {
+    if (const std::optional<Entry> later = tier->Fetch(key)) text = later->payload;
+  }
+  if (text.empty()) return {.finished = true};
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  return {.best = lines[0], .lost = {lines.begin() + 1, lines.end()}};
 }
 
 std::string Winners::EditionOf(absl::string_view model, bool fresh) {
@@ -108,16 +130,32 @@ absl::StatusOr<Variant> Winners::WithWinners(const Variant& plain, absl::string_
 }
 
 absl::StatusOr<Variant> Winners::Select(const Variant& plain, absl::string_view model,
-                                        absl::string_view job, GaveUp gave_up) {
-  if (job.empty()) return WithWinners(plain, model, /*fresh=*/false);
-  const Key pin = DerivedKey("job", plain.key, job);
+                                        const std::optional<Key>& pin, GaveUp gave_up) {
+  if (!pin) return WithWinners(plain, model, /*fresh=*/false);
   const auto choose = [&]() -> absl::StatusOr<std::string> {
     UOPD_ASSIGN_OR_RETURN(const Variant variant, WithWinners(plain, model, /*fresh=*/true));
-    return *variant.program;
+    // Daemons that cannot confer still agree on the defaults.
+    const bool alone = cache_.shared() != nullptr && !cache_.shared()->connected();
+    return alone ? *plain.program : *variant.program;
   };
   UOPD_ASSIGN_OR_RETURN(const Cached pinned,
-                        cache_.GetOrCompile(EntryKind::kProgram, pin, gave_up, choose));
-  return Variant{pin, pinned.payload};
+                        cache_.GetOrCompile(EntryKind::kProgram, *pin, gave_up, choose));
+  pins_.Put(*pin, *pin, std::ssize(*pinned.payload) + kPinOverhead);
+  return Variant{*pin, pinned.payload};
+}
+
+void Winners::RefreshPins() {
+  SharedTier* tier = cache_.shared();
+  const std::vector<Key> pins = pins_.Values();
+  if (tier == nullptr || pins.empty() || tier->Touch(pins).value_or(true)) return;
+  for (const Key& pin : pins) {
+    if (tier->Touch({pin}).value_or(true)) continue;
+    if (const std::optional<Entry> entry = cache_.disk().Read(pin)) {
+      if (!tier->PublishIfAbsent(*entry).ok()) return;
+    } else {
+      pins_.Erase(pin);
+    }
+  }
 }
 
 }  // namespace uopd

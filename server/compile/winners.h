@@ -10,6 +10,7 @@
 #include "cache/cache.h"
 #include "cache/lru_map.h"
 #include "engine/program/program.h"
+#include "server/compile/search_progress.h"
 
 namespace uopd {
 
@@ -31,13 +32,16 @@ class Winners {
               absl::string_view steps);
   std::optional<std::string> StepsThatWon(absl::string_view family, absl::string_view model);
 
-  void MarkSearched(const Key& kernel, absl::string_view model);
-  bool WasSearched(const Key& kernel, absl::string_view model);
+  void SaveProgress(const Key& kernel, absl::string_view model, const SearchProgress& progress);
+  SearchProgress ProgressOf(const Key& kernel, absl::string_view model);
 
-  // The program with the model's winners. With a `job`, whatever that job was first given by any
-  // daemon of the cluster.
+  // The program with the model's winners. With a `pin`, whatever any daemon of the cluster first
+  // gave for it.
   absl::StatusOr<Variant> Select(const Variant& plain, absl::string_view model,
-                                 absl::string_view job, GaveUp gave_up);
+                                 const std::optional<Key>& pin, GaveUp gave_up);
+
+  // Keeps the latest pins in the shared tier, which sees no local hit and may have restarted.
+  void RefreshPins();
 
  private:
   // Changes whenever a model's winners may have. Empty while it has none.
@@ -53,6 +57,7 @@ class Winners {
   Cache& cache_;
   LruMap<Edition> editions_;
   LruMap<Key> variants_;  // By program and edition.
+  LruMap<Key> pins_;
 };
 
 }  // namespace uopd

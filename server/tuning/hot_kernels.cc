@@ -12,6 +12,17 @@ namespace {
 
 constexpr size_t kPrograms = 512;
 
+// A GPU's kernels have no cost model, so they count as what a CPU would need at its best.
+double Cycles(const Kernel& kernel, const Target& target) {
+  if (target.device == DeviceKind::kCpu) {
+    return static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost);
+  }
+  constexpr double kFlopsPerCycle = 32;
+  constexpr double kBytesPerCycle = 4;
+  return static_cast<double>(kernel.flops) / kFlopsPerCycle +
+         static_cast<double>(kernel.bytes_accessed) / kBytesPerCycle;
+}
+
 }  // namespace
 
 std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
@@ -32,8 +43,7 @@ std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
       if (is_new) kernels.push_back({.kernel = kernel, .request = request});
       HotKernel& hot = kernels[position->second];
       hot.launches += runs;
-      hot.cycles +=
-          runs * static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost);
+      hot.cycles += runs * Cycles(kernel, program->target);
     }
   }
   std::ranges::sort(kernels, std::greater(), &HotKernel::cycles);

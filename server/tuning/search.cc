@@ -1,17 +1,21 @@
 #include "server/tuning/search.h"
 
 #include <algorithm>
+#include <future>
+#include <map>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
 namespace {
 
 constexpr size_t kBeamWidth = 2;
-constexpr int kNeighboursTried = 12;
-// Of the default kernel's time.
+// Of the default kernel's time, or of an earlier winner's.
 constexpr double kWorthHaving = 0.97;
 constexpr double kShareToWin = 0.8;
 
@@ -28,83 +32,134 @@ double Ratio(const v1::TrialResult& result) {
 
 class Search {
  public:
-  Search(const Kernel& default_kernel, const SearchTools& tools) : tools_(tools) {
+  Search(const Kernel& default_kernel, const SearchProgress& earlier, const SearchTools& tools)
+      : tools_(tools), contenders_(1), result_{.progress = earlier} {
     codes_.emplace(default_kernel.code, default_kernel.tasks);
+    seen_.insert(earlier.lost.begin(), earlier.lost.end());
+    seen_.insert("");
   }
 
-  // False if it was no new kernel.
-  absl::StatusOr<bool> Try(const std::string& steps) {
-    if (!steps_.insert(steps).second) return false;
-    absl::StatusOr<Kernel> kernel = tools_.compile(steps);
-    if (absl::IsCancelled(kernel.status())) return kernel.status();
-    if (!kernel.ok() || !codes_.emplace(kernel->code, kernel->tasks).second) return false;
-    UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial, tools_.trial(*kernel, /*thorough=*/false));
-    ++result_.candidates;
-    if (!trial.fault().empty()) {
-      ++result_.rejected;
-      return true;
-    }
-    result_.seconds_before = result_.seconds_after = trial.reference_seconds();
-    if (Ratio(trial) < kWorthHaving) {
-      beam_.push_back({steps, *std::move(kernel), Ratio(trial)});
-      std::ranges::sort(beam_, {}, &Contender::ratio);
-      beam_.resize(std::min(beam_.size(), kBeamWidth));
+  // False if time ran out first.
+  absl::StatusOr<bool> Try(std::vector<std::string> choices, bool however_late = false) {
+    std::erase_if(choices, [&](const std::string& steps) { return seen_.contains(steps); });
+    const auto has_time = [&] { return however_late || tools_.has_time(result_.seconds_before); };
+    for (absl::Span<const std::string> rest = choices; !rest.empty();) {
+      if (!has_time()) return false;
+      const auto batch = rest.subspan(0, tools_.compiles_at_once);
+      rest.remove_prefix(batch.size());
+      std::vector<std::future<absl::StatusOr<Kernel>>> kernels;
+      for (const std::string& steps : batch) {
+        kernels.push_back(std::async(std::launch::async, tools_.compile, steps));
+      }
+      for (const auto& kernel : kernels) kernel.wait();  // A compile would disturb a timing.
+      for (size_t i = 0; i < batch.size(); ++i) {
+        if (i > 0 && !has_time()) return false;
+        UOPD_RETURN_IF_ERROR(TakeFirstLook(batch[i], kernels[i].get()));
+      }
     }
     return true;
   }
 
-  absl::Status Explore() {
-    for (std::string around; tools_.has_time();) {
-      UOPD_ASSIGN_OR_RETURN(const std::vector<std::string> neighbours, tools_.neighbours(around));
-      int tried = 0;
-      for (const std::string& steps : neighbours) {
-        if (tried == kNeighboursTried || !tools_.has_time()) break;
-        UOPD_ASSIGN_OR_RETURN(const bool was_new, Try(steps));
-        tried += was_new;
-      }
-      const auto next = std::ranges::find(beam_, false, &Contender::expanded);
-      if (next == beam_.end()) break;
+  // False if time ran out first.
+  absl::StatusOr<bool> Explore() {
+    while (true) {
+      const auto beam = absl::MakeSpan(contenders_).subspan(0, kBeamWidth);
+      auto* const next = std::ranges::find(beam, false, &Contender::expanded);
+      if (next == beam.end()) return true;
+      if (!tools_.has_time(result_.seconds_before)) return false;
       next->expanded = true;
-      around = next->steps;
+      UOPD_ASSIGN_OR_RETURN(std::vector<std::string> neighbours, tools_.neighbours(next->steps));
+      UOPD_ASSIGN_OR_RETURN(const bool tried_all, Try(std::move(neighbours)));
+      UOPD_RETURN_IF_ERROR(Try({AllGainsTogether()}, /*however_late=*/true).status());
+      if (!tried_all) return false;
+    }
+  }
+
+  // The best of many timings is partly luck, so only a new timing counts.
+  absl::StatusOr<SearchResult> Confirm(bool explored) && {
+    SearchProgress& progress = result_.progress;
+    const std::string holder = progress.best;
+    // The holder goes first, since the others must beat it.
+    std::ranges::sort(contenders_, {},
+                      [&](const auto& c) { return std::pair(c.steps != holder, c.ratio); });
+    double to_beat = kWorthHaving;
+    size_t sound = 0;
+    for (const Contender& contender : contenders_) {
+      if (contender.steps.empty()) continue;
+      if (sound == kBeamWidth) break;
+      UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial,
+                            tools_.trial(contender.kernel, /*thorough=*/true));
+      if (Rejects(contender.steps, trial)) continue;
+      ++sound;
+      const bool is_holder = contender.steps == holder;
+      if (!is_holder && (Ratio(trial) >= to_beat || trial.share_won() < kShareToWin)) continue;
+      to_beat = std::min(to_beat, Ratio(trial) * (is_holder ? kWorthHaving : 1));
+      result_.seconds_before = trial.reference_seconds();
+      result_.seconds_after = trial.candidate_seconds();
+      progress.best = contender.steps;
+      if (!is_holder) result_.winner = contender.kernel;
+    }
+    progress.finished = explored;
+    progress.lost = {seen_.begin(), seen_.end()};
+    progress.lost.erase(progress.best);
+    progress.lost.erase("");
+    return std::move(result_);
+  }
+
+ private:
+  bool Rejects(const std::string& steps, const v1::TrialResult& trial) {
+    if (!trial.fault().empty()) result_.faults.push_back(absl::StrCat(steps, ": ", trial.fault()));
+    return !trial.fault().empty();
+  }
+
+  absl::Status TakeFirstLook(const std::string& steps, absl::StatusOr<Kernel> kernel) {
+    if (absl::IsCancelled(kernel.status())) return kernel.status();
+    seen_.insert(steps);
+    if (!kernel.ok() || !codes_.emplace(kernel->code, kernel->tasks).second)
+      return absl::OkStatus();
+    UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial, tools_.trial(*kernel, /*thorough=*/false));
+    ++result_.candidates;
+    if (Rejects(steps, trial)) return absl::OkStatus();
+    result_.seconds_before = result_.seconds_after = trial.reference_seconds();
+    if (Ratio(trial) < kWorthHaving || steps == result_.progress.best) {
+      contenders_.push_back({steps, *std::move(kernel), Ratio(trial)});
+      std::ranges::sort(contenders_, {}, &Contender::ratio);
     }
     return absl::OkStatus();
   }
 
-  // The best of many timings is partly luck, so only a new timing counts.
-  absl::StatusOr<SearchResult> Confirm() {
-    double best = kWorthHaving;
-    for (const Contender& contender : beam_) {
-      UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial,
-                            tools_.trial(contender.kernel, /*thorough=*/true));
-      result_.rejected += !trial.fault().empty();
-      if (!trial.fault().empty() || Ratio(trial) >= best || trial.share_won() < kShareToWin)
-        continue;
-      best = Ratio(trial);
-      result_.seconds_before = trial.reference_seconds();
-      result_.seconds_after = trial.candidate_seconds();
-      result_.steps = contender.steps;
-      result_.winner = contender.kernel;
+  // Each step at its amount in the fastest contender that has it.
+  std::string AllGainsTogether() const {
+    std::map<absl::string_view, absl::string_view> amounts;
+    for (const Contender& contender : contenders_) {
+      for (const absl::string_view step : absl::StrSplit(contender.steps, ',', absl::SkipEmpty())) {
+        amounts.emplace(step.substr(0, step.find('=')), step);
+      }
     }
-    return result_;
+    return absl::StrJoin(amounts, ",", [](std::string* text, const auto& item) {
+      absl::StrAppend(text, item.second);
+    });
   }
 
- private:
   const SearchTools& tools_;
-  absl::flat_hash_set<std::string> steps_;
+  absl::flat_hash_set<std::string> seen_;
   absl::flat_hash_set<std::pair<std::string, int64_t>> codes_;
-  std::vector<Contender> beam_;  // The fastest first.
+  std::vector<Contender> contenders_;  // The default and those that looked faster, fastest first.
   SearchResult result_;
 };
 
 }  // namespace
 
 absl::StatusOr<SearchResult> SearchKernel(const Kernel& default_kernel,
+                                          const SearchProgress& earlier,
                                           const std::optional<std::string>& first_guess,
                                           const SearchTools& tools) {
-  Search search(default_kernel, tools);
-  if (first_guess) UOPD_RETURN_IF_ERROR(search.Try(*first_guess).status());
-  UOPD_RETURN_IF_ERROR(search.Explore());
-  return search.Confirm();
+  Search search(default_kernel, earlier, tools);
+  for (const std::string& steps : {earlier.best, first_guess.value_or("")}) {
+    UOPD_RETURN_IF_ERROR(search.Try({steps}, /*however_late=*/true).status());
+  }
+  UOPD_ASSIGN_OR_RETURN(const bool explored, search.Explore());
+  return std::move(search).Confirm(explored);
 }
 
 }  // namespace uopd

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/program/program.h"
+#include "server/compile/search_progress.h"
 #include "uopd/v1/worker_pool.pb.h"
 
 namespace uopd {
@@ -17,23 +18,27 @@ struct SearchTools {
   // The choices next to one, from the one that the cost model likes best.
   std::function<absl::StatusOr<std::vector<std::string>>(const std::string& steps)> neighbours;
   std::function<absl::StatusOr<Kernel>(const std::string& steps)> compile;
-  // Against the default kernel. An error ends the search.
+  int compiles_at_once = 1;
+  // Against the default kernel. Only a thorough one compares values. An error ends the search.
   std::function<absl::StatusOr<v1::TrialResult>(const Kernel& candidate, bool thorough)> trial;
-  std::function<bool()> has_time;
+  // Whether to try more candidates. Those that look good have yet to be confirmed.
+  std::function<bool(double seconds_of_a_run)> has_time;
 };
 
 struct SearchResult {
   int candidates = 0;
-  int rejected = 0;
+  std::vector<std::string> faults;  // For each that was rejected: its steps, and why.
   double seconds_before = 0;
   double seconds_after = 0;
-  std::string steps;
-  std::optional<Kernel> winner;
+  std::optional<Kernel> winner;  // If there is a new one.
+  SearchProgress progress;
 };
 
-// A beam search from the defaults, after `first_guess` if there is one. A winner has agreed with
-// the default kernel twice, and was faster beyond noise on a second, longer timing.
+// A beam search that goes on from `earlier`, and tries `first_guess` early if there is one. A
+// winner has agreed with the default kernel, and was faster beyond noise on a second, longer
+// timing.
 absl::StatusOr<SearchResult> SearchKernel(const Kernel& default_kernel,
+                                          const SearchProgress& earlier,
                                           const std::optional<std::string>& first_guess,
                                           const SearchTools& tools);
 

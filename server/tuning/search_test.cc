@@ -16,31 +16,39 @@ struct Choice {
   std::vector<std::string> neighbours;
 };
 
-SearchResult SearchAmong(std::map<std::string, Choice> choices,
-                         const std::optional<std::string>& guess = {}, bool has_time = true) {
+using Choices = std::map<std::string, Choice>;
+
+SearchResult SearchAmong(const Choices& choices, const std::optional<std::string>& guess = {},
+                         int trials_left = 1000, const SearchProgress& earlier = {}) {
+  const auto about = [&](const std::string& steps) {
+    return choices.contains(steps) ? choices.at(steps) : Choice();
+  };
   const auto trial = [&](const Kernel& kernel, bool thorough) {
-    const Choice& choice = choices.at(kernel.code);
+    --trials_left;
+    const Choice choice = about(kernel.code);
     v1::TrialResult result;
-    result.set_fault(choice.fault);
+    if (thorough) result.set_fault(choice.fault);
     result.set_reference_seconds(1);
     result.set_candidate_seconds(thorough ? choice.second_timing : choice.first_timing);
     result.set_share_won(choice.share_won);
     return result;
   };
-  return SearchKernel({}, guess,
-                      {.neighbours = [&](const std::string& at) { return choices[at].neighbours; },
+  return SearchKernel({}, earlier, guess,
+                      {.neighbours = [&](const std::string& at) { return about(at).neighbours; },
                        .compile = [](const std::string& steps) { return Kernel{.code = steps}; },
+                       .compiles_at_once = 2,
                        .trial = trial,
-                       .has_time = [&] { return has_time; }})
+                       .has_time = [&](double) { return trials_left > 0; }})
       .value();
 }
 
 TEST(Search, AFastButWrongCandidateLosesToASlowerRightOne) {
-  const SearchResult result = SearchAmong({{"", {.neighbours = {"wrong", "right"}}},
+  const SearchResult result = SearchAmong({{"", {.neighbours = {"wrong", "worse", "right"}}},
+                                           {"worse", {0.2, 0.2, 1, "other values"}},
                                            {"wrong", {0.1, 0.1, 1, "other values"}},
                                            {"right", {0.8, 0.8}}});
-  EXPECT_EQ(result.steps, "right");
-  EXPECT_EQ(result.rejected, 1);
+  EXPECT_EQ(result.winner->code, "right");
+  EXPECT_EQ(result.faults.size(), 2);
   EXPECT_EQ(result.seconds_after, 0.8);
 }
 
@@ -57,12 +65,37 @@ TEST(Search, TheBeamAlsoFollowsTheSecondBest) {
                          {"best", {0.8, 0.8, 1, "", {"", "second"}}},
                          {"second", {0.9, 0.9, 1, "", {"beyond"}}},
                          {"beyond", {0.5, 0.5}}})
-                .steps,
+                .progress.best,
             "beyond");
 }
 
 TEST(Search, StepsThatWonOnASimilarKernelAreTriedFirst) {
-  EXPECT_EQ(SearchAmong({{"known", {0.7, 0.7}}}, "known", /*has_time=*/false).steps, "known");
+  EXPECT_EQ(SearchAmong({{"known", {0.7, 0.7}}}, "known", /*trials_left=*/0).progress.best,
+            "known");
+}
+
+TEST(Search, StepsThatGainApartAreTriedTogether) {
+  const Choices choices = {{"", {.neighbours = {"a=2", "a=8", "b=2"}}},
+                           {"a=2", {0.9, 0.9}},
+                           {"a=8", {0.8, 0.8}},
+                           {"b=2", {0.9, 0.9}},
+                           {"a=8,b=2", {0.7, 0.7}}};
+  EXPECT_EQ(SearchAmong(choices).progress.best, "a=8,b=2");
+}
+
+TEST(Search, OneThatIsCutShortGoesOnLaterAndMustBeatItsWinner) {
+  for (const double last : {0.79, 0.6}) {
+    const Choices choices = {
+        {"", {.neighbours = {"a=1", "a=2", "a=3"}}}, {"a=2", {0.8, 0.8}}, {"a=3", {last, last}}};
+    const SearchResult first = SearchAmong(choices, {}, /*trials_left=*/2);
+    EXPECT_FALSE(first.progress.finished);
+    EXPECT_EQ(first.progress.best, "a=2");
+    const SearchResult second = SearchAmong(choices, {}, 1000, first.progress);
+    EXPECT_TRUE(second.progress.finished);
+    EXPECT_EQ(second.candidates, 2);
+    EXPECT_EQ(second.winner.has_value(), last == 0.6);
+    EXPECT_EQ(second.progress.best, last == 0.6 ? "a=3" : "a=2");
+  }
 }
 
 }  // namespace

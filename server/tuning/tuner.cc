@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/traverse.h"
@@ -22,10 +24,13 @@ constexpr absl::Duration kOvertime = absl::Seconds(2);
 constexpr absl::Duration kGiveWay = absl::Milliseconds(250);
 constexpr absl::Duration kIdleRound = absl::Minutes(1);
 constexpr absl::Duration kIdlePause = absl::Seconds(5);
+constexpr absl::Duration kLongestIdlePause = absl::Minutes(10);
 // Below this a launch is too short to time, and to matter.
 constexpr double kFewestCycles = 20'000;
-// A trial holds about six copies.
-constexpr int64_t kMostBufferBytes = 256 << 20;
+constexpr int64_t kMostBufferBytes = 1 << 30;
+constexpr int kFirstLookPairs = 3;
+constexpr int kThoroughPairs = 11;
+constexpr int kRunsToConfirm = 4 * kThoroughPairs;
 
 // A program that launches the kernel once, on buffers of its own. It lacks the kernel.
 Program LoneLaunch(const UOp& ast, const Program& whole, const Launch& launch) {
@@ -42,8 +47,10 @@ Program LoneLaunch(const UOp& ast, const Program& whole, const Launch& launch) {
   for (int32_t i = 0; i < std::ssize(launch.buffers); ++i) {
     program.launches[0].buffers.push_back({.index = i});
   }
-  program.variables = whole.variables;
-  program.launches[0].variables = launch.variables;
+  for (const int32_t variable : launch.variables) {
+    program.launches[0].variables.push_back(static_cast<int32_t>(program.variables.size()));
+    program.variables.push_back(whole.variables[variable]);
+  }
   return program;
 }
 
@@ -70,41 +77,53 @@ Tuner::Tuner(ProgramSource& programs, Cache& cache, CompilerPool& compilers, Dis
 }
 
 absl::StatusOr<std::vector<Tuner::Task>> Tuner::ListTasks() {
-  std::vector<v1::Worker> workers = dispatcher_.ListWorkers();
-  std::ranges::sort(workers, {}, &v1::Worker::sessions);
   std::set<std::pair<std::string, std::string>> kinds;
-  std::vector<v1::Worker> chosen;
-  for (const v1::Worker& worker : workers) {
-    if (worker.device() == "cpu" && kinds.emplace(worker.target(), worker.device_model()).second) {
-      chosen.push_back(worker);
-    }
+  for (const v1::Worker& worker : dispatcher_.ListWorkers()) {
+    kinds.emplace(worker.target(), worker.device_model());
   }
-  if (chosen.empty()) return absl::FailedPreconditionError("tuning needs a CPU worker");
+  if (kinds.empty()) return absl::FailedPreconditionError("tuning needs a worker");
   std::vector<Task> tasks;
   for (const HotKernel& hot : HotKernels(programs_.history(), cache_)) {
-    for (const v1::Worker& worker : chosen) {
-      if (worker.target() == hot.request->target && hot.cycles >= kFewestCycles * hot.launches &&
-          !programs_.winners().WasSearched(hot.kernel.key, worker.device_model())) {
-        tasks.push_back({hot, worker});
+    for (const auto& [target, model] : kinds) {
+      if (target == hot.request->target && hot.cycles >= kFewestCycles * hot.launches &&
+          !programs_.winners().ProgressOf(hot.kernel.key, model).finished) {
+        tasks.push_back({hot, model});
       }
     }
   }
   return tasks;
 }
 
-absl::StatusOr<v1::TrialResult> Tuner::RunTrial(uint64_t worker, const v1::Trial& trial,
-                                                GaveUp gave_up) {
+absl::StatusOr<Frame> Tuner::RunStep(const Frame& step, GaveUp gave_up) {
   for (; !gave_up(); absl::SleepFor(kGiveWay)) {
-    if (programs_.is_compiling()) continue;
-    absl::StatusOr<v1::TrialResult> result = dispatcher_.RunTrial(worker, trial, gave_up);
-    if (!absl::IsUnavailable(result.status())) return result;
+    if (!programs_.is_compiling()) return compilers_.Run(Phase::kTune, step, gave_up);
   }
   return GaveUpError();
 }
 
-absl::StatusOr<SearchResult> Tuner::TuneKernel(const Task& task, Planned& planned, absl::Time end,
-                                               GaveUp gave_up) {
-  const auto run = [&](const Frame& step) { return compilers_.Run(Phase::kTune, step, gave_up); };
+absl::StatusOr<v1::TrialResult> Tuner::RunTrial(const Task& task, const v1::Trial& trial,
+                                                GaveUp gave_up) {
+  for (; !gave_up(); absl::SleepFor(kGiveWay)) {
+    if (programs_.is_compiling()) continue;
+    std::vector<v1::Worker> workers = dispatcher_.ListWorkers();
+    std::ranges::sort(workers, {},
+                      [](const v1::Worker& w) { return std::pair(w.sessions(), w.id()); });
+    absl::Status refusal = absl::AbortedError("its worker is gone");
+    for (const v1::Worker& worker : workers) {
+      if (worker.target() != task.hot.request->target || worker.device_model() != task.model)
+        continue;
+      absl::StatusOr<v1::TrialResult> result = dispatcher_.RunTrial(worker.id(), trial, gave_up);
+      if (result.ok() || absl::IsCancelled(result.status())) return result;
+      if (!absl::IsUnavailable(refusal)) refusal = result.status();
+    }
+    if (!absl::IsUnavailable(refusal)) return refusal;
+  }
+  return GaveUpError();
+}
+
+absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgress& earlier,
+                                           Planned& planned, Limits limits, GaveUp gave_up) {
+  const auto run = [&](const Frame& step) { return RunStep(step, gave_up); };
   const Kernel& kernel = task.hot.kernel;
   if (planned.key != task.hot.request->key) {
     UOPD_ASSIGN_OR_RETURN(const GraphRequest request,
@@ -124,7 +143,9 @@ absl::StatusOr<SearchResult> Tuner::TuneKernel(const Task& task, Planned& planne
   const Program shell = LoneLaunch(ast, plan.program, *launch);
   int64_t bytes = 0;
   for (const Parameter& parameter : shell.parameters) bytes += parameter.bytes;
-  if (bytes > kMostBufferBytes || planned.options.allow_custom_code) return SearchResult();
+  if (bytes > kMostBufferBytes || planned.options.allow_custom_code) {
+    return SearchResult{.progress = {.finished = true}};
+  }
 
   const auto neighbours =
       [&](const std::string& steps) -> absl::StatusOr<std::vector<std::string>> {
@@ -141,18 +162,53 @@ absl::StatusOr<SearchResult> Tuner::TuneKernel(const Task& task, Planned& planne
     request.set_reference(WithKernel(shell, kernel));
     request.set_candidate(WithKernel(shell, candidate));
     request.set_seconds(thorough ? 0.15 : 0.02);
-    request.set_fewest_pairs(thorough ? 11 : 3);
-    return RunTrial(task.worker.id(), request, gave_up);
+    request.set_fewest_pairs(thorough ? kThoroughPairs : kFirstLookPairs);
+    request.set_first_look(!thorough);
+    return RunTrial(task, request, gave_up);
+  };
+  const auto has_time = [&](double seconds_of_a_run) {
+    return absl::Now() <
+           std::min(limits.explore,
+                    limits.confirm - kRunsToConfirm * absl::Seconds(seconds_of_a_run));
   };
   const std::string family = KernelFamily({kernel.key, ast});
-  const std::string& model = task.worker.device_model();
   Winners& winners = programs_.winners();
-  UOPD_ASSIGN_OR_RETURN(
-      SearchResult result,
-      SearchKernel(kernel, winners.StepsThatWon(family, model),
-                   {neighbours, compile, trial, [&] { return absl::Now() < end; }}));
-  if (result.winner) winners.Record(*result.winner, model, family, result.steps);
+  // One compiler stays free for requests.
+  const int compiles_at_once = std::clamp(compilers_.processes() - 1, 1, 16);
+  UOPD_ASSIGN_OR_RETURN(SearchResult result,
+                        SearchKernel(kernel, earlier, winners.StepsThatWon(family, task.model),
+                                     {neighbours, compile, compiles_at_once, trial, has_time}));
+  if (result.winner) winners.Record(*result.winner, task.model, family, result.progress.best);
   return result;
+}
+
+absl::StatusOr<bool> Tuner::TuneKernel(const Task& task, Planned& planned, Limits limits,
+                                       Report report, GaveUp gave_up) {
+  const Kernel& kernel = task.hot.kernel;
+  const SearchProgress earlier = programs_.winners().ProgressOf(kernel.key, task.model);
+  if (earlier.finished) return false;
+  UOPD_ASSIGN_OR_RETURN(const SearchResult result, Search(task, earlier, planned, limits, gave_up));
+  programs_.winners().SaveProgress(kernel.key, task.model, result.progress);
+  tuned_ += result.winner && earlier.best.empty();
+  rejected_ += std::ssize(result.faults);
+  for (const std::string& fault : result.faults) {
+    LOG(WARNING) << "rejected " << kernel.name << " (" << kernel.key.Hex().substr(0, 16)
+                 << ") with " << absl::CHexEscape(fault);
+  }
+  LOG_IF(INFO, result.winner) << "tuned " << kernel.name << " with " << result.progress.best;
+  if (result.candidates > 0) {
+    v1::TunedKernel tuned;
+    tuned.set_key(std::string(kernel.key.bytes()));
+    tuned.set_name(kernel.name);
+    tuned.set_candidates(result.candidates);
+    tuned.set_rejected(result.faults.size());
+    tuned.set_seconds_before(result.seconds_before);
+    tuned.set_seconds_after(result.seconds_after);
+    tuned.set_steps(result.progress.best);
+    tuned.set_device_model(task.model);
+    report(tuned);
+  }
+  return !result.progress.finished;
 }
 
 absl::Status Tuner::Tune(absl::Duration budget, Report report, GaveUp caller_gave_up) {
@@ -168,49 +224,42 @@ absl::Status Tuner::Tune(absl::Duration budget, Report report, GaveUp caller_gav
     }
   }
   const absl::Cleanup finish = [this] { searching_ = false; };
-  UOPD_ASSIGN_OR_RETURN(const std::vector<Task> tasks, ListTasks());
-  double cycles_left = 0;
-  for (const Task& task : tasks) cycles_left += task.hot.cycles;
+  UOPD_ASSIGN_OR_RETURN(std::vector<Task> tasks, ListTasks());
+  absl::Status first_error;
   Planned planned;
-  for (const Task& task : tasks) {
-    const absl::Time now = absl::Now();
-    if (now >= end) break;
-    const double share = task.hot.cycles / std::max(cycles_left, task.hot.cycles);
-    cycles_left -= task.hot.cycles;
-    const absl::StatusOr<SearchResult> result =
-        TuneKernel(task, planned,
-                   std::min(end, now + std::max(kShortestSearch, (end - now) * share)), gave_up);
-    if (absl::IsCancelled(result.status())) break;
-    UOPD_RETURN_IF_ERROR(result.status());
-    // A search that ran out of time before its first trial has shown nothing.
-    if (result->candidates > 0 || absl::Now() - now < kShortestSearch) {
-      programs_.winners().MarkSearched(task.hot.kernel.key, task.worker.device_model());
+  // Each round is for the searches that the last one cut short.
+  for (absl::Duration shortest = kShortestSearch; !tasks.empty(); shortest *= 2) {
+    double cycles_left = 0;
+    for (const Task& task : tasks) cycles_left += task.hot.cycles;
+    for (Task& task : std::exchange(tasks, {})) {
+      const absl::Time now = absl::Now();
+      if (now >= end) return first_error;
+      const double share = task.hot.cycles / std::max(cycles_left, task.hot.cycles);
+      cycles_left -= task.hot.cycles;
+      const Limits limits = {std::min(end, now + std::max(shortest, (end - now) * share)),
+                             end + kOvertime / 2};
+      const absl::StatusOr<bool> has_more = TuneKernel(task, planned, limits, report, gave_up);
+      if (absl::IsCancelled(has_more.status())) return first_error;
+      if (!has_more.ok()) {
+        first_error.Update({has_more.status().code(),
+                            absl::StrCat(task.hot.kernel.name,
+                                         " was not searched: ", has_more.status().message())});
+      } else if (*has_more && absl::Now() >= limits.explore) {
+        tasks.push_back(std::move(task));
+      }
     }
-    tuned_ += result->winner.has_value();
-    rejected_ += result->rejected;
-    if (result->candidates == 0) continue;
-    v1::TunedKernel tuned;
-    tuned.set_key(std::string(task.hot.kernel.key.bytes()));
-    tuned.set_name(task.hot.kernel.name);
-    tuned.set_candidates(result->candidates);
-    tuned.set_rejected(result->rejected);
-    tuned.set_seconds_before(result->seconds_before);
-    tuned.set_seconds_after(result->seconds_after);
-    tuned.set_steps(result->steps);
-    report(tuned);
   }
-  return absl::OkStatus();
+  return first_error;
 }
 
 void Tuner::TuneWhenIdle() {
   background_ = std::thread([this] {
-    const auto log = [](const v1::TunedKernel& tuned) {
-      LOG_IF(INFO, !tuned.steps().empty()) << "tuned " << tuned.name() << " with " << tuned.steps();
-    };
-    while (!stopping_.WaitForNotificationWithTimeout(kIdlePause)) {
-      if (programs_.is_compiling()) continue;
-      const absl::Status status = Tune(kIdleRound, log, [this] { return callers_waiting_ > 0; });
-      LOG_IF(WARNING, absl::IsInternal(status)) << "tuning failed: " << status.message();
+    for (absl::Duration pause = kIdlePause; !stopping_.WaitForNotificationWithTimeout(pause);) {
+      if (programs_.is_compiling() || dispatcher_.ListWorkers().empty()) continue;
+      const absl::Status status =
+          Tune(kIdleRound, [](const v1::TunedKernel&) {}, [this] { return callers_waiting_ > 0; });
+      LOG_IF(WARNING, !status.ok()) << "tuning: " << absl::CHexEscape(status.message());
+      pause = status.ok() ? kIdlePause : std::min(4 * pause, kLongestIdlePause);
     }
   });
 }

@@ -16,7 +16,7 @@
 
 namespace uopd {
 
-// Searches for faster forms of the kernels that take the most time, on the CPU workers that run
+// Searches for faster forms of the kernels that take the most time, on the workers that run
 // their targets. It gives way to compiles and to programs on those workers. Thread-safe.
 class Tuner {
  public:
@@ -26,8 +26,9 @@ class Tuner {
         Metrics& metrics);
   ~Tuner() { Stop(); }
 
-  // Shares the budget among the kernels that no daemon has searched, by their cost. One call tunes
-  // at a time. FAILED_PRECONDITION if there is no CPU worker.
+  // Shares the budget among the kernels whose search no daemon has finished, by their cost. One
+  // call tunes at a time. FAILED_PRECONDITION if there is no worker. If a kernel cannot be searched
+  // then the others still are, and the first such error is returned.
   absl::Status Tune(absl::Duration budget, Report report, GaveUp gave_up);
 
   // Tunes in the background until Stop, which also ends any call of Tune.
@@ -37,14 +38,23 @@ class Tuner {
  private:
   struct Task {
     HotKernel hot;
-    v1::Worker worker;
+    std::string model;
   };
   struct Planned;
+  struct Limits {
+    absl::Time explore;  // The end of this kernel's share.
+    absl::Time confirm;  // The end of everything.
+  };
 
   absl::StatusOr<std::vector<Task>> ListTasks();
-  absl::StatusOr<SearchResult> TuneKernel(const Task& task, Planned& planned, absl::Time end,
-                                          GaveUp gave_up);
-  absl::StatusOr<v1::TrialResult> RunTrial(uint64_t worker, const v1::Trial& trial, GaveUp gave_up);
+  absl::StatusOr<SearchResult> Search(const Task& task, const SearchProgress& earlier,
+                                      Planned& planned, Limits limits, GaveUp gave_up);
+  // Searches and stores. True if there is more to try.
+  absl::StatusOr<bool> TuneKernel(const Task& task, Planned& planned, Limits limits, Report report,
+                                  GaveUp gave_up);
+  absl::StatusOr<Frame> RunStep(const Frame& step, GaveUp gave_up);
+  absl::StatusOr<v1::TrialResult> RunTrial(const Task& task, const v1::Trial& trial,
+                                           GaveUp gave_up);
 
   ProgramSource& programs_;
   Cache& cache_;

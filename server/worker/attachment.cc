@@ -45,7 +45,8 @@ std::shared_ptr<grpc::Channel> Dial(const Attachment::Options& options) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (!options.tls_server_name.empty()) arguments.SetSslTargetNameOverride(options.tls_server_name);
-  const bool tls = !options.tls_ca.empty() || !options.tls_identity.key.empty();
+  const bool tls = !options.tls_ca.empty() || !options.tls_identity.key.empty() ||
+                   !options.tls_server_name.empty();
   return grpc::CreateCustomChannel(
       options.daemon,
       tls ? grpc::SslCredentials(
@@ -70,7 +71,8 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
   v1::WorkerMessage first;
   v1::WorkerMessage::Hello& hello = *first.mutable_hello();
   hello.set_name(options_.name);
-  hello.set_device(options_.device);
+  // Sessions ask for a kind of device, not for a number.
+  hello.set_device(options_.device.substr(0, options_.device.find(':')));
   hello.set_target(device_.target().name);
   hello.set_threads(options_.threads);
   hello.set_device_model(device_.model());
@@ -81,7 +83,8 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
   if (attached) {
     LOG_IF(INFO, !InheritedSocket(options_.daemon))
         << "attached to " << options_.daemon << " as worker " << answer.welcome().worker();
-    CommandLoop loop(device_, options_.threads, options_.memory_limit, answer.welcome(),
+    TrialProcess trials(options_.device, options_.threads);
+    CommandLoop loop(device_, trials, options_.memory_limit, answer.welcome(),
                      {.read = [&](v1::WorkerCommand& command) { return stream->Read(&command); },
                       .write = [&](const auto& message) { return stream->Write(message); },
                       .end_process =

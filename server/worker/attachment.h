@@ -20,7 +20,7 @@ class Attachment {
   struct Options {
     std::string daemon;  // A gRPC target, or fd:N for a socket that is already connected.
     std::string name;
-    std::string device;
+    std::string device;  // As for OpenDevice.
     int threads = 1;
     uint64_t memory_limit = 0;
     std::string token;

@@ -20,12 +20,16 @@ constexpr int64_t kLoadedProgramBytes = int64_t{512} << 20;
 constexpr int64_t kProgramOverhead = 64 << 10;
 // How long a program that nobody waits for may go on.
 constexpr absl::Duration kAbandonedGrace = absl::Seconds(2);
-constexpr absl::Duration kTrialTimeout = absl::Seconds(10);
+constexpr absl::Duration kTrialPatience = absl::Seconds(10);
+// So that no trial starts in the gap between two steps of a job.
+constexpr std::chrono::seconds kQuietBeforeTrials(1);
+// A trial holds its buffers, and what the reference made of them for up to three sets of inputs.
+constexpr uint64_t kTrialCopies = 4;
 constexpr absl::Duration kLongestWatch = absl::Milliseconds(500);
 
 }  // namespace
 
-CommandLoop::CommandLoop(Device& device, int threads, uint64_t memory_limit,
+CommandLoop::CommandLoop(Device& device, TrialProcess& trials, uint64_t memory_limit,
                          const Command::Welcome& welcome, Stream stream)
     : device_(device),
       heartbeat_(std::min(absl::Seconds(welcome.heartbeat_seconds()), kLongestWatch)),
@@ -34,15 +38,14 @@ CommandLoop::CommandLoop(Device& device, int threads, uint64_t memory_limit,
       buffers_(device, {.session_buffers = welcome.max_session_buffers(),
                         .buffer_bytes = welcome.max_buffer_bytes(),
                         .total_bytes = memory_limit}),
-      trials_(threads, kTrialTimeout) {}
+      trials_(trials) {}
 
 void CommandLoop::Serve() {
   std::thread watcher([this] { BeatAndWatch(); });
   std::thread other([this] { ReadAndRun(); });
   ReadAndRun();
   other.join();
-  trial_interrupted_ = true;
-  if (trial_thread_.joinable()) trial_thread_.join();
+  AwaitEndOfTrial();
   served_.Notify();
   watcher.join();
 }
@@ -74,6 +77,8 @@ bool CommandLoop::Handle(const Command& command) {
   absl::Status status;
   switch (command.kind_case()) {
     case Command::kAllocate:
+      AwaitEndOfTrial();
+      trials_.Stop();
       status = buffers_.Allocate(session, command.allocate(), *result.mutable_allocate());
       break;
     case Command::kUpload:
@@ -134,16 +139,28 @@ absl::StatusOr<CommandLoop::Run> CommandLoop::Prepare(const Command& command) {
   return run;
 }
 
+void CommandLoop::AwaitEndOfTrial() {
+  trial_interrupted_ = true;
+  if (trial_thread_.joinable()) trial_thread_.join();
+}
+
 absl::Status CommandLoop::StartTrial(const Command& command) {
   {
     const absl::MutexLock lock(&queue_mutex_);
-    if (has_runner_ || draining_) return absl::UnavailableError("the worker is busy");
+    if (has_runner_ || draining_ ||
+        (last_run_ended_ && Clock::now() - *last_run_ended_ < kQuietBeforeTrials)) {
+      return absl::UnavailableError("the worker is busy");
+    }
   }
-  trial_interrupted_ = true;
-  if (trial_thread_.joinable()) trial_thread_.join();
+  UOPD_ASSIGN_OR_RETURN(const Program reference, DeserializeProgram(command.trial().reference()));
+  uint64_t bytes = 0;
+  for (const Parameter& parameter : reference.parameters) bytes += parameter.bytes;
+  UOPD_RETURN_IF_ERROR(buffers_.CheckRoom(kTrialCopies * bytes));
+  AwaitEndOfTrial();
   trial_interrupted_ = false;
   trial_thread_ = std::thread([this, call = command.call(), trial = command.trial()] {
-    absl::StatusOr<v1::TrialResult> outcome = trials_.Run(trial, trial_interrupted_);
+    absl::StatusOr<v1::TrialResult> outcome =
+        trials_.Run(trial, kTrialPatience, trial_interrupted_);
     Result result;
     if (outcome.ok()) *result.mutable_trial() = *outcome;
     Answer(call, outcome.status(), std::move(result));
@@ -164,19 +181,30 @@ void CommandLoop::RunQueue() {
     const Run run = std::move(queue_.front());
     queue_.pop_front();
     const Clock::time_point start = Clock::now();
-    running_ = {run.call, run.session, run.timeout, start};
+    running_ = {run.call, run.session, run.executable, run.timeout, start};
     queue_mutex_.Unlock();
-
-    const absl::Status status = run.executable->Run(run.arguments.regions, run.variables);
+    absl::Status status = run.executable->Run(run.arguments.regions, run.variables);
+    queue_mutex_.Lock();
+    last_run_ended_ = Clock::now();
     Result result;
     if (status.ok()) {
       result.mutable_execute()->set_seconds(
-          std::chrono::duration<double>(Clock::now() - start).count());
+          std::chrono::duration<double>(*last_run_ended_ - start).count());
+    }
+    const std::string why = std::exchange(running_, std::nullopt)->interrupted_because;
+    queue_mutex_.Unlock();
+
+    if (!why.empty()) {
+      if (!status.ok()) {
+        status = absl::DeadlineExceededError(absl::StrCat(
+            "the program ", why, " and was stopped; its outputs may be partly written"));
+      }
+      if (const absl::Status resumed = run.executable->Resume(); !resumed.ok()) {
+        status = absl::DataLossError(resumed.message());
+      }
     }
     Answer(run.call, status, std::move(result));
-
     queue_mutex_.Lock();
-    running_.reset();
   }
   has_runner_ = false;
 }
@@ -227,28 +255,32 @@ void CommandLoop::BeatAndWatch() {
   }
 }
 
-// Ending the process loses every session's buffers. So one client's deadline does it only if no
-// other client would suffer; otherwise it takes the operator's limit.
+// A program on a GPU stops only with the process, which loses every session's buffers. So one
+// client's deadline does that only if no other would suffer; otherwise it takes the operator's
+// limit.
 void CommandLoop::EndHungProgram() {
-  queue_mutex_.Lock();
-  const std::optional<Running> running = running_;
-  queue_mutex_.Unlock();
-  if (!running) return;
+  absl::ReleasableMutexLock lock(&queue_mutex_);
+  if (!running_ || !running_->interrupted_because.empty()) return;
   const Clock::time_point now = Clock::now();
-  std::string why;
-  if (absl::FromChrono(now - running->start) > running->timeout) {
-    why = absl::StrCat("ran for over ", absl::FormatDuration(running->timeout),
-                       " (--execute_timeout)");
-  } else if (running->abandoned && absl::FromChrono(now - *running->abandoned) > kAbandonedGrace) {
-    if (!stream_ended_ && buffers_.HasSessionBesides(running->session)) return;
-    why = "outlived its caller's deadline";
-  } else {
+  const bool past_limit = absl::FromChrono(now - running_->start) > running_->timeout;
+  if (!past_limit && absl::FromChrono(now - running_->abandoned.value_or(now)) <= kAbandonedGrace) {
     return;
   }
+  const std::string why =
+      past_limit ? absl::StrCat("ran for over ", absl::FormatDuration(running_->timeout),
+                                " (--execute_timeout)")
+                 : "outlived its caller's deadline";
+  if (running_->executable->Interrupt().ok()) {
+    LOG(WARNING) << "stopping a program that " << why;
+    running_->interrupted_because = why;
+    return;
+  }
+  if (!past_limit && !stream_ended_ && buffers_.HasSessionBesides(running_->session)) return;
+  const uint64_t call = running_->call;
+  lock.Release();
   LOG(ERROR) << "restarting to stop a program that " << why;
-  Answer(running->call,
-         absl::DeadlineExceededError(
-             absl::StrCat("the program ", why, "; its worker restarts, and the session is lost")));
+  Answer(call, absl::DeadlineExceededError(absl::StrCat(
+                   "the program ", why, "; its worker restarts, and the session is lost")));
   stream_.end_process();
 }
 

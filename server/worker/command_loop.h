@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -32,11 +33,11 @@ class CommandLoop {
   struct Stream {
     std::function<bool(v1::WorkerCommand&)> read;
     std::function<bool(const v1::WorkerMessage&)> write;
-    // Called when a program has hung. Only the end of the process can stop it.
+    // Called when the device has failed, or has a hung program that it cannot interrupt.
     std::function<void()> end_process;
   };
 
-  CommandLoop(Device& device, int threads, uint64_t memory_limit,
+  CommandLoop(Device& device, TrialProcess& trials, uint64_t memory_limit,
               const v1::WorkerCommand::Welcome& welcome, Stream stream);
 
   // Returns when the stream has ended and no program runs.
@@ -61,9 +62,11 @@ class CommandLoop {
   struct Running {
     uint64_t call = 0;
     uint64_t session = 0;
+    std::shared_ptr<const Executable> executable;
     absl::Duration timeout;
     Clock::time_point start;
     std::optional<Clock::time_point> abandoned;
+    std::string interrupted_because;
   };
 
   void ReadAndRun();
@@ -73,6 +76,7 @@ class CommandLoop {
   absl::StatusOr<bool> Enqueue(Run run);
   void RunQueue();
   absl::Status StartTrial(const v1::WorkerCommand& command);
+  void AwaitEndOfTrial();
   // Drops the runs that match, and marks the running one if it does.
   void Abandon(const std::function<bool(uint64_t call, uint64_t session)>& matches);
 
@@ -94,12 +98,13 @@ class CommandLoop {
   std::deque<Run> queue_;
   std::optional<Running> running_;
   bool has_runner_ = false;
+  std::optional<Clock::time_point> last_run_ended_;
   bool draining_ = false;
 
   std::atomic<bool> stream_ended_ = false;
   absl::Notification served_;
 
-  TrialProcess trials_;
+  TrialProcess& trials_;
   std::atomic<bool> trial_interrupted_;
   std::thread trial_thread_;
 };

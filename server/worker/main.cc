@@ -10,7 +10,6 @@
 
 #include "absl/flags/flag.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/available_cpus.h"
@@ -91,10 +90,7 @@ absl::StatusOr<Attachment::Options> OptionsFromFlags() {
 }
 
 void Main(int argc, char** argv) {
-  if (int threads = 0; argc == 3 && absl::string_view(argv[1]) == kTrialProcessFlag &&
-                       absl::SimpleAtoi(argv[2], &threads)) {
-    RunTrialProcess(threads);
-  }
+  ServeTrialsIfAsked(argc, argv);
   HoldSignals();
   prctl(PR_SET_NAME, "uopd-worker");
   ParseCommandLine(argc, argv, "uopd-worker holds buffers and runs programs for a uopd daemon.",
@@ -107,13 +103,12 @@ void Main(int argc, char** argv) {
   };
 
   const absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice(
-      options->device, {.threads = options->threads, .binary_cache = BinaryCacheFolder()});
+      options->device,
+      {.threads = options->threads, .binary_cache = BinaryCacheFolder(), .interruptible = true});
   if (!device.ok()) {
     ExitWithError(absl::IsInvalidArgument(device.status()) ? kExitBadFlags : 1,
                   device.status().message());
   }
-  // Sessions ask for a kind of device, not for a number.
-  options->device = options->device.substr(0, options->device.find(':'));
   Attachment attachment(*std::move(options), **device);
   std::thread([&attachment] {
     for (int signal = 0; signal == 0 || signal == SIGHUP;) signal = AwaitSignal(absl::Hours(1));

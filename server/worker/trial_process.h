@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -11,23 +13,27 @@
 
 namespace uopd {
 
-// With this and a number of threads as its arguments, the worker's program is a trial process.
-inline constexpr char kTrialProcessFlag[] = "--internal_trial_process";
+// If the arguments are those that a TrialProcess gives its child, answers trials on the socket to
+// the parent, until it closes or none has come for a while, and exits.
+void ServeTrialsIfAsked(int argc, char** argv);
 
-// Answers trials on the socket to the parent, until it closes or none has come for a while.
-[[noreturn]] void RunTrialProcess(int threads);
-
-// Runs trials on the CPU in a child, so that a candidate which hangs or crashes costs only itself.
+// Runs trials in a child, so that a candidate which hangs or crashes costs only itself.
 class TrialProcess {
  public:
-  TrialProcess(int threads, absl::Duration timeout) : threads_(threads), timeout_(timeout) {}
+  // `device` is as for OpenDevice.
+  TrialProcess(std::string device, int threads) : device_(std::move(device)), threads_(threads) {}
 
-  // UNAVAILABLE, within moments, once `interrupted` is set.
-  absl::StatusOr<v1::TrialResult> Run(const v1::Trial& trial, const std::atomic<bool>& interrupted);
+  // A candidate has hung if one run takes longer than `patience`. UNAVAILABLE, within moments, once
+  // `interrupted` is set. FAILED_PRECONDITION if the reference could not run.
+  absl::StatusOr<v1::TrialResult> Run(const v1::Trial& trial, absl::Duration patience,
+                                      const std::atomic<bool>& interrupted);
+
+  // Gives the child's memory back at once.
+  void Stop() { child_.reset(); }
 
  private:
+  const std::string device_;
   const int threads_;
-  const absl::Duration timeout_;
   std::unique_ptr<ChildProcess> child_;
   absl::Time last_used_;
 };

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from tests.faults.processes import Daemon, Redis, Worker
+from tests.faults.processes import Client, Daemon, Redis, Worker
 
 
 def pytest_addoption(parser):
@@ -19,7 +19,7 @@ def long(request):
 
 @pytest.fixture
 def start(tmp_path):
-    """Has methods daemon, worker and redis. Each process gets a folder of its own."""
+    """Has methods daemon, worker, client and redis. Each process gets a folder of its own."""
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
 
@@ -34,6 +34,6 @@ def start(tmp_path):
             return staticmethod(method)
 
         class Start:
-            daemon, worker, redis = starter(Daemon), starter(Worker), starter(Redis)
+            daemon, worker, client, redis = map(starter, (Daemon, Worker, Client, Redis))
 
         yield Start

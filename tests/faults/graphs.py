@@ -65,10 +65,10 @@ def check_table(response, seed, size):
     np.testing.assert_array_equal(output, noise(seed, size))
 
 
-def endless():
-    """Adds up 2^44 sines into its one float, which takes hours."""
+def endless(terms=2**44):
+    """Adds up sines into its one float, which takes hours."""
     g = GraphBuilder()
-    sines = g.elementwise(Node.SIN, g.cast(g.iota(2**44), FLOAT32))
+    sines = g.elementwise(Node.SIN, g.cast(g.iota(terms), FLOAT32))
     return g.build(g.assign(g.parameter(FLOAT32, (1,)), g.reduce(Node.ADD, sines, [0])))
 
 

@@ -135,6 +135,19 @@ class Worker(Process):
         self.spawn(find_program("uopd-worker"), *self.flags)
 
 
+class Client(Process):
+    """A process that asks for one program."""
+
+    def __init__(self, daemon, graph, folder):
+        super().__init__(folder)
+        self.address = daemon.address
+        (folder / "graph").write_bytes(graph.SerializeToString())
+
+    def start(self):
+        words = ["compile", self.folder / "graph", f"--address={self.address}"]
+        self.spawn(find_program("uop"), *words)
+
+
 class Redis(Process):
     def __init__(self, *flags, folder):
         super().__init__(folder)

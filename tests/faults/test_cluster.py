@@ -28,8 +28,7 @@ def test_64_cold_clients_on_3_daemons_compile_each_kernel_once(start, victim):
     daemons = [start.daemon(redis.flag, "--shared_cache_lease=1500ms") for _ in range(3)]
     holder, others = daemons[0], daemons[1:]
     holder.freeze_compiler()
-    requester = Stub(holder.address)
-    first = requester.begin("Compile", graph=sums(*ADDENDS))
+    requester = start.client(holder, sums(*ADDENDS))
     eventually(lambda: holder.stat("compile_queue"))
     clients = crowd(daemons)
     eventually(lambda: all(daemon.stat("shared_cache_lease_waits") for daemon in others))
@@ -39,8 +38,8 @@ def test_64_cold_clients_on_3_daemons_compile_each_kernel_once(start, victim):
         daemons = others
     else:
         if victim == "requester":
-            requester.channel.close()
-            assert first.code().name == "CANCELLED"
+            assert requester.process.poll() is None
+            requester.kill()
         holder.thaw()
 
     def result(call):  # A client whose daemon has died tries the next address.

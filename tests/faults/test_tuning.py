@@ -1,5 +1,6 @@
 """Searches, and who gets their winners. Whether a search finds one is a matter for benchmarks."""
 
+import concurrent.futures
 import ctypes
 import hashlib
 import json
@@ -9,10 +10,13 @@ import struct
 
 import numpy as np
 
-from tests.faults.graphs import check_sums, check_sums_in, run_here, sums
+from tests.faults.graphs import INPUT, check_sums, check_sums_in, run_here, sums
 from tests.faults.processes import eventually, is_running, run, status_field
 from tests.faults.rpc import Session, fails
+from uopd import runtime
+from uopd.client import Client
 from uopd.graph import GraphBuilder
+from uopd.settings import Settings
 from uopd.v1.graph_pb2 import FLOAT32, Node
 
 MODEL = "Model T"
@@ -27,7 +31,7 @@ def record(kind, key, payload):
     return struct.pack("<I", len(body) + 8) + body + struct.pack("<Q", xxh3(body, len(body)))
 
 
-def plant_winner(daemon):
+def plant_winner(daemon, model=MODEL):
     """Imports what a search stores when it wins: here, a kernel that adds 2 in place of 1."""
 
     def kernel_key(addend):
@@ -38,8 +42,8 @@ def plant_winner(daemon):
     archive = daemon.stub.export()
     start = archive.index(struct.pack("<IB", 1, KERNEL) + other)
     (size,) = struct.unpack_from("<I", archive, start - 4)
-    winner = hashlib.sha256(b"winner\0" + default + MODEL.encode()).digest()
-    edition = hashlib.sha256(b"edition\0" + bytes(32) + MODEL.encode()).digest()
+    winner = hashlib.sha256(b"winner\0" + default + model.encode()).digest()
+    edition = hashlib.sha256(b"edition\0" + bytes(32) + model.encode()).digest()
     records = record(KERNEL, winner, archive[start + 37 : start + size - 8])
     daemon.stub.import_archive(HEADER + records + record(TUNING, edition, b"1") + bytes(4))
 
@@ -68,6 +72,48 @@ def test_a_running_job_keeps_its_bytes_and_later_jobs_get_the_winner_on_any_daem
     check_sums(ask(a), 2)
 
 
+def test_a_job_keeps_its_bytes_when_the_shared_tier_forgets_them(start):
+    redis = start.redis()
+    a, b = start.daemon(redis.flag), start.daemon(redis.flag)
+    before = ask(a, "early")
+    redis.command("FLUSHALL")
+    plant_winner(b)
+    eventually(lambda: redis.command("KEYS", f"*{before.key.hex()}"))
+    assert ask(b, "early").program == before.program
+
+
+def test_daemons_without_their_shared_tier_agree_on_the_defaults(start):
+    redis = start.redis()
+    a, b = start.daemon(redis.flag), start.daemon(redis.flag)
+    redis.kill()
+    plant_winner(a)
+    check_sums(ask(a), 2)
+    assert ask(a, "job").program == ask(b, "job").program
+
+
+def test_every_client_names_its_job_and_its_device(start, tmp_path, monkeypatch):
+    daemon = start.daemon("--local_workers=1")
+    (tmp_path / "graph").write_bytes(sums(1).SerializeToString())
+    np.save(tmp_path / "in.npy", INPUT)
+
+    def addends(job):
+        monkeypatch.setenv("UOPD_JOB", job)
+        out = np.zeros_like(INPUT)
+        program = Client(Settings(addresses=(daemon.address,), job=job)).compile(sums(1))
+        program.run([INPUT.ctypes.data, out.ctypes.data], [INPUT.nbytes] * 2)
+        found = [out[0]]
+        for where in ("local", "worker"):
+            files = [tmp_path / "graph", tmp_path / "in.npy", f"--output={tmp_path / 'out.npy'}"]
+            done = run("uop", "run", *files, f"--execute={where}", f"--address={daemon.address}")
+            assert done.returncode == 0, done.stderr
+            found.append(np.load(tmp_path / "out.npy")[0])
+        return found
+
+    assert addends("early") == [1, 1, 1]
+    plant_winner(daemon, runtime.device_model())
+    assert (addends("early"), addends("late")) == ([1, 1, 1], [2, 2, 2])
+
+
 def test_winners_travel_in_exports(start):
     source, copy = start.daemon(), start.daemon()
     plant_winner(source)
@@ -88,15 +134,70 @@ def test_a_search_times_candidates_and_leaves_a_right_program(start):
     result = run("uop", "tune", "--budget=1s", "--json", f"--address={daemon.address}")
     assert result.returncode == 0, result.stderr
     # On a busy machine, a second may not be enough for one candidate.
-    rows = json.loads(result.stdout) or list(daemon.stub.call("Tune", budget_seconds=20))
-    assert len(rows) == 1
+    rows = json.loads(result.stdout)
+    assert len(rows) <= 1
+    assert list(daemon.stub.call("Tune", budget_seconds=3600, timeout=300)) or rows
     assert daemon.stat("candidates_rejected") == 0
-    assert not list(daemon.stub.call("Tune", budget_seconds=20))  # Each is searched once.
+    assert not list(daemon.stub.call("Tune", budget_seconds=20))  # Nothing is left to try.
 
     a, b = np.random.default_rng(0).standard_normal((2, 100, 100), np.float32)
     out = np.zeros_like(a)
     run_here(daemon.stub.compile(matmul(100)), out, a, b)
     np.testing.assert_allclose(out, a @ b, atol=1e-3)
+
+
+def test_an_idle_daemon_searches_by_itself(start):
+    daemon = start.daemon("--local_workers=1", "--tune=idle")
+    daemon.stub.compile(matmul(100))
+
+    def kinds():
+        return [e.kind for batch in daemon.stub.call("ListEntries") for e in batch.entries]
+
+    eventually(lambda: TUNING in kinds(), seconds=300)
+    check_sums_in(Session(daemon.stub), 1)
+    assert daemon.stop() == 0
+
+
+def test_no_trial_runs_between_the_steps_of_a_job(start):
+    daemon = start.daemon("--local_workers=1")
+    session = Session(daemon.stub)
+    n = 100
+    fields = {"key": daemon.stub.compile(matmul(n)).key}
+    fields["buffers"] = session.allocate(*[4 * n * n] * 3)
+    session.call("Execute", **fields)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        search = pool.submit(list, daemon.stub.call("Tune", budget_seconds=0.5))
+        while not concurrent.futures.wait([search], timeout=0.1).done:
+            session.call("Execute", **fields)
+    assert search.result() == []
+
+
+def test_a_gpu_worker_tunes_its_own_kernels(start):
+    daemon = start.daemon()
+    start.worker(daemon, "--device=opencl", f"--binary_cache={daemon.folder / 'binaries'}")
+    (worker,) = eventually(lambda: daemon.stub.call("ListWorkers").workers)
+    assert worker.device_model not in ("", worker.target)
+    g = GraphBuilder()
+    out, x = (g.parameter(FLOAT32, (1 << 16,)) for _ in range(2))
+    graph = g.build(g.assign(out, g.elementwise(Node.MUL, x, x)))
+    daemon.stub.compile(graph, target=worker.target)
+    search = daemon.stub.call("Tune", budget_seconds=3600, timeout=600)
+    searched = next(search)
+    assert (searched.device_model, searched.rejected) == (worker.device_model, 0)
+    assert searched.candidates
+    assert searched.seconds_before > 0
+
+
+def test_a_kernel_that_a_worker_has_no_room_for_does_not_stop_the_others(start):
+    daemon = start.daemon()
+    start.worker(daemon, "--memory_limit=1M")
+    eventually(lambda: daemon.stat("workers"))
+    for n in (400, 100):
+        daemon.stub.compile(matmul(n))
+    search = daemon.stub.call("Tune", budget_seconds=3600, timeout=300)
+    assert "_k100" in next(search).name
+    with fails("RESOURCE_EXHAUSTED", "_k400 was not searched"):
+        list(search)
 
 
 def test_a_candidate_that_crashes_costs_only_itself(start):
@@ -113,15 +214,15 @@ def test_a_candidate_that_crashes_costs_only_itself(start):
         return daemon.stat("candidates_rejected")
 
     eventually(crash_a_trial)
-    (searched,) = search
-    assert searched.rejected
+    assert sum(searched.rejected for searched in search)
+    assert "it crashed with signal 9" in daemon.log()
     check_sums_in(session, 1)
     assert daemon.stat("workers_lost") == 0
 
 
 def test_tuning_needs_a_worker_and_a_budget(start):
     stub = start.daemon().stub
-    with fails("FAILED_PRECONDITION", "needs a CPU worker"):
+    with fails("FAILED_PRECONDITION", "needs a worker"):
         list(stub.call("Tune", budget_seconds=1))
     with fails("INVALID_ARGUMENT", "budget"):
         list(stub.call("Tune", budget_seconds=float("nan")))

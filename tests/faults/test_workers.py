@@ -102,29 +102,40 @@ def test_sessions_spread_over_workers_and_a_death_fails_only_its_own(start):
     assert daemon.stat("executions") == 2  # The lost call was not run again.
 
 
-def test_a_hung_program_is_killed_at_the_limit_and_its_worker_comes_back(start):
+def test_a_hung_program_is_stopped_at_the_limit_and_its_session_lives_on(start):
     daemon = start.daemon("--execute_timeout=1s")
-    start.worker(daemon)
+    start.worker(daemon, "--threads=3")
     eventually(lambda: workers(daemon))
     session = Session(daemon.stub)
-    with fails("DEADLINE_EXCEEDED", "--execute_timeout"):
-        session.call("Execute", key=daemon.stub.compile(endless()).key, buffers=session.allocate(4))
-    eventually(lambda: [worker.id for worker in workers(daemon)] == [2])
-    check_sums_in(Session(daemon.stub), 1)
+    fields = {"key": daemon.stub.compile(endless()).key, "buffers": session.allocate(4)}
+    for _ in range(2):
+        with fails("DEADLINE_EXCEEDED", "--execute_timeout"):
+            session.call("Execute", **fields)
+    check_sums_in(session, 1)
 
 
-def test_a_callers_deadline_kills_its_program_once_no_other_session_would_suffer(start):
+def test_a_callers_deadline_stops_its_program_and_no_other_session_suffers(start):
     daemon = start.daemon("--local_workers=1")
     session, bystander = Session(daemon.stub), Session(daemon.stub)
     (kept,) = bystander.allocate(4)
-    fields = {"key": daemon.stub.compile(endless()).key, "buffers": session.allocate(4)}
-    for timeout in (0.5, 2.5):  # The second waits behind the first, past the worker's patience.
-        with fails("DEADLINE_EXCEEDED"):
-            session.call("Execute", timeout=timeout, **fields)
-    assert bystander.download(kept, 4) == bytes(4)
-    bystander.close()
+    bystander.call("Upload", buffer=kept, data=b"kept")
+    key = daemon.stub.compile(endless()).key
+    with fails("DEADLINE_EXCEEDED"):
+        session.call("Execute", timeout=1, key=key, buffers=session.allocate(4))
+    check_sums_in(bystander, 1)
+    assert bystander.download(kept, 4) == b"kept"
+    assert daemon.stat("workers_lost") == 0
+
+
+def test_a_hung_program_on_a_gpu_restarts_its_worker(start):
+    daemon = start.daemon("--execute_timeout=1s")
+    start.worker(daemon, "--device=opencl", f"--binary_cache={daemon.folder / 'binaries'}")
+    eventually(lambda: workers(daemon))
+    session = Session(daemon.stub, "opencl")
+    key = daemon.stub.compile(endless(2**37), target=session.about.target).key
+    with fails("DEADLINE_EXCEEDED", "its worker restarts"):
+        session.call("Execute", key=key, buffers=session.allocate(4), timeout=300)
     eventually(lambda: [worker.id for worker in workers(daemon)] == [2])
-    check_sums_in(Session(daemon.stub), 1)
 
 
 def test_a_silent_worker_is_dropped_and_reattaches(start):

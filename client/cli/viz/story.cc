@@ -14,8 +14,9 @@
 #include "engine/codegen/disassemble.h"
 #include "engine/ir/canonical.h"
 #include "engine/pattern/pattern_matcher.h"
+#include "engine/program/gpu_code.h"
 #include "engine/program/status_macros.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/open_device.h"
 
 namespace uopd::viz {
 namespace {
@@ -53,7 +54,11 @@ class RuleLog {
 
 absl::StatusOr<std::vector<double>> LaunchSeconds(const Story& story) {
   constexpr int kRuns = 5;
-  const std::unique_ptr<Device> device = OpenCpuDevice();
+  const DeviceKind kind = story.program.target.device;
+  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
+                        OpenDevice(kind == DeviceKind::kCpu    ? "cpu"
+                                   : kind == DeviceKind::kCuda ? "cuda"
+                                                               : "opencl"));
   UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Executable> executable, device->Load(story.program));
   std::vector<std::unique_ptr<Allocation>> buffers;
   std::vector<Region> regions;
@@ -151,7 +156,7 @@ absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program) {
       UOPD_ASSIGN_OR_RETURN(std::string assembly, Disassemble(kernel, story.program.target));
       listings.emplace_back("Assembly", std::move(assembly));
     } else if (story.program.target.device == DeviceKind::kOpenCl) {
-      listings.emplace_back("Source", kernel.code);
+      listings.emplace_back("Source", GpuPayload(kernel));
     }
   }
   return story;
