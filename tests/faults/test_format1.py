@@ -1,17 +1,28 @@
 """What the first release stored. These files never change: a later version must still open them."""
 
+import hmac
+import json
 import shutil
+import struct
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from google.protobuf import json_format, text_format
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from tests.faults.graphs import run_here
-from tests.faults.rpc import Stub
+from tests.faults.graphs import INPUT, check_table, run_here
+from tests.faults.processes import eventually
+from tests.faults.rpc import Session, Stub
+from uopd import runtime
+from uopd.v1.daemon_pb2 import Miss
 from uopd.v1.graph_pb2 import Graph
 
 FIXTURES = Path(__file__).parent / "format1"
+# A cache after a search: a winner, two jobs' pins, the ledger, and programs of other kinds.
+TUNED = FIXTURES / "tuned"
+KEYS = {k: bytes.fromhex(v) for k, v in json.loads((TUNED / "keys.json").read_text()).items()}
 PARSERS = {
     ".pb": Graph.FromString,
     ".textproto": lambda data: text_format.Parse(data, Graph()),
@@ -24,13 +35,101 @@ def contents(daemon):
     return sorted((e.key, e.kind, e.bytes) for batch in batches for e in batch.entries)
 
 
-def test_the_folder_and_the_archive_hold_the_same_sound_entries(start, tmp_path):
-    shutil.copytree(FIXTURES / "cache", tmp_path / "old" / "cache")
+@pytest.mark.parametrize(("kept", "entries"), [(FIXTURES, 2), (TUNED, 15)])
+def test_the_folder_and_the_archive_hold_the_same_sound_entries(start, tmp_path, kept, entries):
+    shutil.copytree(kept / "cache", tmp_path / "old" / "cache")
     opened, imported = start.daemon(folder=tmp_path / "old"), start.daemon()
     verdict = opened.stub.call("Verify")
-    assert (verdict.checked, list(verdict.damaged_keys)) == (2, [])
-    assert imported.stub.import_archive((FIXTURES / "cache.archive").read_bytes()).imported == 2
+    assert (verdict.checked, list(verdict.damaged_keys)) == (entries, [])
+    assert imported.stub.import_archive((kept / "cache.archive").read_bytes()).imported == entries
     assert contents(opened) == contents(imported)
+    for key, _, _ in contents(opened):
+        opened.stub.call("ShowEntry", key_prefix=key.hex())
+
+
+@pytest.fixture
+def upgraded(start, tmp_path):
+    shutil.copytree(TUNED / "cache", tmp_path / "old" / "cache")
+    return start.daemon("--local_workers=1", folder=tmp_path / "old")
+
+
+def stored(daemon, name):
+    return daemon.stub.call("GetProgram", key=KEYS[name])
+
+
+@pytest.mark.skipif(runtime.host_target() not in ("x86-64-v3", "x86-64-v4"), reason="needs AVX2")
+def test_its_programs_still_run(upgraded):
+    x = np.arange(256 * 512, dtype=np.float32).reshape(256, 512) % 7
+    programs = [stored(upgraded, name) for name in ("default", "early_job", "tuned", "late_job")]
+    assert programs[0].program == programs[1].program != programs[2].program == programs[3].program
+    for program in programs:
+        out = np.zeros(512, np.float32)
+        run_here(program, out, x)
+        np.testing.assert_array_equal(out, x.sum(axis=0))
+    check_table(stored(upgraded, "constants"), 1, 64)
+    out = np.zeros(4, np.int32)
+    runtime.Program(stored(upgraded, "variable").program).run([out.ctypes.data], [16], [7])
+    assert list(out) == [7] * 4
+
+
+def test_its_opencl_program_still_runs(upgraded, start):
+    start.worker(upgraded, "--device=opencl", f"--binary_cache={upgraded.folder / 'binaries'}")
+    eventually(lambda: upgraded.stat("workers") == 2)
+    session = Session(upgraded.stub, "opencl")
+    buffers = session.allocate(INPUT.nbytes, INPUT.nbytes)
+    session.call("Execute", key=KEYS["opencl"], buffers=buffers, timeout=300)
+    assert session.download(buffers[1], INPUT.nbytes) == np.ones_like(INPUT).tobytes()
+
+
+def test_its_ledger_tells_that_the_compiler_has_changed(upgraded):
+    graph = Graph.FromString((TUNED / "column_sums.pb").read_bytes())
+    assert upgraded.stub.compile(graph, target="x86-64-v3").miss.cause == Miss.COMPILER_VERSION
+
+
+def test_its_signed_entries_in_the_shared_tier_are_still_taken(start, tmp_path):
+    archive, secret = (TUNED / "cache.archive").read_bytes(), b"a secret of the cluster"
+    at = archive.index(struct.pack("<IB", 1, 1) + KEYS["tuned"])
+    sealed = archive[at : at + struct.unpack_from("<I", archive, at - 4)[0]]
+    redis = start.redis()
+    value = hmac.digest(secret, sealed, "sha256") + sealed
+    quoted = '"' + "".join(f"\\x{byte:02x}" for byte in value) + '"'
+    redis.command("--quoted-input", "SET", f"uopd:1:entry:{KEYS['tuned'].hex()}", quoted)
+    (tmp_path / "secret").write_bytes(secret)
+    daemon = start.daemon(redis.flag, f"--cluster_secret_file={tmp_path / 'secret'}")
+    assert stored(daemon, "tuned").program == sealed[37:-8]
+
+
+def facts(scope, prefix=""):
+    """What old peers and old files rely on, in a proto file or a message."""
+    for enum in scope.enum_type:
+        yield from ((prefix, enum.name, value.name, value.number) for value in enum.value)
+    for field in getattr(scope, "field", ()):
+        yield prefix, field.name, field.number, field.label, field.type, field.type_name
+    for service in getattr(scope, "service", ()):
+        yield from ((service.name, str(method)) for method in service.method)
+    for message in (*getattr(scope, "message_type", ()), *getattr(scope, "nested_type", ())):
+        yield from facts(message, f"{prefix}.{message.name}")
+
+
+def test_every_name_and_number_of_the_protocol_is_still_there(tmp_path):
+    root = FIXTURES.parents[2] / "proto"
+    sources = [str(path.relative_to(root)) for path in root.glob("uopd/v1/*.proto")]
+    subprocess.run(["protoc", "-o", tmp_path / "now", *sources], cwd=root, check=True)
+    then, now = (
+        {
+            fact
+            for file in FileDescriptorSet.FromString(path.read_bytes()).file
+            for fact in facts(file)
+        }
+        for path in (FIXTURES / "protocol.descriptors", tmp_path / "now")
+    )
+    assert len(then) > 200
+    assert then - now == set()
+
+
+def test_a_training_step_still_compiles(daemon):
+    graph = Graph.FromString((FIXTURES / "gpt_train.pb").read_bytes())
+    assert Stub(daemon.address).compile(graph, timeout=300).signature.launches
 
 
 @pytest.mark.parametrize("suffix", PARSERS)
