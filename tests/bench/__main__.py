@@ -5,6 +5,7 @@
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
+  tuning    The single kernels, and then the jobs, before and after a minute of tuning
   gpu       The jobs and the single kernels on an NVIDIA GPU, beside PyTorch
 
 Examples:
@@ -21,7 +22,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.bench import compare, compile_times, gpu, in_process, machine
+from tests.bench import compare, compile_times, gpu, in_process, machine, tuning
 from tests.bench.contestant import FRAMEWORKS
 from tests.bench.jobs import DISTILGPT2, NAMES, SIZES, Job
 from tests.bench.kernels import KERNELS
@@ -33,6 +34,7 @@ CHOICES = {
     "kernels": KERNELS,
     "profile": [*NAMES, *KERNELS],
     "compile": NAMES,
+    "tuning": [*KERNELS, *NAMES],
     "gpu": [*NAMES, *KERNELS, *gpu.PRODUCTS],
 }
 
@@ -64,6 +66,9 @@ def parse():
     add("--target", default="", help="what uopd compiles for; by default this CPU's best")
     add("--seconds", type=float, default=2.0, help="spent on the steps of each contestant")
     add("--steps-only", action="store_true", help="measure neither cold nor warm")
+    add(
+        "--budget", type=float, default=60, help="seconds of tuning, for kernels and again for jobs"
+    )
     add("--top", type=int, default=30, help="kernels in a profile; 0 means all")
     add("--in-order", action="store_true", help="profile each launch, in the order they run")
     add("--json", type=Path, help="where to write the figures; by default dist/bench/SUITE.json")
@@ -104,6 +109,8 @@ def main():
             report, correct = in_process.kernels(options.names, limits, options)
         case "profile":
             report, correct = in_process.profile(options.names, options.jobs, options)
+        case "tuning":
+            report, correct = tuning.run(options.names, options)
         case "compile":
             report, correct = compile_times.run(options.jobs.values(), options), True
         case "gpu":
