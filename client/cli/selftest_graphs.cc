@@ -55,9 +55,14 @@ UOp Windows(const UOp& x, int64_t rows, int64_t length, int64_t size) {
   return Permute(Shrink(skewed, {0, 0, 0}, {rows, size, length}), {0, 2, 1});
 }
 
-// Whether each of `n` indices equals each of 8 numbers, repeated `n` times: [n, 8, n].
-UOp OneHot(const UOp& indices, int64_t n) {
-  return Eq(Expand(indices, {n, 8, n}), Expand(Reshape(Iota(8, kInt32), {1, 8, 1}), {n, 8, n}));
+constexpr int64_t kClasses = 32;
+
+// Whether each of `n` indices, of which some are too large, equals each class, repeated `n` times:
+// [n, kClasses, n].
+UOp OneHot(Builder& b, int64_t n) {
+  const UOp high = b.Input({n, 1, 1}, kInt32);
+  return Eq(Expand(high * 4 + b.Input({n, 1, 1}, kInt32), {n, kClasses, n}),
+            Expand(Reshape(Iota(kClasses, kInt32), {1, kClasses, 1}), {n, kClasses, n}));
 }
 
 }  // namespace
@@ -68,9 +73,12 @@ std::vector<SelftestGraph> SelftestGraphs(int64_t side) {
   Builder b;
   const UOp x = b.Input({n, n});
   b.Output("elementwise", Alu(Op::kExp2, {x}) * b.Input({n, n}) + 1);
-  b.Output("transpose", Permute(b.Input({n, n - 1}), {1, 0}));
+  b.Output("elementwise, odd size", b.Input({n * n - 3}) * 2);
+  b.Output("transpose", Permute(b.Input({n, n}), {1, 0}));
+  b.Output("transpose, odd sizes", Permute(b.Input({n - 3, n - 1}), {1, 0}));
   b.Output("row sums", Sum(b.Input({n, n}), {1}));
   b.Output("column sums", Sum(b.Input({n, n}), {0}));
+  b.Output("column maxima, odd sizes", ReduceAxis(Op::kMax, b.Input({n + 3, n - 1}), {0}));
   b.Output("total", Sum(b.Input({n * n - 3}), {0}));
 
   const UOp logits = b.Input({n, n});
@@ -78,16 +86,17 @@ std::vector<SelftestGraph> SelftestGraphs(int64_t side) {
   b.Output("softmax", Fdiv(powers, Expand(Sum(powers, {1}), {n, n})));
   b.Output("cumulative sum", Sum(Windows(b.Input({n, n}), n, n, n), {2}));
 
-  const UOp picks = OneHot(b.Input({n, 1, 1}, kInt32), n);
-  b.Output("gather", Sum(Where(picks, Expand(b.Input({1, 8, n}), {n, 8, n}), zero), {1}));
-  const UOp places = OneHot(b.Input({n, 1, 1}, kInt32), n);
-  b.Output("scatter-add", Sum(Where(places, Expand(b.Input({n, 1, n}), {n, 8, n}), zero), {0}));
+  const UOp picks = OneHot(b, n);
+  b.Output("gather", Sum(Where(picks, Expand(b.Input({1, kClasses, n}), {n, kClasses, n}), zero), {1}));
+  const UOp places = OneHot(b, n);
+  b.Output("scatter-add", Sum(Where(places, Expand(b.Input({n, 1, n}), {n, kClasses, n}), zero), {0}));
 
   b.Product("matmul", n, n, n, kFloat32);
   b.Product("matmul, odd sizes", n - 3, n / 2 + 1, n + 5, kFloat32);
   b.Product("matmul, long and thin", 16, 16, 32 * n, kFloat32);
   b.Product("matmul, float16", n, n, n, dtypes::kFloat16);
   b.Product("matmul, bfloat16", n, n, n, dtypes::kBFloat16);
+  b.Product("matmul, bfloat16, odd sizes", n - 3, n / 2 + 1, n + 6, dtypes::kBFloat16);
 
   constexpr int64_t kChannels = 32;
   const int64_t length = n * n / kChannels;

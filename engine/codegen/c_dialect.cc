@@ -29,6 +29,8 @@ typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
 #define double_u32 convert_uint_sat
 #define double_i64 convert_long_sat
 #define double_u64 convert_ulong_sat
+#define maximum(a, b) (isnan(a) || a > b ? a : b)
+u16 narrow_bfloat(float x) { u32 b = as_uint(x); return isnan(x) ? b >> 16 | 0x40 : (b + 0x7fff + (b >> 16 & 1)) >> 16; }
 float widen_half(u16 x) { return vload_half(0, (const half*)&x); }
 u16 narrow_half(float x) { u16 y; vstore_half_rte(x, 0, (half*)&y); return y; }
 )",
@@ -61,17 +63,26 @@ typedef unsigned u32; typedef unsigned long long u64;
 #define SHARED(p) ((u32)__cvta_generic_to_shared(p))
 INLINE float widen_half(u16 x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 INLINE u16 narrow_half(float x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+INLINE u16 narrow_bfloat(float x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+INLINE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+INLINE double maximum(double a, double b) { return a != a || a > b ? a : b; }
 INLINE u32 tf32(float x) { u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x)); return y; }
 INLINE u32 pair(u16 low, u16 high) { return low | (u32)high << 16; }
 template <typename T, int N, bool kAligned>
 struct alignas(kAligned ? sizeof(T) * N : sizeof(T)) Lanes { T at[N]; };
-template <bool kAligned>
-INLINE void copy16(char* to, const char* from, bool gate) {
-  if (kAligned) {
+template <int kBytes, int kPiece>
+INLINE void copy(char* to, const char* from, bool gate) {
+  if constexpr (kPiece == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"(SHARED(to)), "l"(__cvta_generic_to_global(from)), "r"(gate ? 16 : 0) : "memory");
+  } else if constexpr (kPiece >= 4) {
+    _Pragma("unroll 1") for (int i = 0; i < kBytes; i += kPiece) {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                   :: "r"(SHARED(to + i)), "l"(__cvta_generic_to_global(from + i)), "n"(kPiece),
+                      "r"(gate ? kPiece : 0) : "memory");
+    }
   } else {
-    _Pragma("unroll 1") for (int i = 0; i < 16; ++i) to[i] = gate ? from[i] : 0;
+    _Pragma("unroll 1") for (int i = 0; i < kBytes; ++i) to[i] = gate ? from[i] : 0;
   }
 }
 extern __shared__ __align__(16) char shared[];

@@ -26,7 +26,7 @@ constexpr std::pair<Op, const char*> kFunctions[] = {
     {Op::kAbs, "fabs"},  {Op::kSqrt, "sqrt"},  {Op::kTrunc, "trunc"}, {Op::kFloor, "floor"},
     {Op::kCeil, "ceil"}, {Op::kRound, "rint"}, {Op::kMulacc, "fma"},  {Op::kExp, "exp"},
     {Op::kExp2, "exp2"}, {Op::kLog, "log"},    {Op::kLog2, "log2"},   {Op::kSin, "sin"},
-    {Op::kCos, "cos"},   {Op::kTan, "tan"},    {Op::kErf, "erf"},     {Op::kPow, "pow"},
+    {Op::kCos, "cos"},   {Op::kTan, "tan"},    {Op::kErf, "erf"},     {Op::kPow, "pow"}, {Op::kMax, "maximum"},
 };
 
 int Width(DType type) { return type.Vec(1).bytes() * 8; }
@@ -88,6 +88,7 @@ std::string CArithmetic(Op op, DType type, absl::Span<const std::string> operand
 
 std::string CCast(const std::string& x, DType from, DType to) {
   if (from.scalar() == ScalarType::kFloat16) return StrCat("widen_half(", x, ")");
+  if (to.scalar() == ScalarType::kBFloat16) return StrCat("narrow_bfloat(", x, ")");
   if (to.scalar() == ScalarType::kFloat16) return StrCat("narrow_half(", x, ")");
   if (from.is_float() && to.is_int()) return StrCat(CType(from), "_", CType(to), "(", x, ")");
   return StrCat("(", CType(to), ")", x);

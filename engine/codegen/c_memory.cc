@@ -104,19 +104,24 @@ void CMemory::Store(const CAccess& access, const CValue& value) {
 
 void CMemory::Copy(const CValue& target, const CAccess& source) {
   const CValue& from = *source.address;
-  if (dialect_.is_cuda && source.dtype.bytes() == 16 && target.multiple == 16 &&
-      from.multiple == 16 && IsIn(target, "LOCAL") && IsIn(from, "GLOBAL")) {
-    needs_alignment_ = true;
-    out_.Line("copy16<kAligned>(", target[0], ", ", from[0], ", ",
+  const int64_t element = source.dtype.Vec(1).bytes();
+  const int64_t bytes = source.dtype.bytes();
+  const int64_t piece = std::max(element, std::min({bytes & -bytes, target.multiple, from.multiple}));
+  if (!dialect_.is_cuda || piece < 4 || !IsIn(target, "LOCAL") || !IsIn(from, "GLOBAL")) {
+    return Store({.dtype = source.dtype, .address = &target}, {.lanes = Load(source, nullptr)});
+  }
+  needs_alignment_ |= piece > element;
+  for (int64_t first = 0; first < bytes; first += piece) {
+    out_.Line("copy<", piece, ", kAligned ? ", piece, " : ", element, ">(", target[0], " + ", first,
+              ", ", from[0], " + ", first, ", ",
               source.gate != nullptr ? (*source.gate)[0] : "true", ");");
-  } else {
-    Store({.dtype = source.dtype, .address = &target}, {.lanes = Load(source, nullptr)});
   }
 }
 
-void CMemory::Barrier(bool kernel_has_copies) {
+void CMemory::Barrier(bool kernel_has_copies, int64_t slack) {
   if (dialect_.is_cuda && kernel_has_copies) {
-    out_.Line(R"(asm volatile("cp.async.wait_all;" ::: "memory");)");
+    out_.Line(R"(asm volatile("cp.async.commit_group; cp.async.wait_group )", slack,
+              R"(;" ::: "memory");)");
   }
   out_.Line("BARRIER;");
 }

@@ -25,9 +25,10 @@ class CMemory {
 
   std::vector<std::string> Load(const CAccess& access, const CValue* otherwise);
   void Store(const CAccess& access, const CValue& value);
-  // From `source` to local memory; it may finish as late as the next Barrier.
+  // From `source` to local memory; it may finish as late as a Barrier.
   void Copy(const CValue& target, const CAccess& source);
-  void Barrier(bool kernel_has_copies);
+  // See Statement::slack.
+  void Barrier(bool kernel_has_copies, int64_t slack);
 
   // Whether the text depends on `kAligned`: that every buffer starts on a 16-byte boundary.
   bool needs_alignment() const { return needs_alignment_; }

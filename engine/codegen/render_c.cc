@@ -13,6 +13,7 @@
 #include "engine/codegen/c_writer.h"
 #include "engine/codegen/tensor_cores.h"
 #include "engine/ir/accessors.h"
+#include "engine/lower/intrinsic.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
@@ -24,6 +25,8 @@ using Lanes = std::vector<std::string>;
 
 constexpr int64_t kVectorAlignment = 16;
 constexpr int64_t kLongestUnrolledLoop = 16;
+// A longer loop with so few instructions is unrolled in part, to have several loads under way.
+constexpr int64_t kShortBody = 48;
 
 int64_t MultipleOf(int64_t value) {
   const uint64_t bits = value | kVectorAlignment;
@@ -38,8 +41,9 @@ bool FitsInt(const CValue& value) { return value.magnitude < INT32_MAX; }
 
 class Renderer {
  public:
-  Renderer(const LinearKernel& kernel, int threads, const CDialect& dialect)
+  Renderer(const LinearKernel& kernel, int threads, int resident_blocks, const CDialect& dialect)
       : code_(kernel.instructions),
+ resident_blocks_(resident_blocks),
         dialect_(dialect),
         memory_(out_, dialect),
         values_(code_.size()),
@@ -139,7 +143,7 @@ class Renderer {
                                                 .gate = Operand(instruction, 2)});
         break;
       case Kind::kBarrier:
-        memory_.Barrier(has_copies_);
+        memory_.Barrier(has_copies_, immediate);
         break;
       case Kind::kLoop:
       case Kind::kIf:
@@ -211,10 +215,16 @@ class Renderer {
     const ValueId counter = code_[closer].operands[0];
     const UOp& end = RangeEnd(code_[counter].node);
     values_[counter] = {.lanes = {out_.NewName()}, .magnitude = MagnitudeOf(end)};
-    const bool has_barrier = std::ranges::count(code_.begin() + opener, code_.begin() + closer,
-                                                Kind::kBarrier, &Instruction::kind) > 0;
-    if (ConstInt(end) && end.vmax() <= kLongestUnrolledLoop && !has_barrier && dialect_.is_cuda) {
+    const auto has = [&](Kind kind) {
+      return std::ranges::count(code_.begin() + opener + 1, code_.begin() + closer, kind,
+                                &Instruction::kind) > 0;
+    };
+    if (dialect_.is_cuda && has(Kind::kBarrier)) {
+      out_.Line("#pragma unroll 1");
+    } else if (dialect_.is_cuda && ConstInt(end) && end.vmax() <= kLongestUnrolledLoop) {
       out_.Line("#pragma unroll");
+    } else if (dialect_.is_cuda && closer - opener <= kShortBody && !has(Kind::kLoop)) {
+      out_.Line("#pragma unroll 8");
     }
     const std::string& name = values_[counter][0];
     out_.Open("for (", TypeOf(counter), " ", name, " = 0; ", name, " < ",
@@ -285,10 +295,23 @@ class Renderer {
       }
       case Op::kCustom:
       case Op::kCustomi:
-        return CustomCode(id, all);
+        return IntrinsicOf(instruction.node) ? WarpOperation(id) : CustomCode(id, all);
       default:
         return Arithmetic(id);
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status WarpOperation(ValueId id) {
+    if (!dialect_.is_cuda) return absl::InternalError("only CUDA has warps");
+    const Instruction& instruction = code_[id];
+    Lanes expressions;
+    for (const std::string& x : Operand(instruction, 0)->lanes) {
+      expressions.push_back(IntrinsicOf(instruction.node) == Intrinsic::kBallot
+                                ? StrCat("__ballot_sync(~0u, ", x, ")")
+                                : StrCat("__shfl_sync(~0u, ", x, ", ", (*Operand(instruction, 1))[0], ")"));
+    }
+    Declare(id, expressions);
     return absl::OkStatus();
   }
 
@@ -376,7 +399,7 @@ class Renderer {
         },
         "i64 ");
     const auto entry = [&](const char* name, const char* is_aligned) {
-      return StrCat("extern \"C\" __global__ void __launch_bounds__(", result_.shape.threads, ") ",
+      return StrCat("extern \"C\" __global__ void __launch_bounds__(", result_.shape.threads, resident_blocks_ > 0 ? StrCat(", ", resident_blocks_) : "", ") ",
                     name, parameters, " {\n  body<", is_aligned, ">",
                     Arguments([](int i) { return StrCat("p", i); }, ""), ";\n}\n");
     };
@@ -388,6 +411,7 @@ class Renderer {
   static constexpr int64_t kEveryBuffer = -1;
 
   const std::vector<Instruction>& code_;
+  const int resident_blocks_;
   const CDialect& dialect_;
   CWriter out_;
   CMemory memory_;
@@ -401,9 +425,9 @@ class Renderer {
 
 }  // namespace
 
-absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads,
+absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads, int resident_blocks,
                                        const CDialect& dialect) {
-  return Renderer(kernel, threads, dialect).Run();
+  return Renderer(kernel, threads, resident_blocks, dialect).Run();
 }
 
 }  // namespace uopd

@@ -19,7 +19,7 @@ struct RenderedKernel {
 
 // A GPU kernel as a translation unit that includes nothing. Arithmetic is scalar, and 32-bit where
 // an index's bounds allow.
-absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads,
+absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads, int resident_blocks,
                                        const CDialect& dialect);
 
 }  // namespace uopd

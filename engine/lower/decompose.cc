@@ -152,7 +152,8 @@ class Expander {
   }
 
   UOp Narrow(const UOp& single, DType type) const {
-    return HasNativeCasts(type) ? Cast(single, type) : NarrowFloat(single, type.scalar());
+    const bool rounds = native_.bfloat16_rounding && type.scalar() == ScalarType::kBFloat16;
+    return rounds || HasNativeCasts(type) ? Cast(single, type) : NarrowFloat(single, type.scalar());
   }
 
   UOp Convert(UOp x, DType to) const {

@@ -1,114 +1,144 @@
 #include "engine/lower/gpu_loops.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/lower/accumulator.h"
+#include "engine/lower/gpu_points.h"
+#include "engine/lower/gpu_serial.h"
+#include "engine/lower/warp.h"
 #include "engine/schedule/nest.h"
+#include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
+#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
 
+GpuPoints PointsOf(const GpuNestPlan& plan) {
+  return {plan.points, plan.point_lanes, plan.in_patches};
+}
+
+// How many times a block's threads must each take their points.
+int64_t Rounds(const GpuNestPlan& plan, int threads) {
+  return CeilDiv(PointsOf(plan).count(), int64_t{threads} / plan.group * plan.repeats);
+}
+
 // The loops of a thread that has nothing to do are skipped, but never its barriers.
 class BlockLowering {
  public:
-  BlockLowering(NestBuilder& builder, int threads)
-      : builder_(builder), threads_(threads), thread_(builder.Threads(threads)) {}
-
-  static int64_t Vectors(const UOps& ranges, int lanes) { return MaxExtent(ranges) / lanes; }
-  // How many times the block's threads must each take a point.
-  static int64_t Rounds(const GpuNestPlan& plan, int threads) {
-    return CeilDiv(Vectors(plan.points, plan.point_lanes), threads / plan.group);
-  }
+  BlockLowering(NestBuilder& builder, int threads, const Target& target)
+      : builder_(builder),
+        threads_(threads),
+        thread_(builder.Threads(threads)),
+        warp_(builder, thread_, target.emulates_warps) {}
 
   void Round(const Nest& nest, const GpuNestPlan& plan, const Bindings& outer, const UOp& round) {
+    plan.reduced.empty() ? Map(nest, plan, outer, round) : Reduce(nest, plan, outer, round);
+  }
+
+ private:
+  // Gates instead of branches let all the loads start before the first store.
+  void Map(const Nest& nest, const GpuNestPlan& plan, const Bindings& outer, const UOp& round) {
+    UOps stores;
+    for (int i = 0; i < plan.repeats; ++i) {
+      const UOp turn = IndexAdd(IndexMul(round, plan.repeats), i);
+      const GpuPlace point =
+          PointsOf(plan).Locate(builder_, IndexAdd(IndexMul(turn, threads_), thread_), outer);
+      if (plan.repeats == 1) {
+        return builder_.If(point.exists, [&] {
+          builder_.EmitStores(point.bindings(nest.stores), Vectorizer(point.lanes));
+        });
+      }
+      const auto gated = [&](const UOp& access) { return WithGate(access, point.exists); };
+      Vectorizer vectorizer(point.lanes);
+      for (const UOp& store : nest.stores) {
+        if (point.exists.vmax() == 1)
+          stores.push_back(vectorizer.Store(point.bindings(gated(ReplaceLoads(store, gated)))));
+      }
+    }
+    builder_.Emit(std::move(stores));
+  }
+
+  void Reduce(const Nest& nest, const GpuNestPlan& plan, const Bindings& outer, const UOp& round) {
     const int slots = threads_ / plan.group;
     const UOp slot =
         plan.members_are_neighbours ? IndexDiv(thread_, plan.group) : IndexMod(thread_, slots);
     const UOp member =
         plan.members_are_neighbours ? IndexMod(thread_, plan.group) : IndexDiv(thread_, slots);
-    const Place point =
-        Locate(plan.points, plan.point_lanes, IndexAdd(IndexMul(round, slots), slot), outer);
+    const GpuPlace point =
+        PointsOf(plan).Locate(builder_, IndexAdd(IndexMul(round, slots), slot), outer);
     const UOp reduction = ReductionOf(nest);
-    if (plan.reduced.empty()) {
-      builder_.If(point.exists, [&] { InOrder(nest, plan, point); });
-      return;
-    }
+    const GpuPoints terms(plan.reduced, plan.term_lanes);
     Accumulator total(builder_, reduction, plan.term_lanes * plan.point_lanes);
+    const auto add = [&](const Bindings& term, const Lanes& lanes) {
+      total.Add(Vectorizer(lanes).Vector(term(ReduceValue(reduction))));
+    };
     builder_.If(point.exists, [&] {
-      builder_.Loop(IndexConst(CeilDiv(Vectors(plan.reduced, plan.term_lanes), plan.group)),
-                    [&](const UOp& turn) {
-                      const Place term =
-                          Locate(plan.reduced, plan.term_lanes,
-                                 IndexAdd(IndexMul(turn, plan.group), member), point.bindings);
-                      builder_.If(term.exists, [&] {
-                        total.Add(Vectorizer(term.lanes.lane ? term.lanes : point.lanes)
-                                      .Vector(term.bindings(ReduceValue(reduction))));
-                      });
-                    });
+      if (plan.group == 1 && plan.term_lanes == 1) {
+        return builder_.Loops(plan.reduced, point.bindings,
+                              [&](const Bindings& term) { add(term, point.lanes); });
+      }
+      const auto take = [&](const UOp& turn) {
+        const GpuPlace term =
+            terms.Locate(builder_, IndexAdd(IndexMul(turn, plan.group), member), point.bindings);
+        builder_.If(term.exists,
+                    [&] { add(term.bindings, term.lanes.lane ? term.lanes : point.lanes); });
+      };
+      builder_.Loop(IndexConst(terms.count() / plan.group), take);
+      take(IndexConst(terms.count() / plan.group));
     });
-    const UOp own = plan.term_lanes > 1 ? total.Folded() : total.Lanewise();
-    const UOp result = plan.group > 1 ? Combine(reduction, own, plan, member) : own;
+    UOp result = plan.term_lanes > 1 ? total.Folded() : total.Lanewise();
+    result = plan.uses_warps && plan.members_are_neighbours
+                 ? CombineByWarps(ReduceOp(reduction), result, plan.group)
+                 : CombineInMemory(reduction, result, plan, member);
     builder_.If(Conjoin(point.exists, IndexLess(member, IndexConst(1))),
                 [&] { total.Finish(nest, point.bindings, point.lanes, result); });
   }
 
- private:
-  struct Place {
-    Bindings bindings;
-    Lanes lanes;
-    UOp exists;
-  };
+  // Members' values are combined in a fixed tree. Only the first is sure to get the whole result.
 
-  // The vector numbered `number` among the largest extents of `ranges`.
-  Place Locate(const UOps& ranges, int lanes, const UOp& number, const Bindings& outer) {
-    Place place = {outer, builder_.NewLanes(lanes),
-                   IndexLess(number, IndexConst(Vectors(ranges, lanes)))};
-    if (ranges.empty()) return place;
-    Ints extents = MaxExtents(ranges);
-    extents.back() /= lanes;
-    UOps indices = Unflatten(number, extents);
-    indices.back() = IndexMul(indices.back(), lanes);
-    for (size_t i = 0; i < ranges.size(); ++i) {
-      if (!HasConstantExtent(ranges[i]))
-        place.exists = Conjoin(place.exists, IndexLess(indices[i], RangeEnd(ranges[i])));
-      place.bindings = place.bindings.With(
-          ranges[i], i + 1 < ranges.size() ? indices[i] : LanePosition(indices[i], place.lanes));
-    }
-    return place;
-  }
-
-  // An elementwise nest, a scatter-add or a scan.
-  void InOrder(const Nest& nest, const GpuNestPlan& plan, const Place& point) {
-    const UOp scan = ReductionOf(nest);
-    std::optional<Accumulator> total;
-    if (scan) total.emplace(builder_, scan, plan.point_lanes);
-    builder_.Loops(plan.serial, point.bindings, [&](const Bindings& step) {
-      if (!scan) return builder_.EmitStores(step(nest.stores), Vectorizer(point.lanes));
-      total->Add(Vectorizer(point.lanes).Vector(step(ReduceValue(scan))));
-      total->Finish(nest, step, point.lanes, total->Lanewise());
+  UOp CombineByWarps(Op op, UOp value, int group) {
+    const auto butterfly = [&](int members) {
+      for (int distance = members / 2; distance > 0; distance /= 2)
+        value = Alu(op, {value, warp_.Shuffle(value, warp_.Lane() ^ distance)});
+    };
+    butterfly(std::min(group, kWarpThreads));
+    if (group <= kWarpThreads) return value;
+    const int warps = group / kWarpThreads;
+    const UOp shared = builder_.NewLocal(value.dtype(), threads_ / kWarpThreads);
+    builder_.If(IndexLess(warp_.Lane(), IndexConst(1)), [&] {
+      builder_.Emit({Store(Index(shared, {IndexDiv(thread_, kWarpThreads)}), value)});
     });
+    builder_.Barrier();
+    const UOp first = IndexMul(IndexDiv(thread_, group), warps);
+    const UOp part = builder_.NewRegister(value.dtype());
+    builder_.Emit({Store(part, Load(Index(shared, {IndexAdd(first, IndexMod(thread_, warps))})))});
+    builder_.Barrier();
+    value = Load(part);
+    butterfly(warps);
+    return value;
   }
 
-  // Combines the members' values in a fixed tree. Only the first member gets the whole result.
-  UOp Combine(const UOp& reduction, UOp value, const GpuNestPlan& plan, const UOp& member) {
-    UOp& shared = exchanges_[reduction.dtype().scalar()];
-    if (!shared) shared = builder_.NewLocal(reduction.dtype(), threads_);
+  UOp CombineInMemory(const UOp& reduction, UOp value, const GpuNestPlan& plan, const UOp& member) {
+    const DType type = value.dtype();
     const int64_t apart = plan.members_are_neighbours ? 1 : threads_ / plan.group;
     constexpr int kFanIn = 16;
     for (int left = plan.group; left > 1;) {
+      UOp& shared = exchanges_[type];
+      if (!shared) shared = builder_.NewLocal(type.Vec(1), int64_t{threads_} * type.lanes());
+      const auto at = [&](const UOp& thread) { return Index(shared, {IndexMul(thread, type.lanes())}); };
       const int count = std::min(left, kFanIn);
-      builder_.Emit({Store(Index(shared, {thread_}), value)});
+      builder_.Emit({Store(at(thread_), value)});
       builder_.Barrier();
       left /= count;
-      Accumulator part(builder_, reduction, 1);
+      Accumulator part(builder_, reduction, type.lanes());
       builder_.If(IndexLess(member, IndexConst(left)), [&] {
         builder_.Loop(IndexConst(count), [&](const UOp& i) {
-          part.Add(Load(Index(shared, {IndexAdd(thread_, IndexMul(i, left * apart))})));
+          part.Add(Load(at(IndexAdd(thread_, IndexMul(i, left * apart))), type));
         });
       });
       builder_.Barrier();
@@ -120,23 +150,25 @@ class BlockLowering {
   NestBuilder& builder_;
   int threads_;
   UOp thread_;
-  std::map<ScalarType, UOp> exchanges_;
+  Warp warp_;
+  absl::flat_hash_map<DType, UOp> exchanges_;
 };
 
 }  // namespace
 
-LoopNest LowerGpuLoops(const FusedKernel& kernel, const GpuLoopPlan& plan) {
+LoopNest LowerGpuLoops(const FusedKernel& kernel, const GpuLoopPlan& plan, const Target& target) {
+  if (!plan.nests[0].serial.empty())
+    return LowerGpuSerial(kernel.nests[0], plan.nests[0], plan.threads, target);
   NestBuilder builder;
-  const UOp block = builder.Tasks(
-      {kernel.row ? MaxExtent(kernel.row) : BlockLowering::Rounds(plan.nests[0], plan.threads)})[0];
-  BlockLowering lowering(builder, plan.threads);
+  const UOp block =
+      builder.Tasks({kernel.row ? MaxExtent(kernel.row) : Rounds(plan.nests[0], plan.threads)})[0];
+  BlockLowering lowering(builder, plan.threads, target);
   if (!kernel.row) lowering.Round(kernel.nests[0], plan.nests[0], {}, block);
   for (size_t i = 0; kernel.row && i < kernel.nests.size(); ++i) {
     if (i > 0) builder.Barrier();
-    builder.Loop(
-        IndexConst(BlockLowering::Rounds(plan.nests[i], plan.threads)), [&](const UOp& round) {
-          lowering.Round(kernel.nests[i], plan.nests[i], Bindings().With(kernel.row, block), round);
-        });
+    builder.Loop(IndexConst(Rounds(plan.nests[i], plan.threads)), [&](const UOp& round) {
+      lowering.Round(kernel.nests[i], plan.nests[i], Bindings().With(kernel.row, block), round);
+    });
   }
   return std::move(builder).Finish();
 }

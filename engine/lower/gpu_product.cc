@@ -1,6 +1,7 @@
 #include "engine/lower/gpu_product.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "engine/ir/build.h"
@@ -25,21 +26,31 @@ UOp LoadAt(const LocalTile& tile, const UOp& stage, const UOp& line, const UOp& 
   return Load(Index(tile.buffer(), {address}), tile.buffer().dtype().Vec(lanes));
 }
 
-// A square of threads, each with a small tile of sums.
+UOp WarpRow(const GpuTilePlan& plan, const UOp& thread) {
+  return IndexMul(IndexMod(IndexDiv(thread, kWarpThreads), plan.rows / plan.warp_rows), plan.warp_rows);
+}
+
+UOp WarpColumn(const GpuTilePlan& plan, const UOp& thread) {
+  return IndexMul(IndexDiv(thread, kWarpThreads * plan.rows / plan.warp_rows), plan.warp_columns);
+}
+
+// A warp is 4 x 8 threads, each with a small tile of sums.
 class ThreadProduct : public BlockProduct {
  public:
   ThreadProduct(NestBuilder& builder, const GpuTilePlan& plan, const UOp& thread,
                 const LocalTile& a, const LocalTile& b)
       : builder_(builder),
         plan_(plan),
-        a_{a, IndexDiv(thread, kSide), plan.skew()},
-        b_{b, IndexMod(thread, kSide), plan.skew()},
+        a_{a, WarpRow(plan, thread), IndexMod(IndexDiv(thread, 8), 4), 4, plan.warp_rows, plan.run()},
+        b_{b, WarpColumn(plan, thread), IndexMod(thread, 8), 8, plan.warp_columns, plan.run()},
         totals_(ClearedRegisters(builder, plan.storage, a_.count() * b_.count())) {}
 
-  void Accumulate(const UOp& stage) override {
-    builder_.Loop(IndexConst(plan_.depth / plan_.skew()), [&](const UOp& run) {
-      const UOp first = IndexMul(run, plan_.skew());
-      for (int term = 0; term < plan_.skew(); ++term) {
+  void Accumulate(const UOp& stage, const UOp& /*next*/, const Filling& filling) override {
+    filling.start_a();
+    filling.start_b();
+    builder_.Loop(IndexConst(plan_.depth / plan_.run()), [&](const UOp& run) {
+      const UOp first = IndexMul(run, plan_.run());
+      for (int term = 0; term < plan_.run(); ++term) {
         const UOps left = a_.Elements(stage, first, term);
         const UOps right = b_.Elements(stage, first, term);
         UOps updates;
@@ -51,6 +62,7 @@ class ThreadProduct : public BlockProduct {
         builder_.Emit(std::move(updates));
       }
     });
+    filling.advance();
   }
 
   std::vector<Sum> Sums() const override {
@@ -62,18 +74,19 @@ class ThreadProduct : public BlockProduct {
   }
 
  private:
-  static constexpr int kSide = 16;
-
   // The rows or columns of one thread. They are dealt out so that a warp's loads meet in no bank.
   struct Share {
     const LocalTile& tile;
+    UOp first_line;  // Of the warp.
     UOp position;
+    int positions;
+    int lines;
     int widest;
 
-    int count() const { return tile.side() / kSide; }
+    int count() const { return lines / positions; }
     int run() const { return tile.along_depth() ? 1 : std::min(count(), widest); }
     UOp Line(int i) const {
-      return IndexAdd(IndexMul(IndexAdd(position, i / run() * kSide), run()), i % run());
+      return IndexSum(Linear(first_line).Add(position, run()).Add(i / run() * positions * run() + i % run()));
     }
     UOps Elements(const UOp& stage, const UOp& first, int term) const {
       UOps elements;
@@ -95,38 +108,40 @@ class ThreadProduct : public BlockProduct {
   UOps totals_;
 };
 
-// Two rows of warps, each with a grid of 16 x 8 tensor-core tiles.
+// Each warp has a grid of 16 x 8 tensor-core tiles. It loads the fragments of one slice of the
+// terms while it multiplies those of the slice before.
 class WarpProduct : public BlockProduct {
  public:
   WarpProduct(NestBuilder& builder, const GpuTilePlan& plan, const Target& target,
               const UOp& thread, const LocalTile& a, const LocalTile& b)
-      : plan_(plan),
+      : builder_(builder),
+        plan_(plan),
         warp_(builder, thread, target.emulates_warps),
         thread_(thread),
         a_(a),
         b_(b),
-        rows_(plan.rows / 2),
-        columns_(plan.columns / (plan.threads / kWarpThreads / 2)),
-        first_row_(IndexMul(IndexMod(IndexDiv(thread, kWarpThreads), 2), rows_)),
-        first_column_(IndexMul(IndexDiv(thread, 2 * kWarpThreads), columns_)),
-        totals_(ClearedRegisters(builder, dtypes::kFloat32.Vec(4), rows_ / 16 * (columns_ / 8))) {}
+        rows_(plan.warp_rows),
+        columns_(plan.warp_columns),
+        first_row_(WarpRow(plan, thread)),
+        first_column_(WarpColumn(plan, thread)),
+        totals_(ClearedRegisters(builder, dtypes::kFloat32.Vec(4), rows_ / 16 * (columns_ / 8))) {
+    for (UOps& registers : fragments_) {
+      for (int line = 0; line < rows_ + columns_; line += 16)
+        registers.push_back(builder.NewRegister(dtypes::kUInt32.Vec(4)));
+    }
+  }
 
-  void Accumulate(const UOp& stage) override {
-    for (int term = 0; term < plan_.depth; term += 2 * plan_.skew()) {
-      UOps left;
-      UOps right;
-      for (int row = 0; row < rows_; row += 16)
-        left.push_back(Fragment(a_, stage, IndexAdd(first_row_, row), term, true));
-      for (int column = 0; column < columns_; column += 16) {
-        const UOp both = Fragment(b_, stage, IndexAdd(first_column_, column), term, false);
-        const int lanes = both.dtype().lanes() / 2;
-        for (const int first : {0, lanes}) {
-          Ints picks;
-          for (int lane = 0; lane < lanes; ++lane) picks.push_back(first + lane);
-          right.push_back(Gep(both, std::move(picks)));
-        }
-      }
-      warp_.MultiplyAdd(left, right, totals_);
+  void Begin() override { LoadSlice(IndexConst(0), 0); }
+
+  void Accumulate(const UOp& stage, const UOp& next, const Filling& filling) override {
+    const int slices = plan_.depth / (2 * plan_.run());
+    for (int slice = 0; slice < slices; ++slice) {
+      const bool is_last = slice + 1 == slices;
+      if (is_last) filling.advance();
+      LoadSlice(is_last ? next : stage, (slice + 1) % slices);
+      if (slice == 0) filling.start_a();
+      if (slice == std::min(1, slices - 2)) filling.start_b();
+      MultiplySlice(slice);
     }
   }
 
@@ -145,6 +160,35 @@ class WarpProduct : public BlockProduct {
   }
 
  private:
+  void LoadSlice(const UOp& stage, int slice) {
+    const int term = slice * 2 * plan_.run();
+    UOps stores;
+    for (const UOp& kept : fragments_[slice % 2]) {
+      const int line = 16 * static_cast<int>(stores.size());
+      const UOp fragment =
+          line < rows_ ? Fragment(a_, stage, IndexAdd(first_row_, line), term, true)
+                       : Fragment(b_, stage, IndexAdd(first_column_, line - rows_), term, false);
+      stores.push_back(Store(kept, UOp::Make(Op::kBitcast, dtypes::kUInt32.Vec(4), {fragment})));
+    }
+    builder_.Emit(std::move(stores));
+  }
+
+  void MultiplySlice(int slice) {
+    const auto terms = [&](const UOp& words) {
+      return UOp::Make(Op::kBitcast, plan_.storage.Vec(words.dtype().bytes() / plan_.storage.bytes()), {words});
+    };
+    UOps left;
+    UOps right;
+    for (const UOp& kept : fragments_[slice % 2]) {
+      if (std::ssize(left) < rows_ / 16) {
+        left.push_back(terms(Load(kept)));
+      } else {
+        for (const int first : {0, 2}) right.push_back(terms(Gep(Load(kept), {first, first + 1})));
+      }
+    }
+    warp_.MultiplyAdd(left, right, totals_);
+  }
+
   // Sixteen lines and one product's terms, as four quarters. A's go by lines first, B's by terms.
   UOp Fragment(const LocalTile& tile, const UOp& stage, const UOp& line, int term,
                bool lines_first) const {
@@ -152,7 +196,7 @@ class WarpProduct : public BlockProduct {
       const UOp down = lines_first ? IndexMod(quarter, 2) : IndexDiv(quarter, 2);
       const UOp deep = lines_first ? IndexDiv(quarter, 2) : IndexMod(quarter, 2);
       return std::pair(IndexAdd(line, IndexMul(down, 8)),
-                       IndexAdd(IndexMul(deep, plan_.skew()), term));
+                       IndexAdd(IndexMul(deep, plan_.run()), term));
     };
     if (plan_.storage == dtypes::kFloat32) {
       UOps elements;
@@ -170,6 +214,7 @@ class WarpProduct : public BlockProduct {
                               !tile.along_depth());
   }
 
+  NestBuilder& builder_;
   const GpuTilePlan& plan_;
   Warp warp_;
   UOp thread_;
@@ -180,21 +225,15 @@ class WarpProduct : public BlockProduct {
   UOp first_row_;
   UOp first_column_;
   UOps totals_;
+  std::array<UOps, 2> fragments_;  // A's and then B's, for even slices and for odd ones.
 };
 
 }  // namespace
 
-LocalTile::LocalTile(NestBuilder& builder, const GpuTilePlan& plan, int side, bool along_depth)
-    : side_(side),
-      along_depth_(along_depth),
-      stride_((along_depth ? plan.depth : side) + plan.skew()),
-      stage_size_(stride_ * (along_depth ? side : plan.depth)),
-      buffer_(builder.NewLocal(plan.storage, 2 * stage_size_)) {}
-
 UOp LocalTile::Address(const UOp& stage, const UOp& line, const UOp& term) const {
   return IndexSum(Linear(along_depth_ ? term : line)
                       .Add(along_depth_ ? line : term, stride_)
-                      .Add(stage, stage_size_));
+                      .Add(stage, stage_size_).Add(offset_));
 }
 
 std::unique_ptr<BlockProduct> StartProduct(NestBuilder& builder, const GpuTilePlan& plan,

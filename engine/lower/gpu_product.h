@@ -2,18 +2,26 @@
 #define UOPD_ENGINE_LOWER_GPU_PRODUCT_H_
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "engine/lower/nest_builder.h"
-#include "engine/optimize/gpu_plan.h"
+#include "engine/optimize/gpu_tile_plan.h"
 
 namespace uopd {
 
-// Two stages of one factor's tile, in local memory.
+// The stages of one factor's tile, in local memory.
 class LocalTile {
  public:
-  // `side` is the tile's extent along m or n.
-  LocalTile(NestBuilder& builder, const GpuTilePlan& plan, int side, bool along_depth);
+  // `side` is the tile's extent along m or n, and `offset` its place within a stage.
+  LocalTile(UOp buffer, const GpuTilePlan& plan, int side, const GpuTilePlan::Copy& copy,
+            int offset)
+      : side_(side),
+        along_depth_(copy.along_depth),
+        stride_(plan.LineStride(side, copy)),
+        stage_size_(plan.stage_size()),
+        offset_(offset),
+        buffer_(std::move(buffer)) {}
 
   const UOp& buffer() const { return buffer_; }
   int side() const { return side_; }
@@ -25,6 +33,7 @@ class LocalTile {
   bool along_depth_;
   int64_t stride_;
   int64_t stage_size_;
+  int64_t offset_;
   UOp buffer_;
 };
 
@@ -37,10 +46,19 @@ class BlockProduct {
     UOp value;  // Lowered; its lanes are consecutive columns.
   };
 
+  struct Filling {
+    absl::FunctionRef<void()> start_a;
+    absl::FunctionRef<void()> start_b;
+    absl::FunctionRef<void()> advance;
+  };
+
   virtual ~BlockProduct() = default;
 
-  // Adds the terms that one stage of the tiles holds.
-  virtual void Accumulate(const UOp& stage) = 0;
+  // Emitted once the first stage is full.
+  virtual void Begin() {}
+  // Adds the terms that `stage` holds. Among its own work it has each factor start to fill a later
+  // stage, and then advances once it has read them all. After that it may start to read `next`.
+  virtual void Accumulate(const UOp& stage, const UOp& next, const Filling& filling) = 0;
   // This thread's, with those of a row together.
   virtual std::vector<Sum> Sums() const = 0;
 };

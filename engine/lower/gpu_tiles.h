@@ -2,7 +2,7 @@
 #define UOPD_ENGINE_LOWER_GPU_TILES_H_
 
 #include "engine/lower/loop_nest.h"
-#include "engine/optimize/gpu_plan.h"
+#include "engine/optimize/gpu_tile_plan.h"
 
 namespace uopd {
 

@@ -16,11 +16,14 @@ enum class Intrinsic : uint8_t {
   // `limit` is computed anew, so that x = remainder + (quadrant + 4k) * pi/2 for some integer k.
   // A quadrant is the low two bits of a float's representation. Cheap if no lane is that large.
   kReduceLargeAngles,
+  // The rest are CUDA's, and all of a warp's threads must evaluate them together.
+
   // (an ungated Load of eight 16-bit values from a DefineLocal): the warp's loads are the rows of
-  // four
-  // 8 x 8 matrices. Of each matrix, thread t gets elements 2 (t % 4) and the next of row t / 4.
+  // four 8 x 8 matrices. Of each, thread t gets elements 2 (t % 4) and the next of row t / 4.
   kMatrices,
   kTransposedMatrices,  // The same, of column t / 4.
+  kShuffle,             // (x, a lane of the warp): that thread's x.
+  kBallot,              // (a bool): a uint32 with each thread's in its lane's bit.
 };
 
 inline UOp MakeIntrinsic(Intrinsic intrinsic, DType dtype, UOpSpan operands) {

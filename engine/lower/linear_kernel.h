@@ -43,7 +43,7 @@ struct Instruction {
 
     // For GPUs, where kTaskBegin is the block.
     kThread,
-    kBarrier,
+    kBarrier,  // (; Statement::slack)
     kCopy,          // (target address, source address, gate or kNoValue): one `dtype`, or zeros.
     kLoadMatrices,  // A kLoad that is the operand of Intrinsic::kMatrices.
     kLoadTransposedMatrices,

@@ -238,7 +238,7 @@ class Linearizer {
         continue;
       }
       if (statement.kind == Statement::Kind::kBarrier) {
-        if (is_gpu_) writer_.Append({.kind = Kind::kBarrier});
+        if (is_gpu_) writer_.Append({.kind = Kind::kBarrier, .immediate = statement.slack});
         Clobber(kAllMemory);
         continue;
       }

@@ -25,14 +25,15 @@ struct Statement {
     kStore,  // Evaluates every one of `stores`' operands, then writes them all, in order.
 
     // For GPUs.
-    kCopy,     // A kStore of 16-byte Loads to a DefineLocal, which may finish as late as the next
-               // kBarrier.
+    kCopy,     // A kStore of Loads to a DefineLocal, which may finish as late as a kBarrier.
     kBarrier,  // Waits for the block's threads and their accesses to any memory. All must reach it.
   };
   Kind kind = Kind::kStore;
   UOp control;
   std::vector<Statement> body;
   UOps stores;
+  // Of a kBarrier: it need not wait for the copies made since this many barriers ago.
+  int slack = 0;
 };
 
 // A Store of nothing, which only asks for the cache line at a scalar `index`. That may be anywhere.
@@ -54,6 +55,8 @@ struct LoopNest {
   int64_t task_cost = 0;
   int64_t flops = 0;
   int64_t bytes_accessed = 0;
+  // If not 0, a GPU thread gets so few registers that this many blocks share a multiprocessor.
+  int resident_blocks = 0;
 };
 
 }  // namespace uopd

@@ -13,6 +13,8 @@
 #include "engine/lower/lower_loops.h"
 #include "engine/lower/lower_tiles.h"
 #include "engine/lower/lower_transpose.h"
+#include "engine/optimize/gpu_loop_plan.h"
+#include "engine/optimize/gpu_tile_plan.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/nest.h"
@@ -102,7 +104,7 @@ LoopNest LowerForGpu(const FusedKernel& kernel, const LowerOptions& options, Ste
           kernel.row ? std::nullopt : PlanGpuTiles(first, options.target, options.tf32, steps)) {
     return Named(LowerGpuTiles(first, *tiles, options.target), TilesName(*tiles));
   }
-  return Named(LowerGpuLoops(kernel, PlanGpuLoops(kernel, options.target, steps)),
+  return Named(LowerGpuLoops(kernel, PlanGpuLoops(kernel, options.target, steps), options.target),
                LoopsName(kernel));
 }
 

@@ -28,7 +28,7 @@ class NestBuilder {
 
   // Declares a GPU block's threads, just after the tasks, and returns the running one's number.
   UOp Threads(int count);
-  void Barrier();
+  void Barrier(int slack = 0);
 
   void Loop(const UOp& extent, LoopBody body);
   void Loops(UOpSpan ranges, const Bindings& bindings,

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "engine/lower/nest_builder.h"
 
 namespace uopd {
@@ -18,6 +19,13 @@ class Warp {
   UOp Quad() const;
   UOp InQuad() const;
 
+  UOp Lane() const;
+
+  // The lowered `value` of the warp's thread number `lane`. All threads must reach these two.
+  UOp Shuffle(const UOp& value, const UOp& lane);
+  // See Intrinsic::kBallot.
+  UOp Ballot(const UOp& condition);
+
   // See Intrinsic::kMatrices. `address` is of this thread's row in `buffer`.
   UOp LoadMatrices(const UOp& buffer, const UOp& address, bool transposed) const;
 
@@ -29,12 +37,16 @@ class Warp {
   // lane.
   void Share(const UOps& fragments, UOp& buffer);
   UOp First() const;
+  // `read` of local memory that holds each thread's `value`, kept in a register.
+  UOp Exchange(const UOp& value, absl::FunctionRef<UOp(const UOp& buffer)> read);
+  UOp Keep(const UOp& value);
 
   NestBuilder& builder_;
   UOp thread_;
   bool emulated_;
   UOp shared_a_;
   UOp shared_b_;
+  absl::flat_hash_map<DType, UOp> exchanges_;
 };
 
 }  // namespace uopd

@@ -36,7 +36,7 @@ int64_t Steps::Choose(absl::string_view step, int64_t preferred, int64_t most) {
 absl::Status Steps::Check() const {
   constexpr absl::string_view kAll[] = {
       steps::kLanes,     steps::kTaskSize,     steps::kTileRows,   steps::kTileVectors,
-      steps::kBlockRows, steps::kBlockColumns, steps::kBlockDepth, steps::kThreads};
+      steps::kBlockRows, steps::kBlockColumns, steps::kBlockDepth, steps::kThreads, steps::kStages};
   for (const Hint& hint : hints_) {
     if (std::ranges::count(kAll, hint.step) == 0 || hint.amount < 1) {
       return absl::InvalidArgumentError(absl::StrCat(
@@ -50,7 +50,7 @@ absl::Status Steps::Check() const {
 std::vector<Hints> NeighbouringSteps(const Hints& steps, const Hints& chosen) {
   std::vector<Hints> neighbours;
   for (const auto& [step, amount] : chosen) {
-    if (step == steps::kTileRows) {
+    if (step == steps::kTileRows || step == steps::kStages) {
       for (const int change : {-1, 1}) neighbours.push_back(With(steps, step, amount + change));
     } else if (step == steps::kTileVectors) {
       // The tile keeps its share of the registers.

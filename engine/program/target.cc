@@ -59,12 +59,12 @@ struct KnownGpu {
   bool has_tensor_cores;
 };
 
-// OpenCL's limits are the least that GPUs commonly offer. CUDA's also suit sm_86 and sm_89.
+// OpenCL's limits are the least that GPUs commonly offer. sm_80's also suit sm_86 and sm_89.
 constexpr KnownGpu kGpus[] = {
     {"opencl", DeviceKind::kOpenCl, 32, 256, false},
     {"opencl-wmma", DeviceKind::kOpenCl, 64, 256, true},
     {"sm_80", DeviceKind::kCuda, 96, 1024, true},
-    {"sm_90", DeviceKind::kCuda, 96, 1024, true},
+    {"sm_90", DeviceKind::kCuda, 224, 1024, true},
 };
 
 Target ToTarget(const KnownGpu& known) {

@@ -156,7 +156,7 @@ class OpenClExecutable final : public Executable {
     std::vector<OpenClHandle<cl_event>> events(program_.launches.size());
     absl::Status status;
     for (size_t i = 0; i < events.size() && status.ok(); ++i) {
-      status = Enqueue(program_.launches[i], places, variables,
+      status = EnqueueOne(program_.launches[i], places, variables,
                        profile != nullptr ? &events[i] : nullptr);
     }
     status.Update(CheckOpenCl(context.api().clFinish(context.queue()), "clFinish"));
@@ -174,7 +174,7 @@ class OpenClExecutable final : public Executable {
     return kernel;
   }
 
-  absl::Status Enqueue(const Launch& launch, const std::vector<Place>& places,
+  absl::Status EnqueueOne(const Launch& launch, const std::vector<Place>& places,
                        absl::Span<const int64_t> variables, OpenClHandle<cl_event>* timing) const {
     const OpenClApi& api = shared_->context.api();
     const GpuLaunchShape& shape = shapes_[launch.kernel];

@@ -149,8 +149,8 @@ void KeepRowsLocal(Workspace& work) {
                 OffsetInRow(access, kernel.row);
       }
     }
-    // A GPU block keeps half of its memory for reductions.
-    int64_t room = work.target.device == DeviceKind::kCpu ? INT64_MAX : work.target.local_bytes / 2;
+    // A GPU block keeps half of its memory for reductions, and leaves room for other blocks.
+    int64_t room = work.target.device == DeviceKind::kCpu ? INT64_MAX : std::min<int64_t>(work.target.local_bytes / 2, 64 << 10);
     for (auto& [id, local] : is_local) {
       const Storage& storage = work.memory.storages()[id];
       const int64_t bytes =

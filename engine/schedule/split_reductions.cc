@@ -55,9 +55,11 @@ int64_t TermsPerPart(const Nest& nest, const UOp& reduce, bool contracts, bool a
     if (parts < 4) return 0;
     terms =
         std::max(SaturatingCount(static_cast<double>(length) / parts), gpu ? int64_t{256} : 2048);
+  } else if (gpu) {
+    // A group of threads shares each part.
+    if (across) terms = 8 * kTermsAcrossMemory;
   } else if (across) {
-    const bool streams =
-        !gpu && outputs * static_cast<double>(length) > kCachedElements && outputs >= 256;
+    const bool streams = outputs * static_cast<double>(length) > kCachedElements && outputs >= 256;
     terms = streams ? kStreams : kTermsAcrossMemory;
   }
   return length > 2 * terms ? terms : 0;
