@@ -117,11 +117,18 @@ def test_a_size_beyond_the_bounds_compiles_again():
         twins.check(randn(length, 3))
 
 
-def test_convolutions_take_dynamic_images():
-    layers = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.MaxPool2d(2), nn.Conv2d(4, 2, 3, 2))
+def test_dynamic_images_are_one_compile_whatever_the_strides(daemon):
+    layers = nn.Sequential(
+        *(nn.Conv2d(3, 4, 3, 2, 1), nn.MaxPool2d(2), nn.Conv2d(4, 2, 3, 2)),
+        *(nn.ConvTranspose2d(2, 2, 3, 2), nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(2)),
+    )
     twins = Twins(layers, dynamic=True)
-    for shape in [(2, 3, 12, 14), (5, 3, 12, 14), (4, 3, 17, 13)]:
+    twins.check(randn(2, 3, 32, 38))
+    before = daemon.stats()
+    for shape in [(5, 3, 33, 35), (4, 3, 47, 30), (3, 3, 42, 61)]:
         twins.check(randn(*shape))
+    after = daemon.stats()
+    assert [after[n] - before[n] for n in ("programs_compiled", "program_hits")] == [0, 0]
 
 
 def test_autocast_computes_in_bfloat16():
@@ -157,7 +164,7 @@ def test_a_small_form_of_each_benchmark_job_agrees_with_eager(name):
 
 def with_an_unsupported_op(x):
     y = (x * 2).t()
-    return torch.lgamma(torch.lgamma(y.exp())[1:] + 2) + y[:1]
+    return torch.i0(torch.i0(y.exp())[1:] / 99) + y[:1]
 
 
 def test_an_unsupported_op_runs_in_eager_with_one_warning(monkeypatch, daemon):
@@ -167,8 +174,8 @@ def test_an_unsupported_op_runs_in_eager_with_one_warning(monkeypatch, daemon):
         warnings.simplefilter("always")
         check(with_an_unsupported_op, torch.rand(3, 4))
     messages = [str(each.message) for each in caught if each.category is FallbackWarning]
-    assert len(messages) == 1 and "aten.lgamma" in messages[0]
-    assert uopd.torch.eager_ops()["aten.lgamma.default"] == 2
+    assert len(messages) == 1 and "aten.i0" in messages[0]
+    assert uopd.torch.eager_ops()["aten.i0.default"] == 2
     assert daemon.stats()["programs_compiled"] == before + 3
 
 
@@ -181,7 +188,7 @@ def test_sizes_that_depend_on_data_run_in_eager(monkeypatch):
 
 
 def test_strict_mode_refuses_an_unsupported_op():
-    with pytest.raises(uopd.UnsupportedError, match="aten.lgamma"):
+    with pytest.raises(uopd.UnsupportedError, match="aten.i0"):
         torch.compile(with_an_unsupported_op, backend="uopd")(torch.rand(3, 4))
 
 

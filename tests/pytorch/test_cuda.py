@@ -164,6 +164,12 @@ def test_attention_uses_one_dropout_mask_in_both_directions(kernel):
     assert_close(torch.autograd.grad(weights, v, grad), [weights.mT @ grad], 1e-2)
 
 
+@pytest.mark.parametrize("cell", [nn.LSTMCell, nn.GRUCell])
+def test_fused_recurrent_cells(cell):
+    state = (on_gpu(3, 7), on_gpu(3, 7)) if cell is nn.LSTMCell else on_gpu(3, 7)
+    check(cell(5, 7).cuda(), on_gpu(3, 5), state)
+
+
 def test_dropout_follows_the_seed():
     drop, x = torch.compile(nn.Dropout(0.25), backend="uopd"), on_gpu(200, 100)
     torch.manual_seed(1)

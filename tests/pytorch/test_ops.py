@@ -98,6 +98,68 @@ def test_sort_is_stable_and_puts_nan_last():
     check(lambda x: (x.sort(stable=True), x.sort(descending=True, stable=True)), x)
 
 
+def test_sort_of_a_long_axis_is_stable():
+    x = torch.randint(-50, 50, (2, 2500)).float()
+    x[:, 7], x[:, 2400] = math.nan, math.inf
+    check(lambda x: x.sort(stable=True), x)
+
+
+def test_order_statistics_and_running_extremes():
+    check(lambda x: (x.median(1), x.kthvalue(3), x.cummax(1), x.logcumsumexp(0)), randn(5, 11))
+
+
+def test_special_functions_keep_their_relative_accuracy():
+    def apply(x, p):
+        special = torch.special
+        return (
+            x.erfc(),
+            x.lgamma(),
+            x.digamma(),
+            x.polygamma(1),
+            (p - 0.5).erfinv(),
+            special.ndtri(p),
+        )
+
+    x = torch.linspace(-9.37, 26, 500, dtype=torch.float64)
+    p = torch.cat([torch.logspace(-300, 0, 300, dtype=x.dtype), torch.rand(300, dtype=x.dtype)])
+    actual = torch.compile(apply, backend="uopd")(x, p)
+    torch.testing.assert_close(
+        actual[:3] + actual[4:], apply(x, p)[:3] + apply(x, p)[4:], rtol=1e-11, atol=0
+    )
+    torch.testing.assert_close(actual[3], x.polygamma(1), rtol=1e-8, atol=0)  # Eager's is coarser.
+
+
+def test_grid_sampling_and_antialiased_resizing():
+    def sample(x, grid):
+        return (
+            F.grid_sample(x, grid, align_corners=False),
+            F.grid_sample(x, grid, "bicubic", "reflection", align_corners=True),
+            F.interpolate(x, (3, 11), mode="bilinear", antialias=True),
+        )
+
+    check(sample, randn(2, 3, 8, 7), randn(2, 4, 5, 2))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_inference_paths_of_transformer_layers(norm_first):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, norm_first=norm_first)
+    x, padding = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad():
+        check(layer.eval(), x, src_key_padding_mask=padding)
+        check(layer.self_attn, x, x, x, attn_mask=torch.ones(5, 5).triu(1).bool())
+
+
+def test_sampling_follows_the_weights():
+    def draw(weights):
+        return weights.multinomial(5000, True), weights.expand(5000, 4).multinomial(2)
+
+    weights = torch.tensor([0.5, 0, 0.2, 0.3])
+    repeated, distinct = torch.compile(draw, backend="uopd")(weights)
+    for draws in (repeated, distinct[:, 0]):
+        torch.testing.assert_close(draws.bincount() / 5000, weights, rtol=0.1, atol=0)
+    assert (distinct[:, 0] != distinct[:, 1]).all()
+
+
 def test_topk_of_a_long_axis():
     check(lambda x: x.topk(3), randn(2, 3001))
 

@@ -12,20 +12,24 @@ from collections.abc import Sequence
 import torch
 
 from uopd.torch.expr import Expr, Operand
-from uopd.torch.sizes import Size, Sizes, constants, normalize, quotient, symbols_of
+from uopd.torch.sizes import Size, Sizes, constants, floor_div, normalize, quotient, symbols_of
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+def ceil_div(a: Size, b: int) -> Size:
+    return floor_div(a + b - 1, b)
 
 
 def place(x: Expr, dim: int, start: Size, length: Size) -> Expr:
     """Puts `x` at `start` on an axis of zeros, and drops what falls off either end."""
-    is_negative = x.graph.sizes.is_negative
+    is_negative, largest = x.graph.sizes.is_negative, x.graph.sizes.largest
     if is_negative(start + x.shape[dim]) or is_negative(length - start):
         return x.narrow(dim, 0, 0).pad_axis(dim, 0, length)
     if is_negative(start):
         x, start = x.narrow(dim, -start, x.shape[dim] + start), 0
+    if symbols_of([normalize(length - start - x.shape[dim])]):
+        # Whether any falls off may differ between calls, so this has room for both.
+        room = max(largest(normalize(start + x.shape[dim])), largest(normalize(length)))
+        return x.pad_axis(dim, start, room).narrow(dim, 0, length)
     if is_negative(length - start - x.shape[dim]):
         x = x.narrow(dim, 0, length - start)
     return x.pad_axis(dim, start, length)

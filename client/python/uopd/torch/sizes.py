@@ -67,6 +67,14 @@ def _expand(size: Size) -> Size:
     return expanded if expanded.free_symbols else normalize(expanded)
 
 
+def floor_div(a: Size, b: Size) -> Size:
+    return (
+        a // b
+        if isinstance(a, int) and isinstance(b, int)
+        else normalize(FloorDiv(*sympy.sympify([a, b])))
+    )
+
+
 def quotient(a: Size, b: Size) -> Size | None:
     """None unless it is whole for all values of the symbols."""
     ratio = sympy.cancel(sympy.sympify(a) / b)

@@ -2,6 +2,7 @@
 
 from uopd.torch.lowerings import (
     attention,
+    bags,
     convolution,
     creation,
     elementwise,
@@ -12,8 +13,11 @@ from uopd.torch.lowerings import (
     normalization,
     pooling,
     randomness,
+    recurrent,
     reductions,
+    sampling,
     sorting,
+    special,
     transcendental,
     views,
 )
@@ -24,6 +28,7 @@ __all__ = [
     "Call",
     "Result",
     "attention",
+    "bags",
     "convolution",
     "creation",
     "elementwise",
@@ -35,8 +40,11 @@ __all__ = [
     "normalization",
     "pooling",
     "randomness",
+    "recurrent",
     "reductions",
+    "sampling",
     "sorting",
+    "special",
     "transcendental",
     "views",
 ]

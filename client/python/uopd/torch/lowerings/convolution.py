@@ -34,7 +34,6 @@ def patches(x: Expr, axes: Sequence[Sliding], counts: Sequence[Size], fill: Oper
     """Turns the last axes into the windows' positions, followed by the positions within them."""
     lead = x.rank - len(axes)
     lengths = [axis.length(count) for axis, count in zip(axes, counts, strict=True)]
-    constants(x.shape[lead + i] for i, axis in enumerate(axes) if axis.stride > 1)
     starts = [0] * lead + [axis.padding for axis in axes]
     x = movement.fill_around(x, starts, (*x.shape[:lead], *lengths), fill)
     for i, (axis, count) in enumerate(zip(axes, counts, strict=True)):
@@ -85,11 +84,8 @@ def _correlate_transposed(
         dim = 2 + 2 * i
         if stride > 1:
             taps, dilation = movement.spread(taps, dim, dilation), 1
-            constants([lengths[i]])
         size, first = taps.shape[dim], padding // stride
-        count = (
-            movement.ceil_div(padding % stride + lengths[i], stride) if stride > 1 else lengths[i]
-        )
+        count = movement.ceil_div(padding % stride + lengths[i], stride)
         longer = size % stride
         parts = []
         for start, phases in ((0, longer), (longer, stride - longer)):

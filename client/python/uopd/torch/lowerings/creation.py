@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from uopd.torch.expr import Expr, Operand
 from uopd.torch.lowerings.table import Call, aten, lowers
+from uopd.v1.graph_pb2 import Node
 
 
 @lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
@@ -33,3 +36,22 @@ def arange(op: Call, *args: Operand, **options: Any) -> Expr:
     step = args[2] if len(args) > 2 else 1
     dtype = torch.float64 if op.dtype.is_floating_point else torch.int64
     return op.graph.iota(op.shape[0], dtype) * step + start
+
+
+def _register_window(name: Any, shape: Callable[..., Expr]) -> None:
+    @lowers(name)
+    def window(
+        op: Call, length: int, periodic: bool = True, *weights: float, **options: Any
+    ) -> Expr:
+        if length == 1:
+            return ones(op)
+        return shape(op.graph.iota(length, torch.float64) / (length - (not periodic)), *weights)
+
+
+def _cosine(turns: Expr) -> Expr:
+    return (turns * (2 * math.pi)).apply(Node.COS)
+
+
+_register_window(aten.bartlett_window, lambda t: 1 - abs(2 * t - 1))
+_register_window(aten.blackman_window, lambda t: 0.42 - 0.5 * _cosine(t) + 0.08 * _cosine(2 * t))
+_register_window(aten.hamming_window, lambda t, alpha=0.54, beta=0.46: alpha - beta * _cosine(t))

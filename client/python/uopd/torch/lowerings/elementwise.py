@@ -102,6 +102,8 @@ pointwise(aten.bitwise_left_shift, aten.__lshift__)(lambda a, b: a.apply(Node.SH
 pointwise(aten.bitwise_right_shift, aten.__rshift__)(lambda a, b: a >> b)
 pointwise(aten.relu)(lambda x: x.maximum(0))
 pointwise(aten.threshold_backward)(lambda grad, x, threshold: (x <= threshold).where(0, grad))
+pointwise(aten.hardshrink_backward)(lambda grad, x, limit: (abs(x) <= limit).where(0, grad))
+pointwise(aten.angle)(lambda x: x.isnan().where(x, (x < 0).to(x.dtype) * math.pi))
 
 
 def _scaled(x: Expr, factor: Operand) -> Expr:
@@ -272,6 +274,7 @@ def masked_fill(op: Call, x: Expr, mask: Expr, value: Operand) -> Expr:
     aten.clone,
     aten.alias,
     aten.detach,
+    aten.detach_copy,
     aten.lift_fresh,
     aten.lift_fresh_copy,
     torch.ops.prims.convert_element_type,

@@ -35,8 +35,11 @@ def _with_factor(lowering: Lowering) -> Lowering:
 for _name in (
     *("add", "sub", "mul", "div", "pow", "lerp", "maximum", "minimum", "clamp_min", "clamp_max"),
     *("neg", "abs", "sign", "sqrt", "rsqrt", "reciprocal", "exp", "log", "copy", "zero"),
+    *("ceil", "floor", "round", "trunc", "erf", "expm1", "log10", "log1p", "log2", "sigmoid"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
 ):
     _register(_name, LOWERINGS[getattr(aten, _name)])
 _register("addcmul", _with_factor(LOWERINGS[aten.addcmul]))
 _register("addcdiv", _with_factor(LOWERINGS[aten.addcdiv]))
 _register("norm", lambda op, x, order, dtype: reductions.vector_norm(op, x, order, None, False))
+_register("max", reductions.amax)

@@ -14,7 +14,7 @@ import torch
 
 from uopd.errors import UnsupportedError
 from uopd.torch.expr import Expr, Operand, broadcast, lowest
-from uopd.torch.lowerings.reductions import scan
+from uopd.torch.lowerings.reductions import scan, vector_norm
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.sizes import Size
 from uopd.v1.graph_pb2 import Node
@@ -172,6 +172,27 @@ def scatter_add(op: Call, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
     return scatter_reduce(op, x, dim, index, source, "sum")
 
 
+@lowers(aten.index_reduce)
+def index_reduce(
+    op: Call, x: Expr, dim: int, index: Expr, source: Expr, reduce: str, include_self: bool = True
+) -> Expr:
+    (source,) = _at_least_vectors(source)
+    index = index.along(dim, source.rank).expand(source.shape)
+    return scatter_reduce(op, x, dim, index, source, reduce, include_self)
+
+
+@lowers(aten.histc)
+def histogram(op: Call, x: Expr, bins: int, low: float, high: float) -> Expr:
+    x = (x.widen() if x.dtype.is_floating_point else x.to(torch.float64)).reshape([x.numel])
+    start, end = x.like(low), x.like(high)
+    if low == high:
+        start, end = -(-x).max([0]), x.max([0])
+        start, end = start.eq(end).where(start - 1, start), start.eq(end).where(end + 1, end)
+    index = ((x - start) * bins / (end - start)).to(torch.int64).minimum(bins - 1)
+    index = ((x >= start) & (x <= end)).where(index, -1)
+    return add_rows(op.graph.full(x.shape, 1, torch.int64), index, bins)
+
+
 class _Subscript(NamedTuple):
     """Advanced indexing, as one index into the rows of a table."""
 
@@ -242,3 +263,25 @@ def masked_scatter(op: Call, x: Expr, mask: Expr, source: Expr) -> Expr:
         turn >= source.numel, RuntimeError, "the mask selects more than the source holds"
     )
     return mask.where(take_rows(source.reshape([source.numel]), turn), x)
+
+
+@lowers(aten.masked_scatter_backward)
+def masked_scatter_backward(op: Call, grad: Expr, mask: Expr, shape: Any) -> Expr:
+    mask = mask.expand(grad.shape).reshape([grad.numel])
+    turn = mask.where(scan(mask.to(torch.int64), Node.ADD, 0) - 1, -1)
+    return add_rows(grad.widen().reshape(mask.shape), turn, math.prod(op.shape))
+
+
+@lowers(aten.put)
+def put(op: Call, x: Expr, index: Expr, values: Expr, accumulate: bool) -> Expr:
+    if 0 in index.shape:
+        return x
+    return index_put(op, x.along(0, 1), [index.along(0, 1)], values.along(0, 1), accumulate)
+
+
+@lowers(aten.embedding_renorm)
+def embedding_renorm(op: Call, table: Expr, index: Expr, limit: float, order: float) -> Expr:
+    index, norms = checked(index, table.shape[0], wrap=True), vector_norm(op, table, order, 1, True)
+    uses = add_rows(op.graph.full(index.shape, 1, torch.int64), index, table.shape[0])
+    shrunk = table.widen() * (limit / (norms + 1e-7))
+    return ((uses.unsqueeze(-1) > 0) & (norms > limit)).where(shrunk, table.widen())

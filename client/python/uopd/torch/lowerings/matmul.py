@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import torch
+
+from uopd.errors import UnsupportedError
+from uopd.torch import movement
 from uopd.torch.expr import Expr, Operand
 from uopd.torch.lowerings.table import Call, aten, lowers
 
@@ -16,15 +22,48 @@ def transposed(x: Expr) -> Expr:
     return x.move_axis(-1, -2)
 
 
-@lowers(aten.mm.default, aten.bmm.default, aten.mv, aten.dot)
-def matmul(op: Call, a: Expr, b: Expr) -> Expr:
+@lowers(aten.mm, aten.bmm, aten.mv, aten.dot)
+def matmul(op: Call, a: Expr, b: Expr, out_dtype: Any = None) -> Expr:
     return product(a, b) if b.rank > 1 else (a.widen() * b.widen()).sum([-1]).reshape(op.shape)
 
 
-@lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv)
+@lowers(aten.addmm.default, aten.baddbmm.default, aten.addbmm, aten.addmv)
 def add_matmul(op: Call, x: Expr, a: Expr, b: Expr, beta: Operand = 1, alpha: Operand = 1) -> Expr:
+    if a.rank > len(op.shape) == 2:  # The batch is summed too.
+        a, b = a.move_axis(0, 1).merge_axes(1, 2), b.merge_axes(0, 2)
     result = matmul(op, a, b)
     result = result if alpha == 1 else result * alpha
     if beta == 0:  # Even a NaN in x is then ignored.
         return result
     return result + (x.widen() if beta == 1 else x.widen() * beta)
+
+
+@lowers(aten._int_mm)
+def integer_matmul(op: Call, a: Expr, b: Expr) -> Expr:
+    return product(a.to(op.dtype), b.to(op.dtype))
+
+
+@lowers(aten._weight_int8pack_mm)
+def matmul_by_scaled_integers(op: Call, x: Expr, weight: Expr, scales: Expr) -> Expr:
+    return product(x, transposed(weight.to(x.dtype))) * scales.widen()
+
+
+@lowers(aten._grouped_mm)
+def grouped_matmul(
+    op: Call, a: Expr, b: Expr, ends: Expr | None, bias: Expr | None, out_dtype: Any
+) -> Expr:
+    """`ends` cuts an axis of a matrix into groups. Every group's product is taken whole, and masked."""
+    if bias is not None:
+        raise UnsupportedError("with a bias")
+    if ends is None:
+        return product(a, b)
+    ends = ends.to(torch.int64).along(0, 3)
+
+    def in_group(x: Expr, dim: int) -> Expr:
+        position = op.graph.iota(x.shape[dim]).along(dim, 3)
+        starts = movement.place(ends, 0, 1, ends.shape[0])
+        return ((starts <= position) & (position < ends)).where(x, 0)
+
+    if a.rank == b.rank:
+        return product(in_group(a, -1), in_group(b, -2))
+    return in_group(product(a, b), -2 if a.rank == 2 else -1).sum([0])

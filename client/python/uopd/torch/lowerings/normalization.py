@@ -124,6 +124,15 @@ def group_norm(
     return _affine(unit, *_per_channel(unit, weight, bias)), mean, scale
 
 
+@lowers(aten._weight_norm_interface_backward)
+def weight_norm_backward(
+    op: Call, grad: Expr, direction: Expr, length: Expr, norms: Expr, dim: int
+) -> tuple[Expr, Expr]:
+    grad, unit = grad.widen(), direction.widen() / norms.widen()
+    of_length = (grad * unit).sum(axis for axis in range(unit.rank) if axis != unit.axis(dim))
+    return (grad - unit * of_length) * (length.widen() / norms.widen()), of_length
+
+
 @lowers(aten._native_batch_norm_legit_functional, aten.native_batch_norm)
 def batch_norm(
     op: Call,

@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 
-from uopd.errors import UnsupportedError
 from uopd.torch import movement
 from uopd.torch.expr import Expr, lowest
 from uopd.torch.lowerings.convolution import Sliding, patches, slidings
 from uopd.torch.lowerings.elementwise import div
-from uopd.torch.lowerings.indexing import combine_along
+from uopd.torch.lowerings.indexing import combine_along, take_along
 from uopd.torch.lowerings.reductions import first_where
 from uopd.torch.lowerings.table import Call, Lowering, aten, lowers
 from uopd.torch.sizes import Size, constants
@@ -35,7 +34,6 @@ def _add_patches(x: Expr, axes: Sequence[Sliding], lengths: Sequence[Size]) -> E
     """The transpose of `patches`: each element is the sum of its copies."""
     rank = len(axes)
     lead = x.rank - 2 * rank
-    constants(lengths)
     x = x.permute([*range(lead), *[lead + i + half for i in range(rank) for half in (0, rank)]])
     for i, axis in enumerate(axes):
         x = movement.overlaps(x, lead + 2 * i, axis.stride, axis.dilation)
@@ -83,10 +81,7 @@ def max_pool_backward(
     ceil: bool,
     indices: Expr,
 ) -> Expr:
-    axes, plane = (
-        slidings(rank, size, stride or size, padding, dilation),
-        constants(x.shape[-rank:]),
-    )
+    axes, plane = slidings(rank, size, stride or size, padding, dilation), x.shape[-rank:]
     positions = _patch_positions(x, axes, grad.shape[-rank:])
     chosen = _per_window(indices.to(positions.dtype), rank).eq(positions)
     return _add_patches(chosen.where(_per_window(grad.widen(), rank), 0), axes, plane)
@@ -137,17 +132,23 @@ def average_pool_backward(
     return _add_patches(copies, axes, x.shape[-rank:])
 
 
-def _adaptive_sum(x: Expr, dim: int, wide: int, narrow: int, backward: bool) -> Expr:
+def _adaptive_windows(x: Expr, wide: Size, narrow: int) -> tuple[Expr, Expr]:
+    """Where each starts and ends."""
+    window = x.graph.iota(narrow)
+    return window * wide // narrow, ((window + 1) * wide + (narrow - 1)) // narrow
+
+
+def _adaptive_sum(x: Expr, dim: int, wide: Size, narrow: int, backward: bool) -> Expr:
     """Averages an axis of `wide` elements into `narrow`, or spreads the gradient of that."""
     axis, count = x.axis(dim), x.shape[dim]
-    if wide % narrow == 0:
+    if isinstance(wide, int) and wide % narrow == 0:
         size = wide // narrow
         if not backward:
             return x.split_axis(axis, (count // size, size)).mean([axis + 1]).merge_axes(axis, 2)
         x = (x / size).unsqueeze(axis + 1)
         return x.expand((*x.shape[: axis + 1], size, *x.shape[axis + 2 :])).merge_axes(axis, 2)
-    window, position = x.graph.iota(narrow).unsqueeze(-1), x.graph.iota(wide)
-    start, end = window * wide // narrow, ((window + 1) * wide + (narrow - 1)) // narrow
+    start, end = (each.unsqueeze(-1) for each in _adaptive_windows(x, wide, narrow))
+    position = x.graph.iota(wide)
     shares = x.move_axis(axis, -1).unsqueeze(-1 if backward else -2) / (end - start).to(x.dtype)
     summed = -2 if backward else -1
     terms = ((start <= position) & (position < end)).where(shares, 0)
@@ -158,8 +159,7 @@ def _adaptive_sum(x: Expr, dim: int, wide: int, narrow: int, backward: bool) -> 
 def adaptive_average_pool(rank: int, op: Call, x: Expr, size: Any) -> Expr:
     x = x.widen()
     for dim in range(-rank, 0):
-        wide, narrow = constants([x.shape[dim], op.shape[dim]])
-        x = _adaptive_sum(x, dim, wide, narrow, backward=False)
+        x = _adaptive_sum(x, dim, x.shape[dim], constants([op.shape[dim]])[0], backward=False)
     return x
 
 
@@ -167,18 +167,28 @@ def adaptive_average_pool(rank: int, op: Call, x: Expr, size: Any) -> Expr:
 def adaptive_average_pool_backward(rank: int, op: Call, grad: Expr, x: Expr) -> Expr:
     grad = grad.widen()
     for dim in range(-rank, 0):
-        wide, narrow = constants([x.shape[dim], grad.shape[dim]])
-        grad = _adaptive_sum(grad, dim, wide, narrow, backward=True)
+        grad = _adaptive_sum(
+            grad, dim, x.shape[dim], constants([grad.shape[dim]])[0], backward=True
+        )
     return grad
 
 
 @_pools(aten.adaptive_max_pool2d, aten.adaptive_max_pool3d)
 def adaptive_max_pool(rank: int, op: Call, x: Expr, size: Any) -> tuple[Expr, Expr]:
     plane, counts = constants(x.shape[-rank:]), constants(op.shape[-rank:])
-    if any(wide % narrow for wide, narrow in zip(plane, counts, strict=True)):
-        raise UnsupportedError("with windows of unequal sizes")
-    window = [wide // narrow for wide, narrow in zip(plane, counts, strict=True)]
-    return max_pool(rank, op, x, window, window, 0, 1, False)
+    if not any(wide % narrow for wide, narrow in zip(plane, counts, strict=True)):
+        window = [wide // narrow for wide, narrow in zip(plane, counts, strict=True)]
+        return max_pool(rank, op, x, window, window, 0, 1, False)
+    # A short window repeats its last element.
+    positions = op.graph.scalar(0, torch.int64)
+    for i, (wide, narrow) in enumerate(zip(plane, counts, strict=True)):
+        start, end = (each.along(i, 2 * rank) for each in _adaptive_windows(x, wide, narrow))
+        within = op.graph.iota(movement.ceil_div(wide, narrow) + 1).along(rank + i, 2 * rank)
+        positions = positions * wide + (start + within).minimum(end - 1)
+    flat, inside = x.merge_axes(-rank, rank), range(-rank, 0)
+    values = take_along(flat, positions.along(-1, flat.rank), -1).split_axis(-1, positions.shape)
+    best = values.max(inside)
+    return best, first_where(values.eq(best) | values.isnan(), positions, inside)
 
 
 @_pools(aten.adaptive_max_pool2d_backward, aten.adaptive_max_pool3d_backward)

@@ -10,7 +10,9 @@ import torch
 
 from uopd.errors import UnsupportedError
 from uopd.torch.expr import Expr, Graph, Operand, compute_type
-from uopd.torch.lowerings.table import Call, aten, lowers
+from uopd.torch.lowerings.reductions import argmax
+from uopd.torch.lowerings.sorting import first_in_order
+from uopd.torch.lowerings.table import Call, Result, aten, lowers
 from uopd.torch.sizes import Size
 from uopd.v1.graph_pb2 import Node
 
@@ -68,6 +70,44 @@ def exponential(op: Call, x: Expr, rate: float, **options: Any) -> Expr:
     """Never 0, as sampling divides by it."""
     dtype = compute_type(op.dtype)
     return (1 - _uniform(op, dtype, options)).log().minimum(-torch.finfo(dtype).eps / 4) / -rate
+
+
+@lowers(aten.log_normal)
+def log_normal(op: Call, x: Expr, mean: float, deviation: float, **options: Any) -> Expr:
+    return normal(op, x, mean, deviation, **options).exp()
+
+
+@lowers(aten.cauchy)
+def cauchy(op: Call, x: Expr, median: float, width: float, **options: Any) -> Expr:
+    angle = (_uniform(op, compute_type(op.dtype), options) - 0.5) * math.pi
+    return angle.apply(Node.TAN) * width + median
+
+
+@lowers(aten.geometric)
+def geometric(op: Call, x: Expr, chance: float, **options: Any) -> Expr:
+    waits = (1 - _uniform(op, torch.float64, options)).log() / math.log1p(-chance)
+    return waits.apply(Node.FLOOR) + 1
+
+
+@lowers(aten.randperm)
+def permutation(op: Call, length: Size, **options: Any) -> Expr:
+    return first_in_order(_bits(op.graph, op.shape, options).bitcast(torch.int64), length)
+
+
+@lowers(aten.multinomial)
+def multinomial(op: Call, weights: Expr, count: Size, replaces: bool, **options: Any) -> Expr:
+    """A race, in which each category waits for an exponential time at the rate of its weight."""
+    weights = weights.widen()
+    is_bad = ~(weights >= 0) | weights.eq(math.inf) | weights.sum([-1]).eq(0)
+    op.graph.refuse(is_bad, RuntimeError, "the weights are not a distribution")
+    weights = weights.unsqueeze(-2)
+    if replaces:
+        weights = weights.expand((*op.shape, weights.shape[-1]))
+    race = Call(op.graph, [Result(weights.shape, weights.dtype)])
+    speeds = weights / exponential(race, weights, 1, **options)
+    if replaces or count == 1:
+        return argmax(op, speeds, -1)
+    return first_in_order(speeds, count, descending=True)
 
 
 @lowers(aten.randint.default, aten.randint.low)

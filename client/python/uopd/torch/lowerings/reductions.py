@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from uopd.torch import movement
 from uopd.torch.expr import Expr, compute_type
 from uopd.torch.lowerings.table import Call, aten, lowers
+from uopd.torch.lowerings.transcendental import log1p
 from uopd.v1.graph_pb2 import Node
 
 Dims = Sequence[int] | int | None
@@ -52,12 +53,12 @@ def amin(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
     return amax(op, x.reversed_order(), dims).reversed_order()
 
 
-@lowers(aten.any)
+@lowers(aten.any, aten._is_any_true)
 def any_(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
     return x.to(torch.bool).max([] if dims == [] else _axes(x, dims))
 
 
-@lowers(aten.all)
+@lowers(aten.all, aten._is_all_true)
 def all_(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
     return ~any_(op, ~x.to(torch.bool), dims)
 
@@ -125,6 +126,17 @@ def distances(op: Call, a: Expr, b: Expr, order: float, mode: Any) -> Expr:
     return vector_norm(op, a.widen().unsqueeze(-2) - b.widen().unsqueeze(-3), order, -1, False)
 
 
+@lowers(aten._cdist_backward)
+def distances_backward(op: Call, grad: Expr, a: Expr, b: Expr, order: float, norms: Expr) -> Expr:
+    gap, norms = a.widen().unsqueeze(-2) - b.widen().unsqueeze(-3), norms.widen().unsqueeze(-1)
+    if order in (0, 1) or math.isinf(order):
+        share = abs(gap).eq(norms).to(gap.dtype) if order > 1 else gap.like(order)
+    else:
+        share = abs(gap) / norms if order == 2 else (abs(gap) / norms).apply(Node.POW, order - 1)
+    slope = gap.eq(0).where(0, (gap < 0).where(-share, share))
+    return (slope * grad.widen().unsqueeze(-1)).sum([-2])
+
+
 def scan(x: Expr, how: Node.Op, dim: int) -> Expr:
     """Each element's window reaches back to the start; the compiler makes that a running total."""
     if not x.shape:
@@ -146,3 +158,43 @@ def cumsum(op: Call, x: Expr, dim: int, dtype: Any = None) -> Expr:
 @lowers(aten.cumprod)
 def cumprod(op: Call, x: Expr, dim: int, dtype: Any = None) -> Expr:
     return scan(_accumulated(op, x), Node.MUL, dim)
+
+
+def _scan_by_doubling(
+    parts: list[Expr], dim: int, combine: Callable[..., list[Expr]]
+) -> list[Expr]:
+    """For any associative `combine(earlier, later)`: each pass doubles what an element has seen."""
+    x, distance = parts[0], 1
+    while x.shape and distance < x.graph.sizes.largest(x.shape[dim]):
+        earlier = [movement.place(part, dim, distance, x.shape[dim]) for part in parts]
+        has_earlier = x.graph.positions(x.shape, dim) >= distance
+        pairs = zip(combine(earlier, parts), parts, strict=True)
+        parts, distance = [has_earlier.where(new, old).stored() for new, old in pairs], 2 * distance
+    return parts
+
+
+@lowers(aten.cummax)
+def cummax(op: Call, x: Expr, dim: int) -> list[Expr]:
+    def last_greatest(earlier: list[Expr], later: list[Expr]) -> list[Expr]:
+        wins = later[0].isnan() | (later[0] >= earlier[0])
+        return [wins.where(*pair) for pair in zip(later, earlier, strict=True)]
+
+    x = x if x.shape else x.reshape([1])
+    return _scan_by_doubling(
+        [x, op.graph.positions(x.shape, dim).expand(x.shape)], dim, last_greatest
+    )
+
+
+@lowers(aten.cummin)
+def cummin(op: Call, x: Expr, dim: int) -> list[Expr]:
+    best, index = cummax(op, x.reversed_order(), dim)
+    return [best.reversed_order(), index]
+
+
+@lowers(aten.logcumsumexp)
+def log_cumsum_exp(op: Call, x: Expr, dim: int) -> Expr:
+    def add(earlier: list[Expr], later: list[Expr]) -> list[Expr]:
+        a, b = earlier[0], later[0]
+        return [a.maximum(b) + log1p(a.eq(b).where(1, (-abs(a - b)).exp()))]
+
+    return _scan_by_doubling([x.widen()], dim, add)[0]

@@ -1,22 +1,26 @@
-"""Sorting and top-k, for the short axes and small k of routing and sampling."""
+"""Sorting, top-k, order statistics and searching."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from uopd.errors import UnsupportedError
 from uopd.torch import movement
-from uopd.torch.expr import Expr
+from uopd.torch.expr import Expr, Operand, lowest
+from uopd.torch.lowerings.elementwise import common_type
 from uopd.torch.lowerings.indexing import combine_along, take_along
-from uopd.torch.lowerings.reductions import first_where
+from uopd.torch.lowerings.reductions import first_where, scan
 from uopd.torch.lowerings.table import Call, aten, lowers
-from uopd.torch.sizes import constants
+from uopd.torch.sizes import Size, constants
+from uopd.v1.graph_pb2 import Node
 
 # Ranking compares every pair, and selecting passes over the axis for each of the k.
 _LONGEST_RANKED = 2048
 _MOST_SELECTED = 64
+_FIRST_RUN = 512
 
 
 def _keys(x: Expr, descending: bool) -> Expr:
@@ -47,6 +51,58 @@ def _order_by_selecting(keys: Expr, count: int) -> Expr:
     return movement.concat(order, -1)
 
 
+def _count_while(holds: Callable[[Expr], Expr], count: Expr, most: int) -> Expr:
+    """Adds to `count` the n <= `most` for which `holds` from 1 to n, and not beyond."""
+    for bit in reversed(range(most.bit_length())):
+        count = holds(count + 2**bit).where(count + 2**bit, count)
+    return count
+
+
+def _merge_halves(keys: Expr, order: Expr) -> tuple[Expr, Expr]:
+    """Each place finds, by bisection, how many of the elements before it are the first half's."""
+    half, place = keys.shape[-1] // 2, keys.graph.positions(keys.shape, -1)
+
+    def at(index: Expr) -> Expr:
+        return take_along(keys, index, -1)
+
+    def first_half_gives(n: Expr) -> Expr:
+        rival = place - n
+        return (n <= half) & (rival >= 0) & ((rival >= half) | (at(n - 1) <= at(half + rival)))
+
+    first = _count_while(first_half_gives, place.like(0).expand(keys.shape), half)
+    second = half + place - first
+    is_first = (first < half) & ((second >= 2 * half) | (at(first) <= at(second)))
+    source = is_first.where(first, second).stored()
+    return at(source).stored(), take_along(order, source, -1).stored()
+
+
+def _order_by_merging(keys: Expr) -> Expr:
+    lead, length = keys.shape[:-1], 1 << (keys.shape[-1] - 1).bit_length()
+    keys = keys.to(torch.int32) if keys.dtype == torch.bool else keys
+    keys = movement.fill_around(keys, [0] * keys.rank, (*lead, length), torch.iinfo(keys.dtype).max)
+    keys = keys.split_axis(-1, (length // _FIRST_RUN, _FIRST_RUN)).stored()
+    order = _order_by_ranking(keys)
+    keys, order = (
+        take_along(keys, order, -1).stored(),
+        order + keys.graph.positions(keys.shape, -2) * _FIRST_RUN,
+    )
+    while keys.shape[-2] > 1:
+        pairs = (*lead, keys.shape[-2] // 2, keys.shape[-1] * 2)
+        keys, order = _merge_halves(keys.reshape(pairs), order.reshape(pairs))
+    return order.merge_axes(-2, 2)
+
+
+def first_in_order(x: Expr, count: Size, descending: bool = False) -> Expr:
+    """The positions of the first `count` elements of the last axis, by a stable sort."""
+    keys = _keys(x, descending)
+    longest = x.graph.sizes.largest(x.shape[-1])
+    if longest <= _LONGEST_RANKED or constants(x.shape[-1:])[0] <= _LONGEST_RANKED:
+        return _order_by_ranking(keys).narrow(-1, 0, count)
+    if constants([count])[0] <= _MOST_SELECTED:
+        return _order_by_selecting(keys, count)
+    return _order_by_merging(keys).narrow(-1, 0, count)
+
+
 @lowers(aten.topk)
 def topk(
     op: Call, x: Expr, k: int, dim: int, largest: bool, ordered: bool = True
@@ -54,22 +110,55 @@ def topk(
     if not x.shape:
         return x, op.graph.scalar(0, torch.int64)
     x = x.move_axis(dim, -1)
-    keys = _keys(x, largest)
-    if constants(x.shape[-1:])[0] <= _LONGEST_RANKED:
-        order = _order_by_ranking(keys).narrow(-1, 0, k)
-    elif constants([k])[0] <= _MOST_SELECTED:
-        order = _order_by_selecting(keys, k)
-    else:
-        raise UnsupportedError(f"for more than {_MOST_SELECTED} of more than {_LONGEST_RANKED}")
+    order = first_in_order(x, k, largest)
     return take_along(x, order, -1).move_axis(-1, dim), order.move_axis(-1, dim)
 
 
-@lowers(aten.searchsorted.Tensor)
+@lowers(aten.kthvalue)
+def kth_value(op: Call, x: Expr, k: Size, dim: int, keepdim: bool) -> tuple[Expr, Expr]:
+    x = x.move_axis(dim, -1) if x.shape else x.reshape([1])
+    index = first_in_order(x, k).narrow(-1, k - 1, 1)
+    return take_along(x, index, -1), index
+
+
+def _register_median(name: Any, skips_nan: bool) -> None:
+    @lowers(name.default, name.dim)
+    def median(op: Call, x: Expr, dim: int | None = None, keepdim: bool = False) -> Any:
+        """The lower one. NaN sorts last, so the first NaN follows all the numbers."""
+        x = x.move_axis(dim, -1) if x.shape and dim is not None else x.reshape([x.numel])
+        if 0 in x.shape:
+            return x.like(math.nan if x.dtype.is_floating_point else lowest(x.dtype))
+        numbers = (~x.isnan()).to(torch.int64).sum([-1])
+        middle = (numbers - 1).maximum(0) // 2
+        place = middle if skips_nan else numbers.eq(x.shape[-1]).where(middle, numbers)
+        index = take_along(first_in_order(x, x.shape[-1]), place, -1)
+        return take_along(x, index, -1) if dim is None else (take_along(x, index, -1), index)
+
+
+_register_median(aten.median, skips_nan=False)
+_register_median(aten.nanmedian, skips_nan=True)
+
+
+@lowers(aten.repeat_interleave.Tensor)
+def repeat_interleave(op: Call, counts: Expr, output_size: Size = None) -> Expr:
+    ends = scan(counts.to(torch.int64), Node.ADD, 0)
+    op.graph.refuse(
+        ends.max([0]).ne(op.shape[0]), RuntimeError, "the repeats do not add up to output_size"
+    )
+    return searchsorted(op, ends, op.graph.iota(op.shape[0]), right=True)
+
+
+@lowers(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
 def searchsorted(
-    op: Call, bounds: Expr, x: Expr, right: bool = False, side: str | None = None, **options: Any
+    op: Call, bounds: Expr, x: Operand, right: bool = False, side: str | None = None, **options: Any
 ) -> Expr:
     """Counts the bounds below each value, whatever their order."""
-    dtype = torch.promote_types(bounds.dtype, x.dtype)
+    dtype = (
+        torch.promote_types(bounds.dtype, x.dtype)
+        if isinstance(x, Expr)
+        else common_type(bounds, x)
+    )
+    x = op.graph.scalar(x, dtype)
     bounds, x = (_keys(each.to(dtype), descending=False) for each in (bounds, x))
     bounds, x = bounds.unsqueeze(-2), x.unsqueeze(-1)
     return (bounds <= x if right or side == "right" else bounds < x).to(op.dtype).sum([-1])

@@ -28,7 +28,7 @@ pointwise(aten.tan)(lambda x: x.apply(Node.TAN))
 pointwise(aten.erf)(lambda x: x.apply(Node.ERF))
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """From the constant term up."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -39,7 +39,7 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 @pointwise(aten.expm1)
 def expm1(x: Expr) -> Expr:
     terms = 15 if x.dtype == torch.float64 else 8
-    series = x * _polynomial(x, [1 / math.factorial(n + 1) for n in range(terms)])
+    series = x * polynomial(x, [1 / math.factorial(n + 1) for n in range(terms)])
     return (abs(x) < 0.5).where(series, x.exp() - 1)
 
 
@@ -55,8 +55,8 @@ def tanh(x: Expr) -> Expr:
     """Near 0, where the exponentials cancel, a convergent of Lambert's continued fraction."""
     small, square = abs(x) < (0.1 if x.dtype == torch.float64 else 0.6), x * x
     decay = (abs(x) * -2).exp()
-    top = small.where(x * _polynomial(square, [945, 105, 1]), (x < 0).where(decay - 1, 1 - decay))
-    return top / small.where(_polynomial(square, [945, 420, 15]), 1 + decay)
+    top = small.where(x * polynomial(square, [945, 105, 1]), (x < 0).where(decay - 1, 1 - decay))
+    return top / small.where(polynomial(square, [945, 420, 15]), 1 + decay)
 
 
 def _half_exp(x: Expr) -> Expr:
@@ -109,7 +109,7 @@ def atan(x: Expr) -> Expr:
     turn = low.where(0, high.where(math.pi / 2, x.like(math.pi / 4)))
     rest = low.where(size, high.where(-1 / size, (size - 1) / (size + 1)))
     terms = 21 if x.dtype == torch.float64 else 9
-    series = _polynomial(rest * rest, [(-1) ** n / (2 * n + 1) for n in range(terms)])
+    series = polynomial(rest * rest, [(-1) ** n / (2 * n + 1) for n in range(terms)])
     return copysign(turn + rest * series, x)
 
 

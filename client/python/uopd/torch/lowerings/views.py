@@ -54,16 +54,17 @@ def _start(op: Call, index: Size | None, length: Size) -> Size:
     return 0 if op.graph.sizes.is_negative(index + length) else index + length
 
 
-@lowers(aten.slice)
+@lowers(aten.slice, aten.slice_copy)
 def slice_(op: Call, x: Expr, dim: int, start: Size | None, end: Size | None, step: Size) -> Expr:
     return movement.every(x, dim, _start(op, start, x.shape[dim]), step, op.shape[dim])
 
 
-@lowers(aten.select)
+@lowers(aten.select, aten.select_copy)
 def select(op: Call, x: Expr, dim: int, index: Size) -> Expr:
     return x.narrow(dim, _start(op, index, x.shape[dim]), 1)
 
 
+@lowers(aten.split_copy)
 @lowers(aten.split, aten.split_with_sizes, aten.unsafe_split, aten.unsafe_split_with_sizes)
 def split(op: Call, x: Expr, sizes: Any, dim: int) -> list[Expr]:
     parts, start = [], 0
@@ -171,6 +172,26 @@ def repeat(op: Call, x: Expr, counts: Sequence[Size]) -> Expr:
 def pad(op: Call, x: Expr, padding: Sequence[Size], value: Operand) -> Expr:
     starts = [0] * (x.rank - len(padding) // 2) + list(padding[::2])[::-1]
     return movement.fill_around(x, starts, op.shape, value)
+
+
+@lowers(
+    aten.replication_pad1d_backward,
+    aten.replication_pad2d_backward,
+    aten.replication_pad3d_backward,
+)
+def replication_pad_backward(op: Call, grad: Expr, x: Expr, padding: Sequence[Size]) -> Expr:
+    """Each edge also gets the gradients of its margin."""
+    grad, padding = grad.widen(), constants(padding)
+    for i, (before, after) in enumerate(zip(padding[::2], padding[1::2], strict=True), 1):
+        length, padded = x.shape[-i], grad.shape[-i]
+        total, position = movement.place(grad, -i, -before, length), op.graph.positions(x.shape, -i)
+        for edge, start, margin in ((0, 0, before), (length - 1, padded - after, after)):
+            if margin > 0:
+                total += position.eq(edge).where(
+                    movement.place(grad, -i, -start, margin).sum([-i]), 0
+                )
+        grad = total
+    return grad
 
 
 @lowers(aten.tril)
