@@ -53,6 +53,25 @@ def results_and_gradients(function, tensors):
     return results + list(torch.autograd.grad(outputs, inputs, weights, materialize_grads=True))
 
 
+def is_as_exact_as_eager(function, tensors, actual, expected):
+    """Whether each result is within four times eager's own error, by the same op in float64."""
+    wide = [
+        x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
+        for x in tensors
+    ]
+    for ours, theirs, exact in zip(
+        actual, expected, results_and_gradients(function, wide), strict=True
+    ):
+        if torch.allclose(ours, theirs, 1e-4, 1e-4, equal_nan=True):
+            continue
+        errors = [(y - exact).where(y != exact, 0).abs().max() for y in (ours, theirs)]
+        if not ours.is_floating_point() or not errors[0] <= 4 * errors[1]:
+            return False
+    return all(
+        a.shape == b.shape and a.dtype == b.dtype for a, b in zip(actual, expected, strict=True)
+    )
+
+
 def draws_random_numbers(node):
     # Attention has the tag for its dropout, which has been taken out of it by now.
     tags = getattr(node.target, "tags", ())
@@ -94,7 +113,14 @@ def run_sample(op, sample, dtype, dynamic):
             assert [(y.shape, y.dtype) for y in actual] == [(y.shape, y.dtype) for y in expected]
             return "random or undefined, with the right shape", ""
         tolerance = TOLERANCES.get(dtype, 1e-4)
-        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+        try:
+            torch.testing.assert_close(
+                actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True
+            )
+        except AssertionError:
+            if not is_as_exact_as_eager(function, tensors, actual, expected):
+                raise
+            return "as near to float64 as eager", "they differ by rounding"
     except UnsupportedError as error:
         return "left to eager", str(error)
     except Exception as error:  # noqa: BLE001
@@ -129,19 +155,30 @@ def run_op(op, dtype, options):
 
 
 def run(options):
-    """Prints the counts. True if no mismatch is unexplained."""
+    """Prints the counts, even if it is interrupted. True if no mismatch is unexplained."""
     samples, ops = Counter(), Counter()
     part, parts = map(int, options.part.split("/"))
-    for op in op_db[part - 1 :: parts]:
-        if options.names and not {op.name, op.full_name} & set(options.names):
-            continue
-        counts = Counter()
-        for dtype in [getattr(torch, name) for name in options.dtypes.split(",")]:
-            if dtype in op.supported_dtypes(options.device):
-                counts += run_op(op, dtype, options)
-        samples += counts
-        worst = ("failed", "explained", "left to eager", "passed")
-        ops.update(([outcome for outcome in worst if counts[outcome]] or list(counts))[:1])
-    for name, counts in (("samples", samples), ("ops", ops)):
-        print(f"OpInfo {name}:", ", ".join(f"{n} {outcome}" for outcome, n in counts.most_common()))
+    try:
+        for op in op_db[part - 1 :: parts]:
+            if options.names and not {op.name, op.full_name} & set(options.names):
+                continue
+            counts = Counter()
+            for dtype in [getattr(torch, name) for name in options.dtypes.split(",")]:
+                if dtype in op.supported_dtypes(options.device):
+                    counts += run_op(op, dtype, options)
+            samples += counts
+            worst = (
+                "failed",
+                "explained",
+                "as near to float64 as eager",
+                "left to eager",
+                "passed",
+            )
+            ops.update(([outcome for outcome in worst if counts[outcome]] or list(counts))[:1])
+    finally:
+        for name, counts in (("samples", samples), ("ops", ops)):
+            print(
+                f"OpInfo {name}:",
+                ", ".join(f"{n} {outcome}" for outcome, n in counts.most_common()),
+            )
     return samples["passed"] > 0 and not samples["failed"]

@@ -1,6 +1,7 @@
 """How the backend meets PyTorch: memory, dynamic shapes, fallbacks and training."""
 
 import copy
+import functools
 import subprocess
 import sys
 import warnings
@@ -15,7 +16,7 @@ from tests.bench import torch_jobs
 from tests.bench.jobs import NAMES, SIZES, Job
 from tests.daemon_process import Daemon
 from tests.pytorch import fenced
-from tests.pytorch.agreement import Twins, assert_close, check, randn
+from tests.pytorch.agreement import Twins, assert_close, check, outputs_and_gradients, randn
 from uopd.fallback import FallbackWarning
 
 ROOT = Path(__file__).parents[2]
@@ -160,6 +161,22 @@ def test_a_small_form_of_each_benchmark_job_agrees_with_eager(name):
         for step in steps:
             step()
         assert_close(*[[torch.as_tensor(step.result())] for step in steps], 2e-3)
+
+
+def test_a_checkpointed_block_is_recomputed_in_the_backward_program():
+    layers = nn.Sequential(nn.Linear(8, 64), nn.GELU(), nn.Linear(64, 8))
+    block = functools.partial(torch.utils.checkpoint.checkpoint, layers, use_reentrant=False)
+    x, compiled, saved = randn(5, 8), torch.compile(lambda x: block(x) * 2, backend="uopd"), []
+    assert_close(
+        *[
+            outputs_and_gradients(f, [x], layers.parameters())
+            for f in (compiled, lambda x: layers(x) * 2)
+        ],
+        1e-5,
+    )
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y.shape), lambda y: y):
+        compiled(x)
+    assert saved and (5, 64) not in saved
 
 
 def with_an_unsupported_op(x):

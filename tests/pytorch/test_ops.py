@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.pytorch.agreement import check, randn
+from tests.pytorch.agreement import assert_close, check, outputs_and_gradients, randn
 
 UNARY = """
     tanh sigmoid expm1 log1p sinh cosh asin acos atan asinh acosh atanh erf log10 rsqrt sign round
@@ -147,6 +147,19 @@ def test_the_inference_paths_of_transformer_layers(norm_first):
     with torch.no_grad():
         check(layer.eval(), x, src_key_padding_mask=padding)
         check(layer.self_attn, x, x, x, attn_mask=torch.ones(5, 5).triu(1).bool())
+
+
+def test_grouped_products_with_empty_and_uneven_groups():
+    ends = torch.tensor([3, 3, 40, 48], dtype=torch.int32)
+    x, weights = randn(48, 16, dtype=torch.bfloat16), randn(4, 16, 8, dtype=torch.bfloat16)
+
+    def by_parts(x, weights):
+        return torch.cat(
+            [a @ b for a, b in zip(x.tensor_split(ends[:-1].tolist()), weights, strict=True)]
+        )
+
+    compiled = torch.compile(lambda *args: torch._grouped_mm(*args, ends), backend="uopd")
+    assert_close(*[outputs_and_gradients(f, (x, weights)) for f in (compiled, by_parts)], 1e-2)
 
 
 def test_sampling_follows_the_weights():

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
-from uopd.errors import UnsupportedError
-from uopd.torch import movement
 from uopd.torch.expr import Expr, Operand
 from uopd.torch.lowerings.table import Call, aten, lowers
 
@@ -46,24 +42,3 @@ def integer_matmul(op: Call, a: Expr, b: Expr) -> Expr:
 @lowers(aten._weight_int8pack_mm)
 def matmul_by_scaled_integers(op: Call, x: Expr, weight: Expr, scales: Expr) -> Expr:
     return product(x, transposed(weight.to(x.dtype))) * scales.widen()
-
-
-@lowers(aten._grouped_mm)
-def grouped_matmul(
-    op: Call, a: Expr, b: Expr, ends: Expr | None, bias: Expr | None, out_dtype: Any
-) -> Expr:
-    """`ends` cuts an axis of a matrix into groups. Every group's product is taken whole, and masked."""
-    if bias is not None:
-        raise UnsupportedError("with a bias")
-    if ends is None:
-        return product(a, b)
-    ends = ends.to(torch.int64).along(0, 3)
-
-    def in_group(x: Expr, dim: int) -> Expr:
-        position = op.graph.iota(x.shape[dim]).along(dim, 3)
-        starts = movement.place(ends, 0, 1, ends.shape[0])
-        return ((starts <= position) & (position < ends)).where(x, 0)
-
-    if a.rank == b.rank:
-        return product(in_group(a, -1), in_group(b, -2))
-    return in_group(product(a, b), -2 if a.rank == 2 else -1).sum([0])

@@ -42,6 +42,7 @@ Lowering: TypeAlias = Callable[..., Any]
 _L = TypeVar("_L", bound=Lowering)
 
 # By overload, such as aten.max.dim, or for all other overloads of a name, such as aten.max.
+# Another library's op, which may not be defined yet, is entered by its qualified name.
 LOWERINGS: dict[Any, Lowering] = {}
 
 
@@ -56,4 +57,4 @@ def lowers(*ops: Any) -> Callable[[_L], _L]:
 def find_lowering(op: Any) -> Lowering | None:
     if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
         return None
-    return LOWERINGS.get(op) or LOWERINGS.get(op.overloadpacket)
+    return LOWERINGS.get(op) or LOWERINGS.get(op.overloadpacket) or LOWERINGS.get(op.name())
