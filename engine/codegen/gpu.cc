@@ -26,7 +26,7 @@ absl::StatusOr<RenderedKernel> Render(LoopNest nest, const Target& target) {
   if (!nest.thread) nest.thread = Range(1, -3, AxisType::kLocal);
   const int64_t blocks = RangeEnd(nest.task).vmax();
   const int64_t threads = RangeEnd(nest.thread).vmax();
-  const int resident_blocks = nest.resident_blocks;
+  const bool prefers_registers = nest.prefers_registers;
   UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, Linearize(Decompose(std::move(nest), kGpuOps)));
   if (blocks > INT32_MAX || threads > target.max_threads ||
       linear.scratch_bytes > target.local_bytes) {
@@ -34,7 +34,7 @@ absl::StatusOr<RenderedKernel> Render(LoopNest nest, const Target& target) {
         absl::StrCat("a kernel of ", blocks, " blocks, each with ", threads, " threads and ",
                      linear.scratch_bytes, " bytes of local memory, does not fit ", target.name));
   }
-  return RenderC(linear, static_cast<int>(threads), resident_blocks,
+  return RenderC(linear, static_cast<int>(threads), prefers_registers,
                  target.device == DeviceKind::kCuda ? kCudaC : kOpenClC);
 }
 

@@ -12,6 +12,7 @@
 #include "engine/codegen/c_memory.h"
 #include "engine/codegen/c_writer.h"
 #include "engine/codegen/tensor_cores.h"
+#include "engine/codegen/unroll.h"
 #include "engine/ir/accessors.h"
 #include "engine/lower/intrinsic.h"
 #include "engine/program/status_macros.h"
@@ -24,9 +25,6 @@ using Kind = Instruction::Kind;
 using Lanes = std::vector<std::string>;
 
 constexpr int64_t kVectorAlignment = 16;
-constexpr int64_t kLongestUnrolledLoop = 16;
-// A longer loop with so few instructions is unrolled in part, to have several loads under way.
-constexpr int64_t kShortBody = 48;
 
 int64_t MultipleOf(int64_t value) {
   const uint64_t bits = value | kVectorAlignment;
@@ -41,13 +39,14 @@ bool FitsInt(const CValue& value) { return value.magnitude < INT32_MAX; }
 
 class Renderer {
  public:
-  Renderer(const LinearKernel& kernel, int threads, int resident_blocks, const CDialect& dialect)
+  Renderer(const LinearKernel& kernel, int threads, bool prefers_registers, const CDialect& dialect)
       : code_(kernel.instructions),
- resident_blocks_(resident_blocks),
+ prefers_registers_(prefers_registers),
         dialect_(dialect),
         memory_(out_, dialect),
         values_(code_.size()),
         closers_(code_.size()),
+ unrolls_(UnrollCounts(kernel)),
         result_{.shape = {.threads = threads}, .local_bytes = kernel.scratch_bytes} {
     std::vector<ValueId> open;
     for (ValueId id = 0; id < std::ssize(code_); ++id) {
@@ -215,17 +214,7 @@ class Renderer {
     const ValueId counter = code_[closer].operands[0];
     const UOp& end = RangeEnd(code_[counter].node);
     values_[counter] = {.lanes = {out_.NewName()}, .magnitude = MagnitudeOf(end)};
-    const auto has = [&](Kind kind) {
-      return std::ranges::count(code_.begin() + opener + 1, code_.begin() + closer, kind,
-                                &Instruction::kind) > 0;
-    };
-    if (dialect_.is_cuda && has(Kind::kBarrier)) {
-      out_.Line("#pragma unroll 1");
-    } else if (dialect_.is_cuda && ConstInt(end) && end.vmax() <= kLongestUnrolledLoop) {
-      out_.Line("#pragma unroll");
-    } else if (dialect_.is_cuda && closer - opener <= kShortBody && !has(Kind::kLoop)) {
-      out_.Line("#pragma unroll 8");
-    }
+    if (dialect_.is_cuda) out_.Line("#pragma unroll ", unrolls_[opener]);
     const std::string& name = values_[counter][0];
     out_.Open("for (", TypeOf(counter), " ", name, " = 0; ", name, " < ",
               (*Operand(code_[closer], 1))[0], "; ++", name, ")");
@@ -399,7 +388,7 @@ class Renderer {
         },
         "i64 ");
     const auto entry = [&](const char* name, const char* is_aligned) {
-      return StrCat("extern \"C\" __global__ void __launch_bounds__(", result_.shape.threads, resident_blocks_ > 0 ? StrCat(", ", resident_blocks_) : "", ") ",
+      return StrCat("extern \"C\" __global__ void __launch_bounds__(", result_.shape.threads, prefers_registers_ ? ", 1" : "", ") ",
                     name, parameters, " {\n  body<", is_aligned, ">",
                     Arguments([](int i) { return StrCat("p", i); }, ""), ";\n}\n");
     };
@@ -411,12 +400,13 @@ class Renderer {
   static constexpr int64_t kEveryBuffer = -1;
 
   const std::vector<Instruction>& code_;
-  const int resident_blocks_;
+  const bool prefers_registers_;
   const CDialect& dialect_;
   CWriter out_;
   CMemory memory_;
   std::vector<CValue> values_;
   std::vector<ValueId> closers_;  // Of each region's opener, and the other way round.
+  std::vector<int> unrolls_;
   RenderedKernel result_;
   std::string data_;
   std::set<int64_t> changing_;  // The slots of the buffers that may be written.
@@ -425,9 +415,9 @@ class Renderer {
 
 }  // namespace
 
-absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads, int resident_blocks,
+absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads, bool prefers_registers,
                                        const CDialect& dialect) {
-  return Renderer(kernel, threads, resident_blocks, dialect).Run();
+  return Renderer(kernel, threads, prefers_registers, dialect).Run();
 }
 
 }  // namespace uopd

@@ -170,7 +170,9 @@ LoopNest LowerGpuLoops(const FusedKernel& kernel, const GpuLoopPlan& plan, const
       lowering.Round(kernel.nests[i], plan.nests[i], Bindings().With(kernel.row, block), round);
     });
   }
-  return std::move(builder).Finish();
+  LoopNest lowered = std::move(builder).Finish();
+  lowered.prefers_registers = MaxExtent(lowered.task) <= kEnoughBlocks;
+  return lowered;
 }
 
 }  // namespace uopd

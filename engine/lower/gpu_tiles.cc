@@ -41,7 +41,7 @@ class GpuTileLowering {
       builder_.InBatch(plan_.batch, place, [&](const Bindings& batch) { Block(batch, target); });
     });
     LoopNest lowered = std::move(builder_).Finish();
-    lowered.resident_blocks = plan_.resident_blocks;
+    lowered.prefers_registers = true;
     return lowered;
   }
 

@@ -55,8 +55,8 @@ struct LoopNest {
   int64_t task_cost = 0;
   int64_t flops = 0;
   int64_t bytes_accessed = 0;
-  // If not 0, a GPU thread gets so few registers that this many blocks share a multiprocessor.
-  int resident_blocks = 0;
+  // On a GPU: spill nothing for the sake of having more blocks run at once.
+  bool prefers_registers = false;
 };
 
 }  // namespace uopd

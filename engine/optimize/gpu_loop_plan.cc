@@ -168,10 +168,8 @@ GpuLoopPlan PlanGpuLoops(const FusedKernel& kernel, const Target& target, Steps&
     longest = std::max(longest, Iterations(nest.ranges) * Iterations(ReducedRanges(nest)));
   }
   const int most = target.max_threads;
-  const int preferred =
-      kernel.row ? PowerOfTwoWithin(longest / 8, kWarpThreads,
-                                    Iterations({kernel.row}) * most <= kEnoughThreads ? most : std::min(most, 512))
-                 : PowerOfTwoWithin(longest, kWarpThreads, std::min(most, 256));
+  const int preferred = PowerOfTwoWithin(kernel.row ? longest / 8 : longest, kWarpThreads,
+                                         std::min(most, kernel.row ? 512 : 256));
   GpuLoopPlan plan = {PowerOfTwoWithin(
       static_cast<double>(steps.Choose(steps::kThreads, preferred, most)), kWarpThreads, most)};
   for (const Nest& nest : kernel.nests) {

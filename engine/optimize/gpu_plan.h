@@ -10,6 +10,7 @@ namespace uopd {
 
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kGpuAccessBytes = 16;
+inline constexpr int kEnoughBlocks = 128;  // One for each multiprocessor of a large GPU.
 
 int PowerOfTwoWithin(double wanted, int least, int most);
 

@@ -15,7 +15,6 @@ constexpr int kLeastSide = 32;
 constexpr int kMostSide = 256;
 constexpr int kLeastWarpSide = 16;
 constexpr int kMostSumBytes = 512;  // For a thread: half of its registers.
-constexpr double kEnoughBlocks = 128;  // One for each multiprocessor of a large GPU.
 
 // The 16-bit float that `factor` is, or is a cast of; null if there is none.
 UOp AsHalf(const UOp& factor) {
@@ -104,7 +103,11 @@ void ChooseWarps(GpuTilePlan& plan, const Target& target, Steps& steps) {
   const int sums = plan.rows * plan.columns;
   const int bytes = sums * plan.sums.bytes();
   const bool is_lean = plan.tensor_cores && plan.a_copy.is_direct && plan.b_copy.is_direct;
-  const int preferred = std::max(128, bytes / (is_lean ? kMostSumBytes : kMostSumBytes / 2));
+  // Each of a thread's copies keeps an address in registers.
+  constexpr int kMostCopies = 8;
+  const int copies = plan.depth * std::max(plan.rows / plan.a_copy.lanes, plan.columns / plan.b_copy.lanes);
+  const int preferred = std::max({128, bytes / (is_lean ? kMostSumBytes : kMostSumBytes / 2),
+                                  std::min(copies / kMostCopies, 256)});
   const int threads = ChoosePowerOfTwo(
       steps, steps::kThreads, preferred, std::max(kWarpThreads, bytes / kMostSumBytes),
       std::min({target.max_threads, 512, sums / (kLeastWarpSide * kLeastWarpSide) * kWarpThreads}));
@@ -112,9 +115,6 @@ void ChooseWarps(GpuTilePlan& plan, const Target& target, Steps& steps) {
   plan.warp_columns = plan.columns;
   while (plan.threads() < threads)
     (plan.warp_rows >= plan.warp_columns ? plan.warp_rows : plan.warp_columns) /= 2;
-  // Left alone, the compiler takes just over the registers that let two such blocks overlap.
-  if (threads == 256 && bytes <= threads * kMostSumBytes / 2 && plan.a_copy.is_direct && plan.b_copy.is_direct)
-    plan.resident_blocks = 2;
 }
 
 }  // namespace

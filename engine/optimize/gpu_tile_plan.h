@@ -34,7 +34,6 @@ struct GpuTilePlan : Matrices {
   Copy a_copy;
   Copy b_copy;
   int output_lanes = 1;
-  int resident_blocks = 0;  // See LoopNest.
 
   int threads() const { return rows / warp_rows * (columns / warp_columns) * kWarpThreads; }
   // Terms in one access.

@@ -111,12 +111,16 @@ MODELS: dict[str, Callable[..., Callable[[Tensor], Tensor]]] = {
 class Step:
     """Each call runs one step to completion; `result` reads the last one's output or loss."""
 
-    def __init__(self, job: Job, arrays: Arrays) -> None:
+    def __init__(self, job: Job, arrays: Arrays, dtype: str = "float32") -> None:
+        def load(name: str) -> Tensor:
+            tensor = Tensor(arrays[name])
+            return (tensor.cast(dtype) if tensor.is_floating_point() else tensor).realize()
+
         model = MODELS[job.name](**job.sizes)
         for name, tensor in nn.state.get_state_dict(model).items():
             if name in arrays:
-                tensor.replace(Tensor(arrays[name]).realize())
-        self._inputs = [Tensor(arrays[name]).realize() for name in ("x", "y")[: 1 + job.trains]]
+                tensor.replace(load(name))
+        self._inputs = [load(name) for name in ("x", "y")[: 1 + job.trains]]
         if not job.trains:
             self.jit = TinyJit(lambda x: model(x).realize())
             return

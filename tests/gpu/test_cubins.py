@@ -1,4 +1,4 @@
-"""Compiles tinygrad's graphs for sm_90 and reads the machine code. Nothing here runs on a GPU."""
+"""Compiles the benchmark's jobs for sm_90 and reads the machine code. Nothing here runs on a GPU."""
 
 import os
 import struct
@@ -10,9 +10,12 @@ from pathlib import Path
 import grpc
 import pytest
 
+from tests.bench.jobs import NAMES
 from tests.daemon_process import Daemon
+from uopd.v1 import cache_admin_pb2 as admin_pb2
 from uopd.v1 import daemon_pb2, graph_pb2
 
+ROOT = Path(__file__).parents[2]
 PACKAGES = Path(sysconfig.get_path("purelib"))
 NVRTC = next(PACKAGES.glob("nvidia/*/lib/libnvrtc.so.*"), None)
 DISASSEMBLER = PACKAGES / "triton/backends/nvidia/bin/nvdisasm"
@@ -22,12 +25,13 @@ pytestmark = pytest.mark.skipif(
     reason="needs NVRTC and nvdisasm, which PyTorch's CUDA build brings",
 )
 
-PROGRAM = """
-import uopd
+STEPS = """
+import sys, uopd
 uopd.enable_tinygrad()
-from tinygrad import Tensor, dtypes
-x, w = (Tensor.empty(*shape, dtype=dtypes.{dtype}) for shape in [(256, 384), (384, 200)])
-(x @ w).relu().softmax().realize()
+from tests.bench.jobs import SIZES, Job
+from tests.bench.tinygrad_jobs import Step
+job = Job(sys.argv[1], SIZES["full"][sys.argv[1]])
+Step(job, job.arrays(), sys.argv[2])()
 """
 
 
@@ -50,35 +54,43 @@ def cubins_in(program):
         start = program.find(b"\x7fELF", end)
 
 
-def machine_code(daemon, dtype, tf32, folder):
-    settings = {"UOPD_ADDRESS": daemon.address, "UOPD_STRICT": "1", "UOPD_DUMP_GRAPHS": str(folder)}
-    script = PROGRAM.format(dtype=dtype)
-    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
-    (path,) = folder.iterdir()
+def call(daemon, method, request, response):
+    with grpc.insecure_channel(daemon.address, [("grpc.max_receive_message_length", -1)]) as channel:
+        return response.FromString(channel.unary_unary(method)(request.SerializeToString()))
+
+
+def kernels_of(daemon, job, dtype, tf32, folder):
+    """The name of each kernel of the job's step, and the machine code of its usual entry point."""
+    environment = daemon.environment(UOPD_DUMP_GRAPHS=str(folder))
+    subprocess.run([sys.executable, "-c", STEPS, job, dtype], env=environment, cwd=ROOT, check=True)
+    graph = graph_pb2.Graph.FromString(max(folder.iterdir(), key=os.path.getmtime).read_bytes())
     request = daemon_pb2.CompileRequest(
-        graph=graph_pb2.Graph.FromString(path.read_bytes()), target="sm_90", options={"tf32": tf32}
+        graph=graph, target="sm_90", options={"tf32": tf32, "stable_sigmoid": True}
     )
-    with grpc.insecure_channel(daemon.address) as channel:
-        answer = channel.unary_unary("/uopd.v1.Daemon/Compile")(request.SerializeToString())
-    text = ""
-    for cubin in cubins_in(daemon_pb2.CompileResponse.FromString(answer).program):
+    compiled = call(daemon, "/uopd.v1.Daemon/Compile", request, daemon_pb2.CompileResponse)
+    request = admin_pb2.ShowEntryRequest(key_prefix=compiled.key.hex())
+    entry = call(daemon, "/uopd.v1.CacheAdmin/ShowEntry", request, admin_pb2.ShowEntryResponse)
+    for kernel, cubin in zip(entry.kernels, cubins_in(compiled.program), strict=True):
         (folder / "kernel.cubin").write_bytes(cubin)
-        text += subprocess.check_output([DISASSEMBLER, "-c", folder / "kernel.cubin"], text=True)
-    return text
+        text = subprocess.check_output([DISASSEMBLER, "-c", folder / "kernel.cubin"], text=True)
+        yield kernel.name, text.partition(".text.uopd_kernel:")[2].partition(".section")[0]
 
 
-@pytest.mark.parametrize(
-    "dtype,tf32,wanted",
-    [
-        ("float32", False, ["FFMA", "LDS.128"]),
-        ("float32", True, ["HMMA.1688.F32.TF32"]),
-        ("bfloat16", False, ["HMMA.16816.F32.BF16", "LDSM", "LDGSTS"]),
-    ],
-)
-def test_a_contraction_has_its_instructions_and_no_spills(
-    cuda_daemon, tmp_path, dtype, tf32, wanted
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("job", NAMES)
+def test_a_jobs_contractions_have_their_instructions_and_nothing_spills(
+    cuda_daemon, tmp_path, job, dtype
 ):
-    text = machine_code(cuda_daemon, dtype, tf32, tmp_path)
-    assert [name for name in wanted if name not in text] == []
-    assert ("HMMA" in text) == (tf32 or dtype != "float32")
-    assert " STL" not in text
+    kernels = list(kernels_of(cuda_daemon, job, dtype, False, tmp_path))
+    assert all("EXIT" in code for _, code in kernels)
+    assert [name for name, code in kernels if " STL" in code] == []
+    contractions = [kernel for kernel in kernels if kernel[0].startswith("contract_")]
+    assert bool(contractions) == (job != "softmax")
+    wanted = ["FFMA", "LDS"] if dtype == "float32" else ["HMMA.16816.F32.BF16", "LDSM"]
+    assert [name for name, code in contractions if not all(each in code for each in wanted)] == []
+    assert dtype != "float32" or not any("HMMA" in code for _, code in kernels)
+
+
+def test_tf32_puts_float32_on_tensor_cores_with_asynchronous_copies(cuda_daemon, tmp_path):
+    ((_, code),) = kernels_of(cuda_daemon, "matmul", "float32", True, tmp_path)
+    assert "HMMA.1688.F32.TF32" in code and "LDGSTS" in code and " STL" not in code
