@@ -170,6 +170,11 @@ def test_fused_recurrent_cells(cell):
     check(cell(5, 7).cuda(), on_gpu(3, 5), state)
 
 
+def test_recurrent_layers():
+    with torch._dynamo.config.patch(allow_rnn=True):
+        check(nn.LSTM(5, 7, bidirectional=True).cuda(), on_gpu(3, 2, 5))
+
+
 def test_dropout_follows_the_seed():
     drop, x = torch.compile(nn.Dropout(0.25), backend="uopd"), on_gpu(200, 100)
     torch.manual_seed(1)

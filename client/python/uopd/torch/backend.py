@@ -14,7 +14,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 from uopd import settings
 from uopd.fallback import FallbackWarning
-from uopd.torch.decompositions import decompositions
+from uopd.torch.decompositions import decompositions, unrolled_recurrence
 from uopd.torch.nodes import is_number, tensors_of
 from uopd.torch.partition import Partition, Symbols
 from uopd.torch.placement import device_of, is_transfer, move_scalars_to_their_users
@@ -30,11 +30,13 @@ def eager_ops() -> dict[str, int]:
 
 def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Any:
     """The backend. It has no modes or options; it takes those meant for Inductor, and ignores them."""
-    return aot_autograd(
+    trace = aot_autograd(
         fw_compiler=CompiledGraph,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    with unrolled_recurrence(module):
+        return trace(module, example_inputs)
 
 
 class CompiledGraph:

@@ -5,10 +5,13 @@ That is slower than a lowering, and hides structure, so an op that has one is ne
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import fx
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from uopd.torch import attention_dropout, fused_layers
@@ -33,3 +36,16 @@ def decompositions() -> dict[Any, Any]:
     table = {**_core_aten_decompositions_post_autograd(), **also}
     kept = {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
     return kept | attention_dropout.DECOMPOSITIONS | fused_layers.DECOMPOSITIONS
+
+
+@contextlib.contextmanager
+def unrolled_recurrence(module: fx.GraphModule) -> Iterator[None]:
+    """Has recurrent layers traced a step at a time. oneDNN's and cuDNN's ops hide their state."""
+    layers = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+    is_recurrent = any(node.target in layers for node in module.graph.nodes)
+    is_recurrent |= any(isinstance(each, torch.nn.RNNBase) for each in module.modules())
+    with contextlib.ExitStack() as restore:
+        for library in (torch.backends.mkldnn, torch.backends.cudnn) if is_recurrent else ():
+            restore.callback(setattr, library, "enabled", library.enabled)
+            library.enabled = False
+        yield

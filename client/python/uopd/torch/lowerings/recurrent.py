@@ -1,13 +1,9 @@
-"""The fused LSTM and GRU ops. What they keep for their gradients is laid out as in eager."""
+"""CUDA's fused LSTM and GRU cells. What they keep for their gradients is laid out as in eager."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from uopd.errors import UnsupportedError
 from uopd.torch import movement
 from uopd.torch.expr import Expr
-from uopd.torch.lowerings.matmul import product, transposed
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.lowerings.transcendental import sigmoid, tanh
 from uopd.torch.sizes import constants
@@ -71,21 +67,3 @@ def gru_cell_backward(op: Call, grad: Expr, kept: Expr, has_bias: bool) -> list[
     shared = [of_news * recalled * reset * (1 - reset), grad * (hidden - news) * keep * (1 - keep)]
     of_input, of_hidden = (movement.concat([*shared, x], -1) for x in (of_news, of_news * reset))
     return [of_input, of_hidden, grad * keep, of_input.sum([0]), of_hidden.sum([0])]
-
-
-@lowers(aten.mkldnn_rnn_layer)
-def lstm_layer(
-    op: Call, x: Expr, input_weight: Expr, hidden_weight: Expr, *args: Any
-) -> list[Maybe]:
-    """One direction of one layer, with time first. It is unrolled."""
-    input_bias, hidden_bias, hidden, cell, backwards, *_, has_bias, _, _, trains = args
-    if trains:
-        raise UnsupportedError("for training")
-    biases = (input_bias, hidden_bias) if has_bias else (None, None)
-    of_inputs, outputs = product(x, transposed(input_weight)).stored(), {}
-    times = range(constants(x.shape[:1])[0])
-    for time in reversed(times) if backwards else times:
-        of_hidden = product(hidden, transposed(hidden_weight))
-        hidden, cell, _ = lstm_cell(op, of_inputs.narrow(0, time, 1), of_hidden, cell, *biases)
-        hidden = outputs[time] = hidden.to(op.dtype).stored()
-    return [movement.concat([outputs[time] for time in times], 0), hidden, cell, None]
