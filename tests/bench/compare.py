@@ -95,6 +95,8 @@ def ratios(figures):
         found["step: uopd / best peer"] = ours["step"] / min(peers)
     if "step" in figures.get("worker", {}):
         found["step: worker / local"] = figures["worker"]["step"] / ours["step"]
+    if "peak_bytes" in figures.get("tinygrad", {}):
+        found["peak: uopd / tinygrad"] = ours["peak_bytes"] / figures["tinygrad"]["peak_bytes"]
     return found
 
 

@@ -3,9 +3,11 @@
 import contextlib
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.request
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from tests.bench.contestant import peak_bytes, peer_environment, timed
 from tests.bench.machine import ROOT, build
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
+from uopd import runtime
 from uopd.connection import Link
 from uopd.graph import GraphBuilder
 from uopd.settings import Settings
@@ -20,6 +23,8 @@ from uopd.v1 import daemon_pb2 as pb
 from uopd.v1.graph_pb2 import FLOAT32, Graph, Node
 
 GROWTH_LAYERS = (200, 2000)
+GROWTH_ROUNDS = 5
+START_SECONDS = 0.2
 
 
 class MeteredDaemon(Daemon):
@@ -32,6 +37,9 @@ class MeteredDaemon(Daemon):
         self._metrics = self.process.stdout.readline().split()[-1]
         self.link = Link(self.address, Settings())
         self.link.call("Ping", b"")
+        # The daemon answers while its compiler processes are still loading LLVM.
+        self.wait_for_worker()
+        time.sleep(START_SECONDS)
 
     def request(self, graph):
         options = pb.CompileOptions(stable_sigmoid=True)
@@ -101,6 +109,16 @@ def measure(graph, options):
         }
 
 
+def front_end(graph, tinygrads, target):
+    """Seconds on one thread for all but LLVM, beside tinygrad's for all but its C compiler."""
+    command = [build("tests/bench", "phases"), target or runtime.host_target()]
+    ours = json.loads(subprocess.check_output(command, input=graph.SerializeToString()))
+    if not tinygrads:
+        return ours
+    ratio = sum(tinygrads.values()) / (ours["verify"] + ours["schedule"] + ours["lower"])
+    return ours | tinygrads | {"tinygrad / uopd": ratio}
+
+
 def residual_stack(layers):
     g, width = GraphBuilder(), 64
     result, x = (g.parameter(FLOAT32, (width, width)) for _ in range(2))
@@ -116,7 +134,6 @@ def growth(layers, target):
     """What a graph costs beyond the kernels that it shares with a short one."""
     graph = residual_stack(layers)
     with empty_daemon(target) as daemon:
-        daemon.wait_for_worker()
         daemon.link.call("Compile", daemon.request(residual_stack(4)))
         request, before = daemon.request(graph), daemon.peak_bytes()
         seconds = timed(lambda: daemon.link.call("Compile", request))
@@ -127,25 +144,44 @@ def growth(layers, target):
         }
 
 
+def median_growth(target):
+    """Of each size, measured in turn."""
+    rounds = [[growth(layers, target) for layers in GROWTH_LAYERS] for _ in range(GROWTH_ROUNDS)]
+    return [
+        {kind: statistics.median(run[kind] for run in runs) for kind in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
+def print_times(report):
+    def cell(heading, value):
+        if "/" in heading:
+            return f"{value:.0f}"
+        return value if isinstance(value, int) else duration(value)
+
+    print_table(
+        [{"job": name} | {k: cell(k, v) for k, v in row.items()} for name, row in report.items()]
+    )
+
+
 def run(jobs, options):
-    report, graphs = {}, []
+    report, phases, graphs = {}, {}, []
     for job in jobs:
         graph, tinygrads = first_step(job, "tinygrad" in options.peers)
         graphs.append(graph)
-        report[job.name] = measure(graph, options) | tinygrads
-    print_table(
-        [
-            {"job": name} | {k: v if isinstance(v, int) else duration(v) for k, v in row.items()}
-            for name, row in report.items()
-        ]
-    )
-    small, large = (growth(layers, options.target) for layers in GROWTH_LAYERS)
+        report[job.name] = measure(graph, options)
+        phases[job.name] = front_end(graph, tinygrads, options.target)
+    print_times(report)
+    print_times(phases)
+    small, large = median_growth(options.target)
+    ratios = {kind: f"{large[kind] / max(small[kind], 1e-9):.1f}" for kind in small}
     print_table(
         [
             {"growth": f"{g['nodes']} nodes", "time": duration(g["seconds"])}
             | {"added memory": megabytes(g["bytes"])}
             for g in (small, large)
         ]
+        + [{"growth": "ratio", "time": ratios["seconds"], "added memory": ratios["bytes"]}]
     )
     with empty_daemon(options.target) as daemon:
         for graph in graphs:
@@ -155,4 +191,10 @@ def run(jobs, options):
     with empty_daemon(options.target) as daemon:
         hits = load(daemon, options)
     print_table(hits)
-    return {"jobs": report, "hits": hits, "growth": [small, large], "daemon_peak_bytes": peak}
+    return {
+        "jobs": report,
+        "phases": phases,
+        "hits": hits,
+        "growth": [small, large],
+        "daemon_peak_bytes": peak,
+    }

@@ -14,6 +14,7 @@ from tests.bench import reference
 from tests.bench.compare import ROUNDS, SETTLE_SECONDS
 from tests.bench.contestant import time_for, timed
 from tests.bench.kernels import KERNELS
+from tests.bench.machine import measure_now
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
 
@@ -72,15 +73,23 @@ def measure_kernel(kernel, machine, options):
     ours, eager, first, error = checked_kernel(kernel)
     if error:
         return {"error": error}
-    times = {ours: [], eager: []}
+    times, limits = {ours: [], eager: []}, []
     for _ in range(ROUNDS):
+        time.sleep(SETTLE_SECONDS)
+        limits.append(measure_now(machine, kernel.bound))
         for step, samples in times.items():
             time.sleep(SETTLE_SECONDS)
             samples += time_for(step, options.seconds / ROUNDS)
     step, eager_step = map(statistics.median, times.values())
     rate = kernel.work / step
-    share = rate / machine[kernel.bound]
-    return {"first": first, "step": step, "eager_step": eager_step, "rate": rate, "share": share}
+    return {
+        "first": first,
+        "step": step,
+        "eager_step": eager_step,
+        "rate": rate,
+        "share": rate / statistics.median(limits),
+        "share_of_best": rate / max(machine[kernel.bound], *limits),
+    }
 
 
 def kernels(names, machine, options):
@@ -103,6 +112,7 @@ def kernels(names, machine, options):
                 "step": duration(figures["step"]),
                 "rate": f"{figures['rate'] / 1e9:.1f} {unit}",
                 "share": f"{figures['share']:.0%} of {limit}",
+                "of its best": f"{figures['share_of_best']:.0%}",
                 "PyTorch eager": duration(figures["eager_step"]),
             }
         )

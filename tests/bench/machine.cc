@@ -1,7 +1,9 @@
 // Measures this machine's peak float32 FMA rate and its memory bandwidth, and prints them as JSON.
 // It shares no code with the compiler whose kernels are held against it.
 //
-// Usage: machine TARGET THREADS
+// Usage: machine TARGET THREADS [LIMIT]
+//
+// Each figure is the best of its repeats. A LIMIT that is named is measured alone, as their median.
 
 #include <sys/mman.h>
 
@@ -15,6 +17,7 @@
 #include <functional>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -82,8 +85,8 @@ Level LevelOf([[maybe_unused]] std::string_view target) {
   return {4, Loops<4>::Multiply, Loops<4>::Stream};
 }
 
-// The shortest time in which all the threads did their parts at once.
-double BestSeconds(int threads, int repeats, const std::function<void(int)>& part) {
+// The times in which all the threads did their parts at once, from the shortest.
+std::vector<double> Seconds(int threads, int repeats, const std::function<void(int)>& part) {
   using Clock = std::chrono::steady_clock;
   std::vector<Clock::time_point> marks;
   marks.reserve(repeats + 1);
@@ -101,17 +104,21 @@ double BestSeconds(int threads, int repeats, const std::function<void(int)>& par
       });
     }
   }
-  Clock::duration best = Clock::duration::max();
-  for (int i = 0; i < repeats; ++i) best = std::min(best, marks[i + 1] - marks[i]);
-  return std::chrono::duration<double>(best).count();
+  std::vector<double> seconds(repeats);
+  for (int i = 0; i < repeats; ++i) {
+    seconds[i] = std::chrono::duration<double>(marks[i + 1] - marks[i]).count();
+  }
+  std::ranges::sort(seconds);
+  return seconds;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int threads = argc == 3 ? static_cast<int>(std::strtol(argv[2], nullptr, 10)) : 0;
+  const int threads =
+      argc == 3 || argc == 4 ? static_cast<int>(std::strtol(argv[2], nullptr, 10)) : 0;
   if (threads < 1) {
-    std::fputs("Usage: machine TARGET THREADS\n", stderr);
+    std::fputs("Usage: machine TARGET THREADS [flops|read|copy|update]\n", stderr);
     return 2;
   }
   const Level level = LevelOf(argv[1]);
@@ -122,19 +129,28 @@ int main(int argc, char** argv) {
     return 1;
   }
   madvise(memory, 2 * kArrayBytes, MADV_HUGEPAGE);
-  std::memset(memory, 0, 2 * kArrayBytes);
+  const std::string_view only = argc == 4 ? argv[3] : "";
+  if (only != "flops") std::memset(memory, 0, 2 * kArrayBytes);
   char* const first = static_cast<char*>(memory);
   const size_t share = kArrayBytes / threads / 4096 * 4096;
-  const auto bandwidth = [&](char* out) {
-    const double seconds = BestSeconds(threads, 12, [&](int thread) {
+  const char* separator = "";
+  const auto measure = [&](const char* limit, double work, int repeats, const auto& part) {
+    if (!only.empty() && only != limit) return;
+    const double seconds = Seconds(threads, repeats, part)[only.empty() ? 0 : repeats / 2];
+    std::printf(R"(%s"%s": %.4g)", std::exchange(separator, ", "), limit, work * threads / seconds);
+  };
+  const auto bandwidth = [&](const char* limit, char* out) {
+    measure(limit, static_cast<double>(share) * (out != nullptr ? 2 : 1), 12, [&](int thread) {
       const size_t offset = share * thread;
       level.stream(first + offset, out != nullptr ? out + offset : nullptr, share);
     });
-    return static_cast<double>(share) * threads * (out != nullptr ? 2 : 1) / seconds;
   };
-  const double flops = 2.0 * level.lanes * kChains * kIterations * threads /
-                       BestSeconds(threads, 60, [&](int) { level.multiply(); });
-  std::printf(R"({"flops": %.4g, "read": %.4g, "copy": %.4g, "update": %.4g})", flops,
-              bandwidth(nullptr), bandwidth(first + kArrayBytes), bandwidth(first));
+  std::putchar('{');
+  measure("flops", 2.0 * level.lanes * kChains * kIterations, only.empty() ? 60 : 20,
+          [&](int) { level.multiply(); });
+  bandwidth("read", nullptr);
+  bandwidth("copy", first + kArrayBytes);
+  bandwidth("update", first);
+  std::puts("}");
   return 0;
 }

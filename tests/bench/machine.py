@@ -18,6 +18,12 @@ def build(package, name):
     return ROOT / "bazel-bin" / package / name
 
 
+def measure_now(machine, limit):
+    """The median of one limit at this moment. On a shared host the limits move."""
+    command = [build("tests/bench", "machine"), machine["target"], str(machine["threads"]), limit]
+    return json.loads(subprocess.check_output(command))[limit]
+
+
 def measure(target):
     """Rates are per second. `read`, `copy` and `update` (in place) count bytes in plus bytes out."""
     program = build("tests/bench", "machine")
