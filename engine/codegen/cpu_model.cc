@@ -27,6 +27,7 @@ constexpr CpuModel kModels[] = {
      .triple = "aarch64-unknown-linux-gnu",
      .llvm_cpu = "generic",
      .native = {.fma = true, .rounding = true, .float16_casts = true, .float_max = true},
+     .has_streaming_stores = false,
      .rounds_integer_vectors_twice = true},
 };
 

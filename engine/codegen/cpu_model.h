@@ -14,6 +14,7 @@ struct CpuModel {
   const char* llvm_cpu;
   NativeOps native;
   bool has_mask_registers = false;
+  bool has_streaming_stores = true;
   // The least element size that each kind of access takes; 0 if there is no such instruction.
   int masked_from_bytes = 0;
   int gather_from_bytes = 0;

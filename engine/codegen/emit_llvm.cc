@@ -1,7 +1,9 @@
 #include "engine/codegen/emit_llvm.h"
 
+#include <algorithm>
 #include <bit>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -27,7 +29,10 @@ enum ArgumentPosition : uint8_t { kBuffers, kVariables, kBegin, kEnd, kScratch }
 class Emitter {
  public:
   Emitter(const LinearKernel& kernel, LlvmBuilder& llvm)
-      : code_(kernel.instructions), llvm_(llvm), results_(code_.size()) {}
+      : code_(kernel.instructions),
+        streamed_(llvm.cpu().has_streaming_stores ? kernel.streamed : UOps()),
+        llvm_(llvm),
+        results_(code_.size()) {}
 
   absl::Status Run() {
     absl::Status status;
@@ -36,11 +41,13 @@ class Emitter {
         Step(id);
         continue;
       }
+      LimitBlock();
       // Carrying on after a failure leaves no block outside the function, where it would leak.
       const absl::StatusOr<Value> value = Compute(code_[id]);
       status.Update(value.status());
       Define(id, value.ok() ? *value : Placeholder(code_[id].dtype));
     }
+    if (!streamed_.empty()) EmitStreamingFence(llvm_);
     LLVMBuildRetVoid(llvm_.raw());
     return status;
   }
@@ -57,6 +64,16 @@ class Emitter {
     Block before = nullptr;
     Block target = nullptr;  // A loop's head, or what follows an If.
   };
+
+  // LLVM takes more than linear time over one block.
+  void LimitBlock() {
+    constexpr int kMostComputations = 512;
+    if (std::exchange(counted_block_, llvm_.block()) != llvm_.block()) computations_ = 0;
+    if (++computations_ <= kMostComputations) return;
+    Block next = llvm_.NewBlock();
+    llvm_.Jump(next);
+    llvm_.Enter(next);
+  }
 
   Value Placeholder(DType dtype) const {
     return dtype.is_void() ? nullptr : LLVMGetPoison(llvm_.TypeOf(dtype));
@@ -165,6 +182,10 @@ class Emitter {
       case Kind::kStore: {
         if (instruction.dtype.is_void()) return EmitPrefetch(llvm_, AccessOf(instruction).address);
         Value value = Use(operands[3]);
+        if (std::ranges::count(streamed_, IndexBuffer(instruction.node)) > 0) {
+          return EmitStreamingStore(llvm_, AccessOf(instruction).address, value,
+                                    instruction.dtype.bytes());
+        }
         return EmitStore(llvm_, AccessOf(instruction), value);
       }
       case Kind::kLoop:
@@ -220,9 +241,12 @@ class Emitter {
   }
 
   const std::vector<Instruction>& code_;
+  const UOps streamed_;
   LlvmBuilder& llvm_;
   std::vector<Result> results_;
   std::vector<OpenRegion> open_;
+  Block counted_block_ = nullptr;
+  int computations_ = 0;  // In it.
   // The two ways into the block after the latest If.
   Block skipped_from_ = nullptr;
   Block ran_until_ = nullptr;

@@ -254,6 +254,28 @@ void EmitStore(LlvmBuilder& llvm, MemoryAccess access, Value value) {
   Accessor(llvm, access).Store(value);
 }
 
+void EmitStreamingStore(LlvmBuilder& llvm, Value address, Value value, int bytes) {
+  const int alignment = std::min(bytes & -bytes, 64);
+  Value low_bits = llvm.Binary(LLVMAnd, llvm.Convert(LLVMPtrToInt, address, llvm.IntType(64)),
+                               llvm.Int(64, alignment - 1));
+  const auto plain = [&]() -> Value {
+    llvm.Store(value, address);
+    return nullptr;
+  };
+  llvm.RarelyIf(llvm.Compare(LLVMIntNE, low_bits, llvm.Int(64, 0)), plain, [&]() -> Value {
+    constexpr absl::string_view kKind = "nontemporal";
+    Value store = LLVMBuildStore(llvm.raw(), value, address);
+    LLVMSetAlignment(store, alignment);
+    LLVMMetadataRef one = LLVMValueAsMetadata(llvm.Int(32, 1));
+    LLVMSetMetadata(
+        store, LLVMGetMDKindIDInContext(llvm.context(), kKind.data(), kKind.size()),
+        LLVMMetadataAsValue(llvm.context(), LLVMMDNodeInContext2(llvm.context(), &one, 1)));
+    return nullptr;
+  });
+}
+
+void EmitStreamingFence(LlvmBuilder& llvm) { llvm.Call("llvm.x86.sse.sfence", {}, {}); }
+
 void EmitPrefetch(LlvmBuilder& llvm, Value address) {
   // For reading, into the second-level cache, of data.
   llvm.Call("llvm.prefetch", {LLVMTypeOf(address)},

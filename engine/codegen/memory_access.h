@@ -18,6 +18,11 @@ struct MemoryAccess {
 LLVMValueRef EmitLoad(LlvmBuilder& llvm, MemoryAccess access, LLVMValueRef otherwise_or_null);
 void EmitStore(LlvmBuilder& llvm, MemoryAccess access, LLVMValueRef value);
 
+// An ungated store of consecutive elements that leaves the caches alone, if its address is aligned.
+// Other threads are sure to see it only after the fence.
+void EmitStreamingStore(LlvmBuilder& llvm, LLVMValueRef address, LLVMValueRef value, int bytes);
+void EmitStreamingFence(LlvmBuilder& llvm);
+
 void EmitPrefetch(LlvmBuilder& llvm, LlvmBuilder::Value address);
 
 }  // namespace uopd

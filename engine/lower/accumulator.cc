@@ -4,6 +4,7 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/schedule/nest.h"
 
 namespace uopd {
 
@@ -34,10 +35,11 @@ UOp Accumulator::Folded() const {
 
 void Accumulator::Finish(const Nest& nest, const Bindings& point, const Lanes& lanes,
                          const UOp& result) {
-  const UOp placeholder = Placeholder(reduction_.dtype(), lanes.lane);
+  const UOp reduction = ReductionOf(nest);
+  const UOp placeholder = Placeholder(reduction.dtype(), lanes.lane);
   Vectorizer vectorizer(lanes);
   vectorizer.Set(placeholder, result);
-  builder_.EmitStores(point.With(reduction_, placeholder)(nest.stores), std::move(vectorizer));
+  builder_.EmitStores(point.With(reduction, placeholder)(nest.stores), std::move(vectorizer));
 }
 
 }  // namespace uopd

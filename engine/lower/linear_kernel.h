@@ -43,7 +43,7 @@ struct Instruction {
 
     // For GPUs, where kTaskBegin is the block.
     kThread,
-    kBarrier,  // (; Statement::slack)
+    kBarrier,       // (; Statement::slack)
     kCopy,          // (target address, source address, gate or kNoValue): one `dtype`, or zeros.
     kLoadMatrices,  // A kLoad that is the operand of Intrinsic::kMatrices.
     kLoadTransposedMatrices,
@@ -62,6 +62,7 @@ struct Instruction {
 struct LinearKernel {
   std::vector<Instruction> instructions;
   int64_t scratch_bytes = 0;
+  UOps streamed;  // As in its LoopNest.
 };
 
 }  // namespace uopd

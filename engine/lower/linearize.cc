@@ -192,7 +192,7 @@ class Linearizer {
           nest.task, writer_.Share({.kind = Kind::kTaskBegin, .dtype = dtypes::kIndex}),
           writer_.Share({.kind = Kind::kTaskEnd, .dtype = dtypes::kIndex}), nest.body, summary));
     }
-    LinearKernel kernel = {.instructions = std::move(writer_).Finish()};
+    LinearKernel kernel = {.instructions = std::move(writer_).Finish(), .streamed = nest.streamed};
     const int64_t alignment = is_gpu_ ? 16 : 64;
     for (auto& [slot, bytes_then_offset] : locals_) {
       const int64_t bytes = std::exchange(bytes_then_offset, kernel.scratch_bytes);

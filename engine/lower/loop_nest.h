@@ -52,6 +52,8 @@ struct LoopNest {
   // mma.sync.
   UOp thread;
   std::vector<Statement> body;
+  // Params that are stored in whole cache lines and never loaded. A CPU may write past its caches.
+  UOps streamed;
   int64_t task_cost = 0;
   int64_t flops = 0;
   int64_t bytes_accessed = 0;

@@ -10,9 +10,11 @@
 #include "engine/lower/gpu_loops.h"
 #include "engine/lower/gpu_tiles.h"
 #include "engine/lower/kernel_graph.h"
+#include "engine/lower/lower_buckets.h"
 #include "engine/lower/lower_loops.h"
 #include "engine/lower/lower_tiles.h"
 #include "engine/lower/lower_transpose.h"
+#include "engine/lower/streaming.h"
 #include "engine/optimize/gpu_loop_plan.h"
 #include "engine/optimize/gpu_tile_plan.h"
 #include "engine/program/status_macros.h"
@@ -65,8 +67,10 @@ void CountWork(const FusedKernel& kernel, LoopNest& lowered) {
     UOps ranges = nest.ranges;
     if (kernel.row) ranges.push_back(kernel.row);
     const UOps reduced = ReducedRanges(nest);
+    const auto buckets = FindBuckets(ReductionOf(nest), nest.ranges);
+    const double terms = Iterations(reduced) / (buckets ? Iterations({buckets->row}) : 1);
     flops += Iterations(ranges) *
-             (float_ops(nest.stores) + float_ops({ReductionOf(nest)}) * (Iterations(reduced) - 1));
+             (float_ops(nest.stores) + float_ops({ReductionOf(nest)}) * (terms - 1));
     for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
       const DType buffer = BufferOf(access).dtype();
       if (!BufferOf(access).is(Op::kParam)) continue;
@@ -89,6 +93,12 @@ LoopNest Named(LoopNest nest, std::string name) {
 
 LoopNest LowerForCpu(const FusedKernel& kernel, const Target& target, Steps& steps) {
   const Nest& first = kernel.nests[0];
+  if (const auto buckets =
+          kernel.row ? std::nullopt : FindBuckets(ReductionOf(first), first.ranges)) {
+    return Named(
+        LowerBuckets(first, *buckets, target, steps),
+        absl::StrCat("scatter_", Extents(buckets->terms), "_into_", Extents(first.ranges)));
+  }
   if (const auto tiles = kernel.row ? std::nullopt : PlanTiles(first, target, steps)) {
     return Named(LowerTiles(first, *tiles), TilesName(*tiles));
   }
@@ -127,6 +137,7 @@ absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const LowerOptions& options
   UOPD_RETURN_IF_ERROR(steps.Check());
   LoopNest lowered =
       on_cpu ? LowerForCpu(kernel, options.target, steps) : LowerForGpu(kernel, options, steps);
+  if (on_cpu) StreamLargeOutputs(lowered);
   CountWork(kernel, lowered);
   if (chosen != nullptr) *chosen = steps.chosen();
   return lowered;

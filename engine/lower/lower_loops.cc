@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <functional>
 #include <utility>
+#include <vector>
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/lower/accumulator.h"
+#include "engine/lower/interior.h"
 #include "engine/lower/prefetch.h"
 #include "engine/optimize/loop_plan.h"
 #include "engine/schedule/nest.h"
@@ -18,16 +20,20 @@ namespace {
 // Small enough to balance threads, and large enough to hide the cost of starting.
 constexpr int64_t kIterationsPerTask = 4096;
 
-// About `wanted`, a multiple of `unit`, and a divisor of `size` if one is near.
-int64_t ChunkLength(int64_t size, double wanted, int64_t unit) {
-  const int64_t units = CeilDiv(size, unit);
-  const auto most = static_cast<int64_t>(std::clamp(
-      wanted / static_cast<double>(unit), 1.0, static_cast<double>(std::max<int64_t>(units, 1))));
-  constexpr int64_t kMostTries = 1 << 16;
-  for (int64_t count = most; count > std::max(most / 2, most - kMostTries); --count) {
-    if (units % count == 0) return count * unit;
+// About `wanted`, and a multiple of `unit`.
+int64_t TaskLength(int64_t size, double wanted, int64_t unit) {
+  const int64_t units = std::max<int64_t>(CeilDiv(size, unit), 1);
+  const int64_t most = SaturatingCount(wanted / static_cast<double>(unit));
+  return unit * ChunkLength(units, std::clamp<int64_t>(most, 1, units));
+}
+
+// `ranges` unrolled.
+std::vector<Bindings> EachPoint(const UOps& ranges, const Bindings& bindings) {
+  std::vector<Bindings> points;
+  for (int64_t i = 0; i < MaxExtent(ranges); ++i) {
+    points.push_back(ranges.empty() ? bindings : Axis(ranges).At(IndexConst(i), bindings));
   }
-  return most * unit;
+  return points;
 }
 
 class LoopLowering {
@@ -47,7 +53,8 @@ class LoopLowering {
   void AsTasks(int64_t task_size) {
     const UOps& outer = plan_.outer;
     const int64_t along = VectorIsParallel() ? plan_.vector.max_size() : 1;
-    const double per_point = Iterations(plan_.serial) * Iterations(ReducedRanges(nest_));
+    const double per_point =
+        Iterations(plan_.serial) * Iterations(plan_.jammed) * Iterations(ReducedRanges(nest_));
     const auto inside = [&](size_t loop) {
       return per_point * static_cast<double>(along) * Iterations(UOpSpan(outer).subspan(loop + 1));
     };
@@ -59,8 +66,10 @@ class LoopLowering {
     // A scatter-add's rows are far apart, so a task takes a long piece of each.
     if (!cuts_outer && !reduction_ && !plan_.serial.empty())
       wanted = std::max({wanted, 64.0, static_cast<double>(size) / 4});
+    // Hardware prefetches within a page.
+    if (!cuts_outer && plan_.streams > 0) wanted = std::max(wanted, 1024.0);
     const int64_t length =
-        ChunkLength(size, wanted, !cuts_outer && VectorIsParallel() ? plan_.lanes : 1);
+        TaskLength(size, wanted, !cuts_outer && VectorIsParallel() ? plan_.lanes : 1);
     Ints grid = MaxExtents(UOpSpan(outer).first(cut));
     grid.push_back(CeilDiv(size, length));
     const UOps place = builder_.Tasks(grid);
@@ -84,6 +93,7 @@ class LoopLowering {
   }
 
   void Points(const Bindings& bindings, const UOp& begin, int64_t length) {
+    if (plan_.streams > 0) return ReduceInStreams(bindings, begin, length);
     // A scatter-add takes each term along the whole vector axis. A scan keeps its total in
     // registers.
     builder_.Loops(reduction_ ? UOps() : plan_.serial, bindings, [&](const Bindings& term) {
@@ -92,6 +102,8 @@ class LoopLowering {
                           [&](const UOp& position, const Lanes& lanes) {
                             if (on_vector_) on_vector_(position, lanes);
                             PrefetchIndirect(builder_, nest_, plan_, term, position, lanes);
+                            if (plan_.unrolls_reduction)
+                              PrefetchWindows(EachPoint(plan_.reduced, term)[0], position, lanes);
                             Point(plan_.vector.At(position, term), lanes);
                           });
     });
@@ -99,37 +111,99 @@ class LoopLowering {
 
   void Point(const Bindings& bindings, const Lanes& lanes) {
     if (!reduction_) return builder_.EmitStores(bindings(nest_.stores), Vectorizer(lanes));
-    Accumulator total(builder_, reduction_, plan_.vector_is_reduced ? plan_.lanes : lanes.count());
+    if (plan_.vector_is_reduced) return ReduceAlongVectors(bindings);
+    Accumulator total(builder_, reduction_, lanes.count());
+    const auto add = [&](const UOps& terms) {
+      for (const UOp& term : terms) total.Add(Vectorizer(lanes).Vector(term));
+    };
     builder_.Loops(plan_.serial, bindings, [&](const Bindings& point) {
       if (plan_.unrolls_reduction) {
-        const Axis taps(plan_.reduced);
-        for (int64_t i = 0; i < taps.max_size(); ++i)
-          Accumulate(total, taps.At(IndexConst(i), point), lanes);
+        SplitOffInterior(builder_, Terms(EachPoint(plan_.reduced, point)), lanes, add);
       } else {
-        builder_.Loops(plan_.reduced, point,
-                       [&](const Bindings& term) { Accumulate(total, term, lanes); });
+        builder_.Loops(plan_.reduced, point, [&](const Bindings& term) { add(Terms({term})); });
       }
-      total.Finish(nest_, point, lanes,
-                   plan_.vector_is_reduced ? total.Folded() : total.Lanewise());
+      total.Finish(nest_, point, lanes, total.Lanewise());
     });
   }
 
-  void Accumulate(Accumulator& total, const Bindings& bindings, const Lanes& lanes) {
-    if (!plan_.vector_is_reduced)
-      return total.Add(Vectorizer(lanes).Vector(bindings(ReduceValue(reduction_))));
-    builder_.VectorLoop(
-        plan_.vector.size(), IndexConst(0), WholeVectorAxis(), plan_.lanes,
-        [&](const UOp& position, const Lanes& part) {
-          Vectorizer vectorizer(part);
-          UOp term =
-              vectorizer.Vector(plan_.vector.At(position, bindings)(ReduceValue(reduction_)));
-          if (part.gate)
-            term = Where(vectorizer.Vector(part.gate), term, total.Identity(plan_.lanes));
-          if (const int missing = plan_.lanes - part.count(); missing > 0) {
-            term = Cat({term, total.Identity(missing)});
-          }
-          total.Add(term);
+  void ReduceInStreams(const Bindings& bindings, const UOp& begin, int64_t length) {
+    const Axis terms(plan_.reduced);
+    const UOp sums = builder_.NewLocal(reduction_.dtype(), length);
+    const auto along =
+        [&](absl::FunctionRef<void(const Bindings&, const UOp&, const Lanes&)> body) {
+          builder_.VectorLoop(plan_.vector.size(), begin, length, plan_.lanes,
+                              [&](const UOp& position, const Lanes& lanes) {
+                                body(plan_.vector.At(position, bindings),
+                                     Index(sums, {IndexSub(position, begin)}), lanes);
+                              });
+        };
+    along([&](const Bindings&, const UOp& sum, const Lanes& lanes) {
+      builder_.EmitStores({Store(sum, ReduceIdentity(ReduceOp(reduction_), reduction_.dtype()))},
+                          Vectorizer(lanes));
+    });
+    builder_.Loop(PartCount(terms.size(), plan_.streams), [&](const UOp& group) {
+      along([&](const Bindings& point, const UOp& sum, const Lanes& lanes) {
+        Accumulator total(builder_, reduction_, lanes.count());
+        builder_.Loop(PartLength(terms.size(), group, plan_.streams), [&](const UOp& i) {
+          const Bindings term = terms.At(IndexAdd(IndexMul(group, plan_.streams), i), point);
+          total.Add(Vectorizer(lanes).Vector(term(ReduceValue(reduction_))));
         });
+        Vectorizer vectorizer(lanes);
+        total.Add(vectorizer.Vector(Load(sum)));
+        const UOp result = Placeholder(reduction_.dtype(), lanes.lane);
+        vectorizer.Set(result, total.Lanewise());
+        builder_.EmitStores({Store(sum, result)}, std::move(vectorizer));
+      });
+    });
+    along([&](const Bindings& point, const UOp& sum, const Lanes& lanes) {
+      builder_.EmitStores(point.With(reduction_, Load(sum))(nest_.stores), Vectorizer(lanes));
+    });
+  }
+
+  void ReduceAlongVectors(const Bindings& bindings) {
+    const std::vector<Bindings> points = EachPoint(plan_.jammed, bindings);
+    std::vector<Accumulator> totals;
+    totals.reserve(points.size());
+    while (totals.size() < points.size()) totals.emplace_back(builder_, reduction_, plan_.lanes);
+    builder_.Loops(plan_.reduced, bindings, [&](const Bindings& line) {
+      builder_.VectorLoop(plan_.vector.size(), IndexConst(0), WholeVectorAxis(), plan_.lanes,
+                          [&](const UOp& position, const Lanes& part) {
+                            if (points.size() > 1)
+                              PrefetchWindows(EachPoint(plan_.jammed, line)[0], position, part);
+                            const UOps terms =
+                                Terms(EachPoint(plan_.jammed, plan_.vector.At(position, line)));
+                            SplitOffInterior(builder_, terms, part, [&](const UOps& version) {
+                              for (size_t i = 0; i < totals.size(); ++i)
+                                AddLanes(totals[i], version[i], part);
+                            });
+                          });
+    });
+    for (size_t i = 0; i < totals.size(); ++i)
+      totals[i].Finish(nest_, points[i], {}, totals[i].Folded());
+  }
+
+  // `part` may have fewer lanes than `total`.
+  void AddLanes(Accumulator& total, const UOp& scalar_term, const Lanes& part) const {
+    Vectorizer vectorizer(part);
+    UOp term = vectorizer.Vector(scalar_term);
+    if (part.gate) term = Where(vectorizer.Vector(part.gate), term, total.Identity(plan_.lanes));
+    if (const int missing = plan_.lanes - part.count(); missing > 0) {
+      term = Cat({term, total.Identity(missing)});
+    }
+    total.Add(term);
+  }
+
+  // Hardware loses track of a stream that is read at several places at once.
+  void PrefetchWindows(const Bindings& tap, const UOp& position, const Lanes& lanes) {
+    constexpr int64_t kElementsAhead = 768;
+    PrefetchLoads(builder_, ReduceValue(reduction_), tap, plan_.vector, position, lanes,
+                  kElementsAhead);
+  }
+
+  UOps Terms(const std::vector<Bindings>& points) const {
+    UOps terms;
+    for (const Bindings& point : points) terms.push_back(point(ReduceValue(reduction_)));
+    return terms;
   }
 
   NestBuilder& builder_;
@@ -156,7 +230,7 @@ LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, Steps& step
   NestBuilder builder;
   if (kernel.row) {
     const int64_t rows = MaxExtent(kernel.row);
-    const int64_t length = ChunkLength(rows, static_cast<double>(task_size) / iterations, 1);
+    const int64_t length = TaskLength(rows, static_cast<double>(task_size) / iterations, 1);
     const size_t busiest = std::ranges::max_element(plans, {},
                                                     [](const LoopPlan& plan) {
                                                       return plan.outer.empty() &&

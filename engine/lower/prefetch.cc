@@ -83,6 +83,19 @@ void PrefetchIndirect(NestBuilder& builder, const Nest& nest, const LoopPlan& pl
   builder.Emit(std::move(prefetches));
 }
 
+void PrefetchLoads(NestBuilder& builder, const UOp& expression, const Bindings& later,
+                   const Axis& axis, const UOp& position, const Lanes& lanes, int64_t ahead) {
+  const Bindings first = axis.At(lanes.lane ? IndexSub(position, lanes.lane) : position, later);
+  UOps prefetches;
+  for (const UOp& load : NodesOf({expression}, Op::kLoad)) {
+    if (!IsLarge(load, kBeyondCacheBytes) || !RunsAlong(load, axis)) continue;
+    for (int64_t lane = 0; lane < lanes.count(); lane += LineElements(load)) {
+      prefetches.push_back(PrefetchAt(load, first, ahead + lane));
+    }
+  }
+  builder.Emit(std::move(prefetches));
+}
+
 void PrefetchNextPanel(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
                        const DepthStep& step, const UOp& first_strip, const UOp& part) {
   const UOp load =

@@ -19,6 +19,10 @@ void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& ro
 void PrefetchIndirect(NestBuilder& builder, const Nest& nest, const LoopPlan& plan,
                       const Bindings& point, const UOp& position, const Lanes& lanes);
 
+// From any vector loop: the same part of what `expression` loads at `later`, which need not exist.
+void PrefetchLoads(NestBuilder& builder, const UOp& expression, const Bindings& later,
+                   const Axis& axis, const UOp& position, const Lanes& lanes, int64_t ahead = 0);
+
 // The rest run before each register tile of a contraction.
 
 // Its share of the panel of A that follows the one at `first_strip`. `part` numbers the tiles

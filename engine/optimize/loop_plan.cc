@@ -13,6 +13,7 @@ namespace {
 
 // In fewer iterations, unrolling saves less time than it takes to compile.
 constexpr double kWorthUnrolling = 1 << 17;
+constexpr int64_t kStreams = 8;
 
 int UnrollFactor(double ops, double iterations) {
   return ops <= 48 && iterations >= kWorthUnrolling ? 2 : 1;
@@ -22,6 +23,7 @@ int UnrollFactor(double ops, double iterations) {
 struct Body {
   UOps accesses;
   double ops = 0;
+  bool has_chain = false;
 };
 
 Body Measure(const UOps& nodes) {
@@ -29,6 +31,7 @@ Body Measure(const UOps& nodes) {
   for (const UOp& node : nodes) {
     if (node.is({Op::kLoad, Op::kStore})) body.accesses.push_back(node);
     if (!node.is(ops::kElementwise) || IsIndexArithmetic(node)) continue;
+    body.has_chain |= node.is(ops::kTranscendental);
     body.ops += node.is(Op::kThreefry)                        ? 80
                 : node.is(ops::kTranscendental | Op::kPow)    ? 16
                 : node.is({Op::kSqrt, Op::kRecip, Op::kFdiv}) ? 8
@@ -53,7 +56,8 @@ class Planner {
  public:
   Planner(const Nest& nest, double repeats, const Target& target)
       : reduced_(ReducedRanges(nest)),
-        iterations_(repeats * Iterations(nest.ranges) * Iterations(reduced_)) {
+        iterations_(repeats * Iterations(nest.ranges) * Iterations(reduced_)),
+        most_accumulators_(target.vector_registers * 5 / 8) {
     for (const UOp& range : nest.ranges) {
       (RangeType(range) == AxisType::kReduce ? serial_ : parallel_).push_back(range);
     }
@@ -85,6 +89,9 @@ class Planner {
     int unroll = reduced_.empty() ? UnrollFactor(ops, iterations_) : (ops <= 16 ? 4 : 2);
     // A small nest gets little code, since compiling it takes longer than thousands of runs.
     const bool is_small = iterations_ <= 4096;
+    // A transcendental function is one long chain of ops.
+    if (reduced_.empty() && point_.has_chain && unroll > 1 && iterations_ >= 8 * kWorthUnrolling)
+      unroll = 4;
     if (unrolls_reduction_ || is_small) unroll = 1;
     for (const bool reduced : {false, true}) {
       for (const Axis& axis : Candidates(reduced ? reduced_ : parallel_, native_lanes_)) {
@@ -98,6 +105,7 @@ class Planner {
         }
       }
     }
+    if (best.vector_is_reduced && iterations_ >= kWorthUnrolling) ChooseJammed(best);
     constexpr int kMostLanes = 256;
     best.lanes = static_cast<int>(std::bit_floor(static_cast<uint64_t>(steps.Choose(
         steps::kLanes, best.lanes, std::min<int64_t>(best.vector.max_size(), kMostLanes)))));
@@ -106,13 +114,55 @@ class Planner {
       return ranges;
     };
     best.outer = without_vector(parallel_);
+    for (const UOp& range : best.jammed) std::erase(best.outer, range);
+    // What is left of a window comes back to the same data soon.
+    for (const UOp& range : best.jammed.empty() ? UOps() : best.outer) {
+      if (IsTap(range) && std::erase(best.outer, range) > 0) best.outer.push_back(range);
+    }
     best.serial = serial_;
     best.unrolls_reduction = unrolls_reduction_ && !best.vector_is_reduced;
     best.reduced = without_vector(reduced_);
+    if (ReadsTooManyStreams(best)) best.streams = kStreams;
     return best;
   }
 
  private:
+  // Each term of a sum across memory is a stream of its own, and hardware prefetches only a few.
+  bool ReadsTooManyStreams(const LoopPlan& plan) const {
+    constexpr double kCachedElements = 1 << 22;
+    if (plan.vector_is_reduced || plan.vector.max_size() <= plan.lanes ||
+        iterations_ <= kCachedElements || MaxExtent(reduced_) <= 2 * kStreams ||
+        !std::ranges::all_of(UOpSpan(reduced_).subspan(1), HasConstantExtent)) {
+      return false;
+    }
+    const UOps both = Concatenated(reduced_, plan.vector.ranges());
+    return std::ranges::any_of(term_.accesses, [&](const UOp& load) {
+      return Footprint(load, both) == Iterations(both) &&
+             StrideOf(AddressOf(load), reduced_.back()) > plan.lanes;
+    });
+  }
+
+  // Whether `range` is short, and moves some of a term's loads but not a large one.
+  bool IsTap(const UOp& range) const {
+    DependsOn moves(range);
+    return HasConstantExtent(range) && MaxExtent(range) <= most_accumulators_ &&
+           std::ranges::any_of(term_.accesses, [&](const UOp& load) {
+             return !moves(load) && Footprint(load, reduced_) == Iterations(reduced_);
+           });
+  }
+
+  void ChooseJammed(LoopPlan& plan) const {
+    if (term_.ops > 4 || term_.accesses.size() > 3) return;
+    int64_t count = 1;
+    for (size_t i = parallel_.size(); i-- > 0;) {
+      if (!IsTap(parallel_[i]) || count * MaxExtent(parallel_[i]) > most_accumulators_) continue;
+      count *= MaxExtent(parallel_[i]);
+      plan.jammed.insert(plan.jammed.begin(), parallel_[i]);
+    }
+    while (plan.lanes > native_lanes_ && plan.lanes / native_lanes_ * count > most_accumulators_)
+      plan.lanes /= 2;
+  }
+
   // Per iteration of the scalar loop.
   double BodyCycles(const Body& body, const Axis& axis, int lanes, double latency) const {
     const double registers = std::ceil(static_cast<double>(lanes) / native_lanes_);
@@ -136,6 +186,7 @@ class Planner {
   UOps serial_;
   UOps reduced_;
   double iterations_;
+  int most_accumulators_;
   Body term_;
   Body point_;
   int native_lanes_ = 1;

@@ -15,8 +15,13 @@ struct LoopPlan {
   UOps serial;
   UOps reduced;
   Axis vector;  // Empty for scalar code.
+  // Short ranges, taken from `outer`, whose sums share a load. Each point has its own accumulator.
+  UOps jammed;
   bool vector_is_reduced = false;
   bool unrolls_reduction = false;
+  // If positive, terms are taken this many at a time along the vector axis, and sums wait in
+  // memory.
+  int64_t streams = 0;
   int lanes = 1;      // A power of two; more than a register's unrolls the loop.
   double cycles = 0;  // For the whole nest, roughly.
 };

@@ -123,6 +123,20 @@ Ints EvenSizes(int64_t count, int64_t most) {
   return sizes;
 }
 
+// At most `deepest`. Steps that keep within an image, or take whole ones, need fewer divisions to
+// find their terms.
+int64_t PreferredDepth(const TilePlan& plan, int64_t deepest) {
+  const int64_t depth = plan.k.max_size();
+  const int64_t image = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
+  if (depth > deepest && plan.taps == 1 && 2 * image > deepest && image % plan.lanes == 0) {
+    const int64_t part =
+        plan.lanes * ChunkLength(image / plan.lanes,
+                                 std::clamp(deepest / plan.lanes, int64_t{1}, image / plan.lanes));
+    if (image % part == 0) return part;
+  }
+  return CeilDiv(depth, CeilDiv(depth, deepest));
+}
+
 void ChooseBlocks(TilePlan& plan, const Target& target, Steps& steps, DType type,
                   const PackingCosts& costs) {
   // A strip of A takes a third of the first-level cache, leaving the rest to B's stream.
@@ -130,10 +144,9 @@ void ChooseBlocks(TilePlan& plan, const Target& target, Steps& steps, DType type
       target.l1_bytes / 3 / (int64_t{std::max(plan.tile_rows, 5)} * type.bytes());
   const int64_t depth = plan.k.max_size();
   const int64_t unit = plan.taps > 1 ? plan.taps : plan.lanes;
-  plan.block_depth =
-      RoundUp(steps.Choose(steps::kBlockDepth, CeilDiv(depth, CeilDiv(depth, deepest)),
-                           std::min<int64_t>(depth, 4096)),
-              unit);
+  plan.block_depth = RoundUp(steps.Choose(steps::kBlockDepth, PreferredDepth(plan, deepest),
+                                          std::min<int64_t>(depth, 4096)),
+                             unit);
 
   const int64_t strips = CeilDiv(plan.m.max_size(), plan.tile_rows);
   const int64_t tiles = CeilDiv(plan.n.max_size(), plan.tile_columns());

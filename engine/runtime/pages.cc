@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <system_error>
@@ -48,7 +49,8 @@ absl::StatusOr<Pages> Pages::Map(int64_t bytes) {
   pages.size_ = bytes;
   if (huge) {
     pages.data_ += -reinterpret_cast<uintptr_t>(mapping) % kHugePageBytes;
-    madvise(mapping, size, MADV_HUGEPAGE);  // Only advice: small pages work too.
+    // Only advice: small pages work too, and they waste less on what follows the first huge one.
+    madvise(pages.data_, std::max(bytes - bytes % kHugePageBytes, kHugePageBytes), MADV_HUGEPAGE);
   }
   return pages;
 }

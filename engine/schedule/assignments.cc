@@ -11,34 +11,13 @@
 #include "engine/ir/traverse.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/movement.h"
+#include "engine/schedule/view_chain.h"
 
 namespace uopd {
 namespace {
 
-constexpr OpSet kAddressable = kViews | Op::kBitcast;
-
 absl::Status Invalid(const UOp& node, absl::string_view problem) {
   return absl::InvalidArgumentError(absl::StrCat(Describe(node), ": ", problem));
-}
-
-// What `view` is a view of.
-const UOp& BaseOf(const UOp& view) {
-  const UOp* base = &view;
-  while (base->is(kAddressable)) base = &base->source(0);
-  return *base;
-}
-
-// The same view of another state.
-UOp Rebase(const UOp& view, UOp state) {
-  std::vector<const UOp*> chain;
-  for (const UOp* link = &view; link->is(kAddressable); link = &link->source(0)) {
-    const bool reshaped_again = !chain.empty() && chain.back()->is(Op::kReshape);
-    if (!link->is(Op::kReshape) || !reshaped_again) chain.push_back(link);
-  }
-  for (; !chain.empty(); chain.pop_back()) {
-    state = chain.back()->WithSources(Prepend(state, chain.back()->sources().subspan(1)));
-  }
-  return state;
 }
 
 // The slots of the parameters that a hand-written kernel may write.
@@ -108,7 +87,7 @@ class Resolver {
 
   absl::StatusOr<UOp> VisitAssign(const UOp& assign) {
     UOp view = pure_.at(AssignTarget(assign));
-    if (IsEmpty(view)) return view;
+    if (maps_.IsEmpty(view)) return view;
     for (const UOp* link = &view; link->is(kAddressable); link = &link->source(0)) {
       if (link->is(Op::kExpand) && link->shape() != link->source(0).shape()) {
         return Invalid(assign, "its target repeats elements, through an Expand");
@@ -169,6 +148,7 @@ class Resolver {
 
   Workspace& work_;
   Memory& memory_;
+  IndexMaps maps_;
   UOpMap pure_;  // Null for effects.
   absl::flat_hash_map<std::pair<int32_t, int32_t>, UOp> states_;
   absl::flat_hash_map<std::pair<UOp, int32_t>, int32_t> versions_;  // By effect and alias class.

@@ -11,6 +11,7 @@
 #include "engine/ir/build.h"
 #include "engine/schedule/clusters.h"
 #include "engine/schedule/nest.h"
+#include "engine/symbolic/buckets.h"
 #include "engine/symbolic/contraction.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -88,7 +89,9 @@ bool RowsAreIndependent(const FusedKernel& kernel, const Memory& memory) {
 double Work(const Nest& nest) { return Iterations(nest.ranges) * Iterations(ReducedRanges(nest)); }
 
 bool MayShareKernel(const Nest& nest) {
-  return !IsSealed(nest) && nest.hints.empty() && !FindContraction(ReductionOf(nest), nest.ranges);
+  return !IsSealed(nest) && nest.hints.empty() &&
+         !FindContraction(ReductionOf(nest), nest.ranges) &&
+         !FindBuckets(ReductionOf(nest), nest.ranges);
 }
 
 struct Candidate {
@@ -150,7 +153,9 @@ void KeepRowsLocal(Workspace& work) {
       }
     }
     // A GPU block keeps half of its memory for reductions, and leaves room for other blocks.
-    int64_t room = work.target.device == DeviceKind::kCpu ? INT64_MAX : std::min<int64_t>(work.target.local_bytes / 2, 64 << 10);
+    int64_t room = work.target.device == DeviceKind::kCpu
+                       ? INT64_MAX
+                       : std::min<int64_t>(work.target.local_bytes / 2, 64 << 10);
     for (auto& [id, local] : is_local) {
       const Storage& storage = work.memory.storages()[id];
       const int64_t bytes =

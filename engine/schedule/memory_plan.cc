@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "engine/symbolic/index.h"
@@ -67,9 +68,7 @@ class Arena {
   int64_t size_ = 0;
 };
 
-}  // namespace
-
-MemoryPlan PlanMemory(const std::vector<Lifetime>& temporaries) {
+MemoryPlan PlaceInOrderOfBirth(const std::vector<Lifetime>& temporaries) {
   std::vector<size_t> births(temporaries.size());
   std::iota(births.begin(), births.end(), 0);
   std::vector<size_t> deaths = births;
@@ -86,6 +85,41 @@ MemoryPlan PlanMemory(const std::vector<Lifetime>& temporaries) {
     offsets[birth] = arena.Take(Padded(temporaries[birth].bytes));
   }
   return {std::move(offsets), arena.size()};
+}
+
+// Each goes in the lowest gap that lasts its life. Takes quadratic time.
+MemoryPlan PlaceLargestFirst(const std::vector<Lifetime>& temporaries) {
+  std::vector<size_t> order(temporaries.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) {
+    return std::tuple(-temporaries[i].bytes, temporaries[i].first - temporaries[i].last, i);
+  });
+  std::vector<int64_t> offsets(temporaries.size());
+  std::vector<size_t> placed;  // By offset.
+  int64_t size = 0;
+  for (const size_t i : order) {
+    const Lifetime& life = temporaries[i];
+    for (const size_t other : placed) {
+      if (offsets[other] >= offsets[i] + Padded(life.bytes)) break;
+      if (temporaries[other].last < life.first || temporaries[other].first > life.last) continue;
+      offsets[i] = std::max(offsets[i], offsets[other] + Padded(temporaries[other].bytes));
+    }
+    placed.insert(
+        std::ranges::upper_bound(placed, offsets[i], {}, [&](size_t j) { return offsets[j]; }), i);
+    size = std::max(size, offsets[i] + Padded(life.bytes));
+  }
+  return {std::move(offsets), size};
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const std::vector<Lifetime>& temporaries) {
+  MemoryPlan plan = PlaceInOrderOfBirth(temporaries);
+  constexpr size_t kMostForQuadratic = 4096;
+  constexpr int64_t kSmallArena = 1 << 20;
+  if (plan.arena_bytes <= kSmallArena || temporaries.size() > kMostForQuadratic) return plan;
+  MemoryPlan other = PlaceLargestFirst(temporaries);
+  return other.arena_bytes < plan.arena_bytes ? other : plan;
 }
 
 }  // namespace uopd

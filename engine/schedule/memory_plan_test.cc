@@ -27,6 +27,11 @@ TEST(MemoryPlan, TemporariesThatLiveTogetherNeverOverlap) {
   }
 }
 
+TEST(MemoryPlan, ASmallTemporaryDoesNotSplitTheRoomForALargeOne) {
+  constexpr int64_t kMiB = 1 << 20;
+  EXPECT_LT(PlanMemory({{kMiB, 0, 0}, {kMiB, 0, 1}, {2 * kMiB, 1, 1}}).arena_bytes, 3.01 * kMiB);
+}
+
 TEST(MemoryPlan, AChainNeedsRoomForTwoLinks) {
   std::vector<Lifetime> lives;
   lives.reserve(1000);

@@ -39,8 +39,9 @@ bool IsOne(const UOp& size) { return ConstInt(size) == 1; }
 
 }  // namespace
 
-bool IsEmpty(const UOp& tensor) {
-  return std::ranges::any_of(tensor.shape(), [](const UOp& size) { return size.vmax() <= 0; });
+bool IndexMaps::IsEmpty(const UOp& tensor) {
+  return std::ranges::any_of(
+      tensor.shape(), [&](const UOp& size) { return size.vmax() <= 0 || Size(size).vmax() <= 0; });
 }
 
 // Axes are matched in the smallest groups of equal size, and only a group is flattened.

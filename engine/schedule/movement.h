@@ -10,8 +10,6 @@ namespace uopd {
 inline constexpr OpSet kViews = {Op::kReshape, Op::kExpand, Op::kPermute,   Op::kPad,
                                  Op::kShrink,  Op::kFlip,   Op::kBufferView};
 
-bool IsEmpty(const UOp& tensor);
-
 // An element of a tensor, or a zero where `gate` is false.
 struct Position {
   UOps indices;
@@ -28,6 +26,9 @@ class IndexMaps {
  public:
   // A dimension or an offset, simplified.
   UOp Size(const UOp& size) { return size.is(Op::kConst) ? size : simplify_(size); }
+
+  // Whether `tensor` never has an element. Sees through dimensions such as n - n.
+  bool IsEmpty(const UOp& tensor);
 
   // Where the element of `view` at `position` is in its source.
   Position ToSource(const UOp& view, Position position);

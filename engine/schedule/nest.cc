@@ -6,6 +6,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
+#include "engine/symbolic/buckets.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
@@ -175,7 +176,8 @@ Nest ReplaceRanges(Nest nest, UOpSpan from, UOpSpan to, UOpSpan loops) {
 
 void NormalizeRanges(Nest& nest, RangeFactory& ranges) {
   if (IsSealed(nest)) return;
-  while (SplitOneRange(nest, ranges)) {
+  // A key must go on naming one range.
+  while (!FindBuckets(ReductionOf(nest), nest.ranges) && SplitOneRange(nest, ranges)) {
   }
   SortByStride(nest.ranges, AddressOf(nest.stores[0]));
   JoinNeighbours(nest, UOps(nest.ranges), ranges);

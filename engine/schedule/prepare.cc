@@ -73,8 +73,19 @@ UOp AsOneKernel(const UOp& sink) {
   return Sink({KernelCall(Substitute(sink, parameters), buffers)});
 }
 
+// A Concat tests each of its parts for each element, which costs more than storing them if they
+// are many.
+bool HasManyParts(const UOp& node) {
+  constexpr size_t kMostTestedParts = 8;
+  return node.is(Op::kConcat) && node.sources().size() > kMostTestedParts &&
+         std::ranges::all_of(node.sources(),
+                             [](const UOp& part) { return !!ConstantShape(part.shape()); });
+}
+
 class Preparer {
  public:
+  explicit Preparer(const Target& target) : on_cpu_(target.device == DeviceKind::kCpu) {}
+
   absl::Status Survey(const UOps& nodes) {
     for (const UOp& node : nodes) {
       if (node.is(kSeveralDevices)) {
@@ -102,6 +113,7 @@ class Preparer {
       return NewAlloc(sources[0], node.dtype(), sources[0].shape());
     }
     const UOp rebuilt = node.WithSources(sources);
+    if (on_cpu_ && HasManyParts(rebuilt)) return CopyParts(rebuilt);
     const bool bitcast_target = node.is(Op::kAssign) && AssignTarget(rebuilt).is(Op::kBitcast);
     return bitcast_target ? AssignBeneathBitcasts(rebuilt) : rebuilt;
   }
@@ -122,6 +134,20 @@ class Preparer {
     return Assign(view, contents);
   }
 
+  UOp CopyParts(const UOp& concat) {
+    const int64_t axis = concat.arg_as<int64_t>();
+    const int64_t size = MaxElementCount(concat.shape()).value_or(0);
+    const UOp whole = Reshape(Alloc(allocs_++, concat.dtype().base(), size), concat.shape());
+    Ints offsets(concat.shape().size(), 0);
+    UOps copies;
+    for (const UOp& part : concat.sources()) {
+      copies.push_back(Assign(Shrink(whole, offsets, part.shape()), part));
+      offsets[axis] += part.shape()[axis].vmax();
+    }
+    return After(whole, copies);
+  }
+
+  const bool on_cpu_;
   UOpSet stored_;
   int32_t allocs_ = 0;
 };
@@ -145,9 +171,10 @@ absl::Status Prepare(Workspace& work) {
     work.graph = AsOneKernel(work.graph);
     nodes = OuterNodes(work.graph);
   }
-  Preparer preparer;
+  Preparer preparer(work.target);
   if (absl::Status status = preparer.Survey(nodes); !status.ok()) return status;
-  if (work.graph.reaches(kMarkers | OpSet{Op::kAlloc, Op::kContiguous, Op::kBitcast})) {
+  if (work.graph.reaches(kMarkers |
+                         OpSet{Op::kAlloc, Op::kContiguous, Op::kBitcast, Op::kConcat})) {
     work.graph = RebuildOuterNodes(work.graph, [&](const UOp& node, UOpSpan sources) {
       return preparer.Rebuild(node, sources);
     });

@@ -83,7 +83,7 @@ class Rangeifier {
     for (const Write& write : work_.writes) {
       if (write.value.is(Op::kKernel)) {
         work_.nests.push_back({.custom = write});
-      } else if (!HasNoElements(write.target)) {
+      } else if (!maps_.IsEmpty(write.target)) {
         assignments.push_back(StartAssignment(write));
       }
     }
@@ -96,15 +96,8 @@ class Rangeifier {
   }
 
  private:
-  // Unlike IsEmpty, sees through dimensions such as n - n.
-  bool HasNoElements(const UOp& tensor) {
-    return std::ranges::any_of(tensor.shape(), [&](const UOp& size) {
-      return size.vmax() <= 0 || maps_.Size(size).vmax() <= 0;
-    });
-  }
-
   bool IsLeaf(const UOp& node) {
-    return node.is({Op::kAlloc, Op::kIota}) || IsPureScalar(node) || HasNoElements(node);
+    return node.is({Op::kAlloc, Op::kIota}) || IsPureScalar(node) || maps_.IsEmpty(node);
   }
 
   Request* Ask(const UOp& node, Position position, Extent* formula, int views = 0) {
@@ -248,7 +241,7 @@ class Rangeifier {
   }
 
   UOp LeafAt(const UOp& node, const Position& position) {
-    if (HasNoElements(node)) return Const(node.dtype().base(), 0);
+    if (maps_.IsEmpty(node)) return Const(node.dtype().base(), 0);
     if (node.is(Op::kAlloc)) return Fold(Load(BufferIndex(node, position)));
     return ZeroUnless(position.gate, node.is(Op::kIota)
                                          ? Fold(Cast(position.indices[0], node.dtype()))

@@ -6,6 +6,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/schedule/nest.h"
+#include "engine/symbolic/buckets.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -15,12 +16,6 @@ namespace {
 
 // Below this, the quadratic form in vectors is as fast.
 constexpr int64_t kLeastLength = 16;
-
-// Rounding errors grow with a serial sum's length, so a long one is kept in float64.
-DType Accumulator(DType type, int64_t length) {
-  constexpr int64_t kLongestFloat32Sum = 1024;
-  return type == dtypes::kFloat32 && length > kLongestFloat32Sum ? dtypes::kFloat64 : type;
-}
 
 bool TryScan(Nest& nest, RangeFactory& ranges) {
   const UOp reduce = StoreValue(nest.stores[0]);
@@ -42,7 +37,7 @@ bool TryScan(Nest& nest, RangeFactory& ranges) {
     const UOp step = ranges.New(length, AxisType::kReduce);
     const UOp element = Simplifier({both}, {IndexAdd(step, length - 1)})(term);
     const DType type =
-        ReduceOp(reduce) == Op::kAdd ? Accumulator(reduce.dtype(), length) : reduce.dtype();
+        ReduceOp(reduce) == Op::kAdd ? SerialSumType(reduce.dtype(), length) : reduce.dtype();
     nest.stores = {Store(Simplifier({output}, {step})(AccessIndex(nest.stores[0])),
                          Cast(Scan(ReduceOp(reduce), Cast(element, type), step), reduce.dtype()))};
     output = step;
@@ -55,6 +50,7 @@ bool TryScan(Nest& nest, RangeFactory& ranges) {
 void TryScatter(Nest& nest, Workspace& work) {
   const UOp reduce = StoreValue(nest.stores[0]);
   if (ReduceOp(reduce) != Op::kAdd) return;
+  if (work.target.device == DeviceKind::kCpu && FindBuckets(reduce, nest.ranges)) return;
   GuardedTerm term = SplitConditions(ReduceValue(reduce));
   UOps outputs = nest.ranges;
   UOp address = AddressOf(nest.stores[0]);
@@ -80,7 +76,7 @@ void TryScatter(Nest& nest, Workspace& work) {
   if (saving < kLeastLength) return;
 
   const int64_t size = BufferOf(nest.stores[0]).dtype().ptr_size();
-  const DType type = Accumulator(reduce.dtype(), MaxExtent(ReduceRanges(reduce)));
+  const DType type = SerialSumType(reduce.dtype(), MaxExtent(ReduceRanges(reduce)));
   const UOp zeros = work.memory.NewTemporary(type, size);
   const UOp sums = work.memory.NewState(work.memory.StorageId(zeros), 2);
   const UOp element = work.ranges.New(size);
@@ -94,6 +90,11 @@ void TryScatter(Nest& nest, Workspace& work) {
 }
 
 }  // namespace
+
+DType SerialSumType(DType type, int64_t length) {
+  constexpr int64_t kLongestFloat32Sum = 1024;
+  return type == dtypes::kFloat32 && length > kLongestFloat32Sum ? dtypes::kFloat64 : type;
+}
 
 absl::Status FindSerialSums(Workspace& work) {
   for (Nest& nest : std::exchange(work.nests, {})) {

@@ -1,6 +1,7 @@
 #include "engine/schedule/split_kernels.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,6 +10,7 @@
 #include "engine/ir/traverse.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/nest.h"
+#include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
 namespace uopd {
@@ -68,9 +70,50 @@ absl::StatusOr<SplitKernel> SplitOffCustom(const FusedKernel& kernel, const Memo
   return split;
 }
 
+// Makes each buffer just the part that the kernel can reach, so that the same work on another slice
+// is the same kernel.
+void NarrowBuffers(FusedKernel& kernel, SplitKernel& split) {
+  struct Reach {
+    int64_t first = INT64_MAX;
+    int64_t last = 0;
+  };
+  std::vector<Reach> reaches(split.buffers.size());
+  UOps indices;
+  for (const Nest& nest : kernel.nests) {
+    for (const UOp& index : NodesOf(nest.stores, Op::kIndex)) {
+      const UOp& buffer = IndexBuffer(index);
+      if (!buffer.is(Op::kParam) || buffer.dtype().ptr_size() == 0) continue;
+      const int64_t end = buffer.dtype().ptr_size() - 1;
+      Reach& reach = reaches[ParamSlot(buffer)];
+      reach.first =
+          std::min(reach.first, std::clamp<int64_t>(IndexIndices(index)[0].vmin(), 0, end));
+      reach.last = std::max(reach.last, std::clamp<int64_t>(IndexIndices(index)[0].vmax(), 0, end));
+      indices.push_back(index);
+    }
+  }
+  std::optional<Simplifier> narrow;
+  for (const UOp& index : indices) {
+    const UOp& buffer = IndexBuffer(index);
+    const int32_t slot = ParamSlot(buffer);
+    const int32_t alias_group = buffer.arg_as<ParamArg>().alias_group;
+    const auto [first, last] = reaches[slot];
+    if (last - first + 1 == buffer.dtype().ptr_size()) continue;
+    if (!narrow) narrow.emplace();
+    split.buffers[slot].offset = first;
+    // An index comes after those that its address and its gate load through.
+    narrow->Replace(index,
+                    GatedIndex(Param(slot, buffer.dtype().base(), last - first + 1, alias_group),
+                               {IndexAdd((*narrow)(IndexIndices(index)[0]), -first)},
+                               (*narrow)(IndexGate(index))));
+  }
+  if (!narrow) return;
+  for (Nest& nest : kernel.nests) nest.stores = (*narrow)(nest.stores);
+}
+
 }  // namespace
 
-absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory) {
+absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory,
+                                           const Target& target) {
   if (kernel.nests[0].custom.value) return SplitOffCustom(kernel, memory);
   SplitKernel split;
   Simplifier renumber;
@@ -106,6 +149,8 @@ absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memo
   for (const Nest& nest : kernel.nests) {
     numbered.nests.push_back({renumber(nest.ranges), renumber(nest.stores), nest.hints});
   }
+  // A GPU's vectors count on their buffers' alignment.
+  if (target.device == DeviceKind::kCpu) NarrowBuffers(numbered, split);
   split.ast = ToAst(numbered);
   return split;
 }

@@ -21,7 +21,8 @@ struct SplitKernel {
   std::vector<int32_t> variables;  // The program's slots.
 };
 
-absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory);
+absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory,
+                                           const Target& target);
 
 }  // namespace uopd
 

@@ -6,6 +6,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/schedule/nest.h"
+#include "engine/symbolic/buckets.h"
 #include "engine/symbolic/contraction.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
@@ -18,9 +19,6 @@ namespace {
 // memory is added in order.
 constexpr int64_t kTermsAlongMemory = 4096;
 constexpr int64_t kTermsAcrossMemory = 128;
-// Each such term is a stream of its own, and if the data is large, hardware must prefetch them all.
-constexpr int64_t kStreams = 16;
-constexpr double kCachedElements = 1 << 22;
 
 bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
   UOps ranges = Concatenated(nest.ranges, ReduceRanges(reduce));
@@ -30,16 +28,11 @@ bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
   return RangeType(ranges.back()) != AxisType::kReduce;
 }
 
-// About `most`, and a divisor of the range's extent if one is near.
-int64_t ChunkLength(const UOp& range, int64_t most) {
-  constexpr int64_t kMostTries = 1 << 16;
-  const int64_t too_short = std::max(most / 2, most - kMostTries);
-  for (int64_t length = most; HasConstantExtent(range) && length > too_short; --length) {
-    if (MaxExtent(range) % length == 0 && (length % 16 == 0 || most <= kTermsAcrossMemory)) {
-      return length;
-    }
-  }
-  return most;
+// About `most`. A long run along memory is whole vectors.
+int64_t PartLengthOf(const UOp& range, int64_t most) {
+  const int64_t unit = most <= kTermsAcrossMemory ? 1 : 16;
+  const bool may_divide = HasConstantExtent(range) && MaxExtent(range) % unit == 0;
+  return may_divide ? unit * ChunkLength(MaxExtent(range) / unit, most / unit) : most;
 }
 
 // How many terms each partial result should have; 0 if the reduction is better whole.
@@ -59,8 +52,7 @@ int64_t TermsPerPart(const Nest& nest, const UOp& reduce, bool contracts, bool a
     // A group of threads shares each part.
     if (across) terms = 8 * kTermsAcrossMemory;
   } else if (across) {
-    const bool streams = outputs * static_cast<double>(length) > kCachedElements && outputs >= 256;
-    terms = streams ? kStreams : kTermsAcrossMemory;
+    terms = kTermsAcrossMemory;
   }
   return length > 2 * terms ? terms : 0;
 }
@@ -88,7 +80,7 @@ bool SplitOnce(Nest& nest, Workspace& work) {
   size_t cut = 0;
   while (MaxExtent(reduced.subspan(cut + 1)) > terms) ++cut;
   const UOp& range = reduced[cut];
-  const int64_t length = ChunkLength(range, terms / MaxExtent(reduced.subspan(cut + 1)));
+  const int64_t length = PartLengthOf(range, terms / MaxExtent(reduced.subspan(cut + 1)));
   UOps chunks;
   for (const UOp& outer : reduced.first(cut)) chunks.push_back(work.ranges.New(RangeEnd(outer)));
   UOps indices = chunks;
@@ -120,8 +112,10 @@ bool SplitOnce(Nest& nest, Workspace& work) {
 }  // namespace
 
 absl::Status SplitReductions(Workspace& work) {
+  const bool on_cpu = work.target.device == DeviceKind::kCpu;
   for (Nest& nest : std::exchange(work.nests, {})) {
-    if (MaxExtent(ReducedRanges(nest)) > 2 * kTermsAcrossMemory) {
+    if (MaxExtent(ReducedRanges(nest)) > 2 * kTermsAcrossMemory &&
+        !(on_cpu && FindBuckets(ReductionOf(nest), nest.ranges))) {
       do {
         NormalizeRanges(nest, work.ranges);
       } while (SplitOnce(nest, work));

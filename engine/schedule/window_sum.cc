@@ -34,7 +34,7 @@ std::optional<WindowSum> WindowSum::Match(const UOp& reduce, IndexMaps& maps) {
        view.is({Op::kPad, Op::kReshape, Op::kPermute}) && chain.size() < kLongestChain;
        view = UOp(view.source(0))) {
     if (!ConstantShape(view.sources().subspan(1)) || !ConstantShape(view.source(0).shape()) ||
-        IsEmpty(view.source(0))) {
+        maps.IsEmpty(view.source(0))) {
       break;
     }
     chain.push_back(view);

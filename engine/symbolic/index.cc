@@ -301,4 +301,12 @@ UOp InRange(const UOp& index, const UOp& end) {
   return Conjoin(IndexLess(IndexConst(-1), index), IndexLess(index, end));
 }
 
+int64_t ChunkLength(int64_t size, int64_t most) {
+  constexpr int64_t kMostTries = 1 << 16;
+  for (int64_t length = most; length > std::max(most / 2, most - kMostTries); --length) {
+    if (size % length == 0) return length;
+  }
+  return most;
+}
+
 }  // namespace uopd

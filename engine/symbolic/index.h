@@ -38,6 +38,9 @@ UOp InRange(const UOp& index, const UOp& end);
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
+// A length to cut `size` by: a divisor that is a little below `most` if there is one, or `most`.
+int64_t ChunkLength(int64_t size, int64_t most);
+
 }  // namespace uopd
 
 #endif  // UOPD_ENGINE_SYMBOLIC_INDEX_H_

@@ -5,12 +5,44 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <optional>
 
+#include "absl/container/flat_hash_set.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
+namespace {
+
+// The scheduler's most common walk, so it holds no references and skips what has none of `wanted`.
+UOps Collect(UOpSpan roots, std::optional<Op> wanted) {
+  UOps nodes;
+  absl::flat_hash_set<const void*> seen;
+  absl::InlinedVector<std::pair<const UOp*, size_t>, 32> path;
+  const auto enter = [&](const UOp& node) {
+    if ((!wanted || node.reaches(*wanted)) && seen.insert(node.id()).second)
+      path.emplace_back(&node, 0);
+  };
+  constexpr size_t kUsualNodes = 56;
+  seen.reserve(kUsualNodes);
+  if (!wanted) nodes.reserve(kUsualNodes);
+  for (const UOp& root : roots) {
+    if (root) enter(root);
+    while (!path.empty()) {
+      auto& [node, next] = path.back();
+      if (!node->is(Op::kRange) && next < node->sources().size()) {
+        enter(node->sources()[next++]);
+      } else {
+        if (!wanted || node->is(*wanted)) nodes.push_back(*node);
+        path.pop_back();
+      }
+    }
+  }
+  return nodes;
+}
+
+}  // namespace
 
 int64_t MaxExtent(const UOp& range) { return std::max<int64_t>(RangeEnd(range).vmax(), 0); }
 
@@ -46,24 +78,9 @@ bool DependsOn::operator()(const UOp& expression) {
   });
 }
 
-UOps NodesOf(UOpSpan roots) {
-  UOps nodes;
-  NodeMemo<bool> seen;
-  for (const UOp& root : roots) {
-    if (!root) continue;
-    seen.Get(root, [&](const UOp& node) {
-      nodes.push_back(node);
-      return true;
-    });
-  }
-  return nodes;
-}
+UOps NodesOf(UOpSpan roots) { return Collect(roots, std::nullopt); }
 
-UOps NodesOf(UOpSpan roots, Op op) {
-  UOps nodes = NodesOf(roots);
-  std::erase_if(nodes, [op](const UOp& node) { return !node.is(op); });
-  return nodes;
-}
+UOps NodesOf(UOpSpan roots, Op op) { return Collect(roots, op); }
 
 double StrideOf(const UOp& address, const UOp& range) {
   NodeMemo<double> strides;

@@ -63,6 +63,33 @@ TEST(SymbolicExtents, AnAxisOfAtMostOneElementIsNotReadWhenItIsEmpty) {
   }
 }
 
+TEST(Slices, AConcatOfManyPartsCompilesOneCopyForEachShape) {
+  for (const int64_t axis : {0, 1}) {
+    Example example;
+    UOps parts;
+    for (int64_t i = 0; i < 30; ++i) {
+      const Ints shape = axis == 0 ? Ints{i % 3, 5} : Ints{5, i % 3};
+      parts.push_back(Reshape(Shrink(Ramp(example, 50), {i}, {5 * (i % 3)}), shape));
+    }
+    EXPECT_EQ(CompareOutput(example, Concat(parts, axis)), absl::OkStatus());
+    const Program program = Compile(example.graph, {.target = HostTarget()}).value();
+    EXPECT_EQ(program.launches.size(), 20);
+    EXPECT_EQ(program.kernels.size(), 2);
+  }
+}
+
+TEST(Slices, EachAssignmentMayGoThroughAViewOfTheLast) {
+  Example example;
+  UOp view = Reshape(example.Output(dtypes::kFloat32, int64_t{12} * 13 * 14), {12, 13, 14});
+  for (int64_t i = 0; i < 20; ++i) {
+    view = Flip(Permute(view, i % 3 == 0 ? Ints{1, 2, 0} : Ints{0, 2, 1}), {i % 2, 1, 0});
+    view = ShrinkAxis(view, i % 3, i / 2 % 2, view.shape()[i % 3].vmax() - 1);
+    view = Assign(view, view + i);
+  }
+  example.graph = Sink({view});
+  EXPECT_EQ(Compare(example), absl::OkStatus());
+}
+
 TEST(SymbolicExtents, LoopsOverThemAreStillVectorized) {
   Example example;
   const UOp n = example.Variable(1, 4096, 100);

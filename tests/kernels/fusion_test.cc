@@ -102,7 +102,7 @@ TEST_P(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   const std::vector<std::string> kernels = job.Run(target());
   EXPECT_THAT(kernels, Contains("map_90x21"));
   EXPECT_THAT(kernels, Contains(StartsWith("scatter")));
-  EXPECT_EQ(kernels.size(), 3) << "the sums are cleared and added up where the caller wants them";
+  EXPECT_LE(kernels.size(), GetParam() ? 3 : 2) << "the sums are made where the caller wants them";
   Floats expected_rows(kTokens * kWidth);
   Floats expected_sums(kWords * kWidth);
   for (int64_t i = 0; i < kTokens * kWidth; ++i) {
