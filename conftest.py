@@ -1,11 +1,15 @@
+import os
+
 import pytest
 
 from tests.daemon_process import Daemon
+from uopd.user_daemon import nvrtc_variables
 
 
 @pytest.fixture(scope="session")
 def daemon(tmp_path_factory):
     """A real daemon with one worker, which this process and its children use, strictly."""
+    os.environ |= nvrtc_variables()
     with (
         Daemon(tmp_path_factory.mktemp("daemon")) as running,
         pytest.MonkeyPatch.context() as patch,

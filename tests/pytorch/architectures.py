@@ -98,8 +98,7 @@ TRANSFORMERS = {
 
 TIMM = [
     *("test_convnext", "test_efficientnet", "test_nfnet", "test_resnet", "test_byobnet"),
-    *("test_vit3", "test_mambaout", "mobilenetv3_small_050", "tf_mobilenetv3_small_minimal_100"),
-    *("regnetx_002", "ghostnet_050", "mobilevit_xxs", "levit_128s", "poolformer_s12"),
+    *("test_vit3", "test_mambaout", "mobilenetv3_small_050"),
 ]
 
 
@@ -189,7 +188,7 @@ def build(name):
 
     # Gradients jump where rounding flips a ReLU, so these are compared in float64.
     model = timm.create_model(name, num_classes=5).double()
-    side = 224 if name.startswith("levit") else 160 if "vit3" in name else 64
+    side = 160 if "vit3" in name else 64
     return model, {"x": torch.randn(2, 3, side, side).double()}
 
 

@@ -7,6 +7,7 @@ import tempfile
 import warnings
 
 from tests.daemon_process import Daemon
+from uopd.user_daemon import nvrtc_variables
 
 PARTS = ("ops", "architectures", "models")
 
@@ -29,6 +30,7 @@ def main():
     options = parse()
     warnings.simplefilter("ignore")
     passed = True
+    os.environ |= nvrtc_variables()
     with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
         os.environ |= {"UOPD_ADDRESS": daemon.address, "UOPD_STRICT": "1"}
         # Each of these takes many seconds to import.

@@ -17,9 +17,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an 
 
 
 @pytest.fixture(autouse=True)
-def exact_products(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
+def exact_products(allow_tf32):
+    allow_tf32(False, False)
 
 
 def on_gpu(*shape, dtype=torch.float32):
@@ -119,9 +118,8 @@ def test_autocast(dtype):
 
 @pytest.mark.parametrize("for_products", [False, True])
 @pytest.mark.parametrize("for_convolutions", [False, True])
-def test_tf32_is_used_only_where_pytorch_allows_it(monkeypatch, for_products, for_convolutions):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", for_products)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", for_convolutions)
+def test_tf32_is_used_only_where_pytorch_allows_it(allow_tf32, for_products, for_convolutions):
+    allow_tf32(for_products, for_convolutions)
 
     def both(a, x, w):
         return a @ a, F.conv2d(x, w)

@@ -8,6 +8,7 @@ import shutil
 import socket
 import stat
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -31,6 +32,15 @@ def find_program(name: str) -> Path:
 
 def address() -> str:
     return f"unix:{_folder() / 'daemon.sock'}"
+
+
+def nvrtc_variables() -> dict[str, str]:
+    """The environment in which a daemon finds an NVRTC from pip, such as PyTorch's, if there is one."""
+    found = (file for each in sys.path for file in Path(each).glob("nvidia/*/lib/libnvrtc.so.*"))
+    if (library := next(found, None)) is None:
+        return {}
+    folders = [os.environ.get("LD_LIBRARY_PATH"), str(library.parent.absolute())]
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
 
 
 def ensure_running() -> None:
@@ -102,6 +112,7 @@ def _run_until_listening(command: list[str], log: Path, deadline: float) -> int 
             stdout=output,
             stderr=output,
             cwd="/",
+            env=os.environ | nvrtc_variables(),
             start_new_session=True,
         )
     while not _is_listening(log.parent):

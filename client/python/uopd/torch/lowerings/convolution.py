@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from uopd.torch import movement
 from uopd.torch.expr import Expr, Operand
+from uopd.torch.lowerings.matmul import wide_products
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.sizes import Size, constants
 
@@ -44,8 +45,7 @@ def patches(x: Expr, axes: Sequence[Sliding], counts: Sequence[Size], fill: Oper
 def _grouped_patches(x: Expr, axes: Sequence[Sliding], counts: Sequence[Size], groups: int) -> Expr:
     """With the axes (batch, group, 1, window..., channel, position in window...)."""
     x = patches(x, axes, counts).split_axis(1, (groups, 1, x.shape[1] // groups))
-    # Tensor cores need the cast to be the last thing that is done to a factor.
-    return x.move_axis(3, 3 + len(axes)).widen()
+    return x.move_axis(3, 3 + len(axes))
 
 
 def _correlate(
@@ -53,14 +53,16 @@ def _correlate(
 ) -> Expr:
     rank, channels = len(axes), weight.shape[0]
     weight = weight.split_axis(0, (groups, channels // groups, *[1] * rank))
-    terms = _grouped_patches(x, axes, counts, groups) * weight.widen()
+    terms = wide_products(_grouped_patches(x, axes, counts, groups), weight)
     return terms.sum(range(-rank - 1, 0)).reshape((x.shape[0], channels, *counts))
 
 
 def _weight_gradient(x: Expr, grad: Expr, axes: Sequence[Sliding], groups: int) -> Expr:
     rank, (batch, channels, *counts) = len(axes), grad.shape
     grad = grad.reshape((batch, groups, channels // groups, *counts, *[1] * (rank + 1)))
-    return (_grouped_patches(x, axes, counts, groups) * grad.widen()).sum([0, *range(3, 3 + rank)])
+    return wide_products(_grouped_patches(x, axes, counts, groups), grad).sum(
+        [0, *range(3, 3 + rank)]
+    )
 
 
 def _correlate_transposed(

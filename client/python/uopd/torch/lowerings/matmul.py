@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from uopd.torch.expr import Expr, Operand
+from uopd.torch.expr import Expr, Operand, broadcast, compute_type
 from uopd.torch.lowerings.table import Call, aten, lowers
+
+
+def wide_products(a: Expr, b: Expr) -> Expr:
+    """The terms of a contraction.
+
+    Tensor cores need 16-bit factors to be widened last of all. Before the broadcast, the compiler
+    would store a computed factor already widened.
+    """
+    if a.dtype != compute_type(a.dtype):
+        shape = broadcast(a.shape, b.shape)
+        a, b = a.expand(shape), b.expand(shape)
+    return a.widen() * b.widen()
 
 
 def product(a: Expr, b: Expr) -> Expr:
     """Of the last two axes; the others broadcast."""
-    terms = a.widen().unsqueeze(-2) * transposed(b.widen()).unsqueeze(-3)
+    terms = wide_products(a.unsqueeze(-2), transposed(b).unsqueeze(-3))
     return terms.sum([-1]).reshape(terms.shape[:-1])
 
 
