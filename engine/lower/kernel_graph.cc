@@ -14,6 +14,7 @@
 #include "engine/ir/print.h"
 #include "engine/ir/range_scope.h"
 #include "engine/lower/kernel_block.h"
+#include "engine/lower/kernel_grid.h"
 #include "engine/lower/kernel_memory.h"
 #include "engine/lower/kernel_scopes.h"
 #include "engine/lower/kernel_values.h"
@@ -28,6 +29,7 @@ using Result = KernelBlock::Result;
 constexpr int kDeepestBlock = 100;
 constexpr int64_t kMostSteps = 1 << 22;
 constexpr int64_t kMostUnrolledIterations = 64;
+constexpr int64_t kTasksInABlock = 128;
 
 absl::Status Invalid(absl::string_view cause) { return absl::InvalidArgumentError(cause); }
 
@@ -45,8 +47,13 @@ int64_t Saturated(double count) { return static_cast<int64_t>(std::min(count, 0x
 // recursion.
 class Structurer {
  public:
-  Structurer(const UOp& sink, bool allow_custom_code)
-      : sink_(sink), scopes_(sink), values_(scopes_, memory_, allow_custom_code) {}
+  Structurer(const UOp& sink, const KernelGraphOptions& options, const KernelGrid* grid)
+      : sink_(sink),
+        on_gpu_(options.multiply_add != nullptr),
+        grid_(grid),
+        scopes_(sink, grid != nullptr),
+        memory_(grid != nullptr ? grid->thread : UOp()),
+        values_(scopes_, memory_, options, grid) {}
 
   absl::StatusOr<LoopNest> Run() {
     const UOps& outer = scopes_.OpenRanges(sink_);
@@ -54,6 +61,11 @@ class Structurer {
       if (!IsKernelBoundary(RangeType(range))) return Blame(range, Invalid("is never ended"));
     }
     Block& root = blocks_.emplace_back();
+    if (grid_ != nullptr) {
+      root.runs =
+          static_cast<double>(RangeEnd(grid_->task).vmax() * RangeEnd(grid_->thread).vmax());
+      root.always_runs = !grid_->exists;
+    }
     Next({Repeat(sink_, outer, &root, [this](Block* body) { Next({List(sink_, body)}); })});
     for (int64_t count = 0; !steps_.empty(); ++count) {
       if (count > kMostSteps) return Invalid("the kernel is too large once it is unrolled");
@@ -63,12 +75,7 @@ class Structurer {
     }
 
     LoopNest nest = {.name = "kernel", .body = root.TakeStatements()};
-    nest.task = Range(1, -1, AxisType::kThread);
-    if (nest.body.size() == 1 && nest.body[0].control && IsTaskLoop(nest.body[0].control)) {
-      nest.task = WithAxisType(nest.body[0].control, AxisType::kThread);
-      nest.body = std::exchange(nest.body[0].body, {});
-    }
-    memory_.Finish(nest.body);
+    FindTasks(nest);
     nest.task_cost =
         Saturated(values_.cost().cycles / static_cast<double>(RangeEnd(nest.task).vmax()));
     nest.flops = Saturated(values_.cost().flops);
@@ -87,9 +94,21 @@ class Structurer {
     return status.ok() ? status : Invalid(absl::StrCat(Describe(node), ": ", status.message()));
   }
 
-  bool IsTaskLoop(const UOp& control) const {
-    return control.is(Op::kRange) && RangeType(control) == AxisType::kThread &&
-           ConstInt(RangeEnd(control)) > 0 && !sink_.reaches(Op::kAlloc);
+  void FindTasks(LoopNest& nest) const {
+    nest.task = grid_ != nullptr ? grid_->task : Range(1, -1, AxisType::kThread);
+    if (grid_ != nullptr) {
+      nest.thread = grid_->thread;
+    } else if (nest.body.size() == 1 && IsTaskLoop(nest.body[0]) && !sink_.reaches(Op::kAlloc)) {
+      nest.task = nest.body[0].control;
+      nest.body = std::exchange(nest.body[0].body, {});
+    }
+    // Iterations share a block only if they need none of its memory.
+    if (on_gpu_ && grid_ == nullptr)
+      SpreadTaskLoops(nest, memory_.FitsRegisters() ? kTasksInABlock : 1);
+    memory_.Finish(nest.body);
+    if (grid_ == nullptr || !grid_->exists) return;
+    nest.body = {
+        {.kind = Statement::Kind::kIf, .control = grid_->exists, .body = std::move(nest.body)}};
   }
 
   // These run in order, before any that are waiting.
@@ -383,19 +402,25 @@ class Structurer {
   }
 
   const UOp sink_;
+  const bool on_gpu_;
+  const KernelGrid* const grid_;
   const KernelScopes scopes_;
   KernelMemory memory_;
   KernelValues values_;
   std::deque<Block> blocks_;
   std::vector<Step> steps_;
-  int64_t ranges_ = 0;
+  int64_t ranges_ = 1 << 16;  // Past those of KernelGraphOptions::multiply_add.
 };
 
 }  // namespace
 
-absl::StatusOr<LoopNest> LoopNestFromKernelGraph(const UOp& sink, bool allow_custom_code) {
+absl::StatusOr<LoopNest> LoopNestFromKernelGraph(const UOp& sink,
+                                                 const KernelGraphOptions& options) {
   if (!sink.is(Op::kSink)) return Invalid("a kernel's root must be a Sink");
-  return Structurer(sink, allow_custom_code).Run();
+  if (options.multiply_add == nullptr || !NeedsGrid(sink))
+    return Structurer(sink, options, nullptr).Run();
+  UOPD_ASSIGN_OR_RETURN(const KernelGrid grid, PlanGrid(sink));
+  return Structurer(grid.sink, options, &grid).Run();
 }
 
 }  // namespace uopd

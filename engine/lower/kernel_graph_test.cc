@@ -29,7 +29,7 @@ class KernelGraphTest : public testing::Test {
   absl::Status Try(UOpSpan effects, const std::vector<int64_t>& variables = {}) {
     const UOp sink = Sink(effects);
     EXPECT_EQ(VerifyGraph(sink, Stage::kKernel), absl::OkStatus());
-    UOPD_ASSIGN_OR_RETURN(const LoopNest nest, LoopNestFromKernelGraph(sink, allow_custom_code_));
+    UOPD_ASSIGN_OR_RETURN(const LoopNest nest, LoopNestFromKernelGraph(sink, {allow_custom_code_}));
     tasks_ = RangeEnd(nest.task).vmax();
     results_.assign(4, -1);
     std::vector<int32_t> inputs = {1, 2, 3, 4, 5, 6, 7, 8};
@@ -225,7 +225,7 @@ TEST_F(KernelGraphTest, DeepGraphsNeedNoDeepStack) {
   for (int k = 0; k < 100000; ++k) value = value ^ (k % 2 == 0 ? value * 3 : Int(k));
   UOp buffer = out_;
   for (int k = 0; k < 5000; ++k) buffer = After(out_, {Store(At(buffer, i_), Int(k), {i_})});
-  EXPECT_EQ(LoopNestFromKernelGraph(Sink({Store(At(buffer, i_), value, {i_})}), false).status(),
+  EXPECT_EQ(LoopNestFromKernelGraph(Sink({Store(At(buffer, i_), value, {i_})}), {}).status(),
             absl::OkStatus());
 }
 

@@ -13,6 +13,7 @@ namespace uopd {
 namespace {
 
 constexpr int64_t kMostBytes = int64_t{1} << 36;
+constexpr size_t kMostBuffersOfABlock = 1000;  // Later slots are for an emulated Wmma.
 constexpr int kLargestElement = 8 * DType::kMaxLanes;
 
 UOp Spread(const UOp& x, int lanes) { return x.dtype().is_vector() ? x : Broadcast(x, lanes); }
@@ -57,6 +58,15 @@ Pointer Advance(Pointer pointer, const UOp& offset) {
   return pointer;
 }
 
+void RewriteStatements(std::vector<Statement>& body, absl::FunctionRef<UOp(const UOp&)> rewrite) {
+  std::vector<UOp*> roots;
+  CollectRoots(body, roots);
+  UOps nodes;
+  for (const UOp* root : roots) nodes.push_back(*root);
+  const UOp all = rewrite(Group(nodes));
+  for (size_t i = 0; i < roots.size(); ++i) *roots[i] = all.source(i);
+}
+
 UOp KernelMemory::NewRegister(DType type) {
   return Index(DefineReg(registers_++, type, 1), {IndexConst(0)});
 }
@@ -66,6 +76,9 @@ absl::StatusOr<UOp> KernelMemory::NewBuffer(DType element, int64_t size, bool st
   if (size < 0 || size > (kMostBytes - bytes_) / element_bytes) {
     return absl::InvalidArgumentError("the kernel's own storage exceeds 64 GiB");
   }
+  if (thread_ && buffers_.size() == kMostBuffersOfABlock) {
+    return absl::InvalidArgumentError("the kernel has too many buffers of its own");
+  }
   bytes_ += size * element_bytes;
   buffers_.push_back({.node = DefineLocal(static_cast<int32_t>(buffers_.size()), element, size),
                       .starts_zeroed = starts_zeroed});
@@ -74,6 +87,16 @@ absl::StatusOr<UOp> KernelMemory::NewBuffer(DType element, int64_t size, bool st
 
 void KernelMemory::Escape(const UOp& buffer) {
   if (buffer.is(Op::kDefineLocal)) buffers_[ParamSlot(buffer)].fits_registers = false;
+}
+
+void KernelMemory::Share(const UOp& buffer) {
+  if (!thread_) return;
+  Escape(buffer);
+  buffers_[ParamSlot(buffer)].is_shared = true;
+}
+
+bool KernelMemory::FitsRegisters() const {
+  return std::ranges::all_of(buffers_, &Buffer::fits_registers);
 }
 
 absl::StatusOr<UOp> KernelMemory::Address(Pointer pointer, DType type, bool always_happens) {
@@ -113,30 +136,58 @@ absl::StatusOr<UOp> KernelMemory::Address(Pointer pointer, DType type, bool alwa
   return Index(buffer, {position}, gate);
 }
 
+Statement KernelMemory::Zeroing(const Buffer& buffer) const {
+  const DType element = buffer.node.dtype().base();
+  const int64_t size = buffer.node.dtype().ptr_size();
+  const int lanes = !element.is_vector() && !buffer.is_shared && size % 8 == 0 ? 8 : 1;
+  const int64_t threads = buffer.is_shared ? RangeEnd(thread_).vmax() : 1;
+  const UOp i = Range((size / lanes + threads - 1) / threads, -2);
+  const UOp position = buffer.is_shared ? i * threads + thread_ : i * lanes;
+  const UOp index =
+      Index(buffer.node, {position}, size % threads != 0 ? Lt(position, size) : UOp());
+  return {.kind = Statement::Kind::kLoop,
+          .control = i,
+          .body = {{.stores = {Store(index, Const(element.Vec(element.lanes() * lanes), 0))}}}};
+}
+
+// `node` on new sources, with each buffer where it finally lives.
+UOp KernelMemory::Relocated(const UOp& node, UOpSpan sources) const {
+  if (!node.is({Op::kIndex, Op::kGetaddr}) || !sources[0].is(Op::kDefineLocal)) {
+    return node.WithSources(sources);
+  }
+  const auto slot = static_cast<size_t>(ParamSlot(sources[0]));
+  if (slot >= buffers_.size() || buffers_[slot].is_shared) return node.WithSources(sources);
+  const DType element = sources[0].dtype().base();
+  const int64_t size = sources[0].dtype().ptr_size();
+  UOps moved(sources.begin(), sources.end());
+  if (buffers_[slot].fits_registers) {
+    moved[0] = DefineReg(registers_ + ParamSlot(sources[0]), element, size);
+  } else if (thread_) {
+    moved[0] = DefineLocal(ParamSlot(sources[0]), element, size * RangeEnd(thread_).vmax());
+    if (node.is(Op::kGetaddr)) {
+      return Getaddr(moved[0]) + Cast(thread_ * (size * element.bytes()), dtypes::kUInt64);
+    }
+    moved[1] = Advance({.position = moved[1]}, thread_ * size).position;
+  }
+  return MakeDerived(node.op(), moved);
+}
+
 void KernelMemory::Finish(std::vector<Statement>& body) const {
-  UOpMap promoted;
-  std::vector<Statement> zeroing;
+  std::vector<Statement> start;
   for (const Buffer& buffer : buffers_) {
-    const DType element = buffer.node.dtype().base();
-    const int64_t size = buffer.node.dtype().ptr_size();
-    if (buffer.fits_registers) {
-      promoted[buffer.node] = DefineReg(registers_ + ParamSlot(buffer.node), element, size);
-    } else if (buffer.starts_zeroed && !element.is_void()) {
-      const int lanes = !element.is_vector() && size % 8 == 0 ? 8 : 1;
-      const UOp i = Range(size / lanes, -2);
-      const UOp zero = Const(element.Vec(element.lanes() * lanes), 0);
-      zeroing.push_back({.kind = Statement::Kind::kLoop,
-                         .control = i,
-                         .body = {{.stores = {Store(Index(buffer.node, {i * lanes}), zero)}}}});
+    if (!buffer.fits_registers && buffer.starts_zeroed && !buffer.node.dtype().base().is_void()) {
+      start.push_back(Zeroing(buffer));
     }
   }
-  std::vector<UOp*> roots;
-  CollectRoots(body, roots);
-  UOps nodes;
-  for (const UOp* root : roots) nodes.push_back(*root);
-  const UOp all = Substitute(Group(nodes), promoted);
-  for (size_t i = 0; i < roots.size(); ++i) *roots[i] = all.source(i);
-  body.insert(body.begin(), zeroing.begin(), zeroing.end());
+  if (std::ranges::any_of(buffers_, &Buffer::is_shared)) {
+    start.push_back({.kind = Statement::Kind::kBarrier});
+  }
+  body.insert(body.begin(), start.begin(), start.end());
+  RewriteStatements(body, [&](const UOp& all) {
+    return Transform(
+        all, [](const UOp& node) { return node.reaches(Op::kDefineLocal) ? UOp() : node; },
+        [&](const UOp& node, UOpSpan sources) { return Relocated(node, sources); });
+  });
 }
 
 }  // namespace uopd

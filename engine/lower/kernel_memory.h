@@ -2,8 +2,10 @@
 #define UOPD_ENGINE_LOWER_KERNEL_MEMORY_H_
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/ir/traverse.h"
 #include "engine/ir/uop.h"
@@ -24,9 +26,15 @@ UOp BothGates(const UOp& a, const UOp& b);
 // `pointer`, `offset` elements on.
 Pointer Advance(Pointer pointer, const UOp& offset);
 
+// Replaces the expressions of `body` by the sources of `rewrite(a Group of them)`.
+void RewriteStatements(std::vector<Statement>& body, absl::FunctionRef<UOp(const UOp&)> rewrite);
+
 // The storage of a hand-written kernel, and the guards that keep each access inside it.
 class KernelMemory {
  public:
+  // `thread` numbers the threads of a GPU block, and is null if a task has only one.
+  explicit KernelMemory(UOp thread) : thread_(std::move(thread)) {}
+
   // The Index of a register that nothing else uses.
   UOp NewRegister(DType type);
   // A DefineLocal. With a void `element`, it takes the type of its first access.
@@ -38,6 +46,10 @@ class KernelMemory {
   // Keeps `buffer` in memory, for code that takes its address.
   void Escape(const UOp& buffer);
 
+  // Makes `buffer` one for all of a block's threads. Otherwise each has its own.
+  void Share(const UOp& buffer);
+  bool FitsRegisters() const;
+
   // Moves into registers each buffer that is only reached at constant positions, and zeroes the
   // others that ask for it at the start of `body`.
   void Finish(std::vector<Statement>& body) const;
@@ -47,8 +59,13 @@ class KernelMemory {
     UOp node;
     bool starts_zeroed = false;
     bool fits_registers = true;
+    bool is_shared = false;
   };
 
+  Statement Zeroing(const Buffer& buffer) const;
+  UOp Relocated(const UOp& node, UOpSpan sources) const;
+
+  UOp thread_;
   int32_t registers_ = 0;
   std::vector<Buffer> buffers_;  // By slot.
   int64_t bytes_ = 0;

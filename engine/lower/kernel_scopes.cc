@@ -32,11 +32,31 @@ UOp UnrolledAxis(const AxisSize& axis) {
 
 bool IsUnrolledAxis(const UOp& range) { return RangeType(range) == AxisType::kPlaceholder; }
 
-KernelScopes::KernelScopes(const UOp& sink)
+bool SharesMemory(const UOp& range) {
+  const AxisType type = RangeType(range);
+  return type == AxisType::kLocal || type == AxisType::kWarp || type == AxisType::kGroupReduce;
+}
+
+KernelScopes::KernelScopes(const UOp& sink, bool has_threads)
     : has_custom_code_(sink.reaches({Op::kCustom, Op::kCustomi})) {
   const UOps nodes = Toposort(sink);
   for (const UOp& node : nodes) FindOpenRanges(node);
-  for (size_t i = nodes.size(); i > 0; --i) PassDown(nodes[i - 1]);
+  UOps collective_loops;
+  for (const UOp& node : nodes) {
+    if (node.is(kCollective))
+      std::ranges::copy(OpenRanges(node), std::back_inserter(collective_loops));
+  }
+  for (size_t i = nodes.size(); i > 0; --i) {
+    const UOp& node = nodes[i - 1];
+    Facts& facts = facts_.at(node.id());
+    const auto is_ended = [&](const UOp& range) { return Ends(node, range); };
+    if (has_threads && !facts.listing_if && node.reaches(kCollective) &&
+        (node.is(kCollective) || std::ranges::any_of(collective_loops, is_ended))) {
+      facts.guard = nullptr;
+      facts.guard_depth = 0;
+    }
+    PassDown(node);
+  }
 }
 
 UOpSpan KernelScopes::Sources(const UOp& node) const {

@@ -11,11 +11,19 @@ namespace uopd {
 UOp UnrolledAxis(const AxisSize& axis);
 bool IsUnrolledAxis(const UOp& range);
 
+// Whether a Range's iterations are meant as the threads of one block.
+bool SharesMemory(const UOp& range);
+
+// The ops that the threads of a block, or of a warp, must reach together.
+inline constexpr OpSet kCollective = {Op::kBarrier, Op::kWmma};
+
 // Which loops and Ifs each node of a hand-written kernel belongs to. Queries take nodes of the
 // graph, whose Sink must outlive this.
 class KernelScopes {
  public:
-  explicit KernelScopes(const UOp& sink);
+  // With `has_threads`, a collective op and what it depends on belong to no If but one that lists
+  // it.
+  explicit KernelScopes(const UOp& sink, bool has_threads = false);
 
   // Its sources, less those of a wrapped After that lie inside a loop which this After follows.
   UOpSpan Sources(const UOp& node) const;

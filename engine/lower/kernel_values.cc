@@ -18,6 +18,7 @@ using Result = KernelBlock::Result;
 
 constexpr OpSet kLaneMoves = {Op::kVectorize, Op::kGep, Op::kCat};
 constexpr OpSet kNeedsPermission = {Op::kCustom, Op::kCustomi, Op::kGetaddr};
+constexpr int kTileThreads = 32;
 
 absl::Status Invalid(absl::string_view cause) { return absl::InvalidArgumentError(cause); }
 
@@ -28,9 +29,27 @@ UOp Slice(const UOp& vector, int first, int count) {
   return Gep(vector, std::move(lanes));
 }
 
-bool SharesMemory(const UOp& range) {
-  const AxisType type = RangeType(range);
-  return type == AxisType::kLocal || type == AxisType::kWarp || type == AxisType::kGroupReduce;
+// Whether all of a block's threads reach `at` together. What a register or local memory holds is
+// not known.
+bool IsUniform(const Block& at, const UOp& thread) {
+  const auto varies = [&](const UOp& u) {
+    return u == thread || u.is({Op::kDefineReg, Op::kDefineLocal, Op::kCustomi});
+  };
+  for (const Block* block = &at; block != nullptr; block = block->parent) {
+    if (block->control && AnyNode(block->control, varies)) return false;
+  }
+  return true;
+}
+
+// Whether PTX's mma.sync has this tile, with these fragments.
+bool IsHardwareTile(const UOp& wmma) {
+  const auto& tile = wmma.arg_as<WmmaArg>();
+  const bool is_narrow = tile.input == ScalarType::kFloat16 || tile.input == ScalarType::kBFloat16;
+  const auto lanes = [&](size_t operand) { return wmma.source(operand).dtype().lanes(); };
+  return (is_narrow || tile.input == ScalarType::kFloat32) && tile.output == ScalarType::kFloat32 &&
+         tile.threads == kTileThreads && tile.m == 16 && tile.n == 8 &&
+         tile.k == (is_narrow ? 16 : 8) && lanes(0) == tile.k / 2 && lanes(1) == tile.k / 4 &&
+         lanes(2) == 4;
 }
 
 // The lanes of `vector` that belong to the current point of an Unroll's axes.
@@ -74,7 +93,7 @@ bool UpdatesAStaleRead(const UOp& index, const UOp& value, const Block& at) {
 }  // namespace
 
 absl::StatusOr<Result> KernelValues::Translate(const UOp& node, Block& at) {
-  if (node.is(kNeedsPermission) && !allow_custom_code_) {
+  if (node.is(kNeedsPermission) && !options_.allow_custom_code) {
     return Invalid("needs a daemon that was started with --allow_custom_code");
   }
   Result result;
@@ -86,10 +105,20 @@ absl::StatusOr<Result> KernelValues::Translate(const UOp& node, Block& at) {
   int epoch = 0;
   for (const UOp& source : sources) at.Use(source, epoch);
   if (node.is(Op::kBarrier) && std::ranges::any_of(scopes_.OpenRanges(node), SharesMemory)) {
-    return Invalid("cannot join the iterations of a loop, which a CPU runs one after another");
+    return Invalid("cannot join the iterations of a loop, which run one after another");
   }
+  if (node.is({Op::kSpecial, Op::kWmma}) && grid_ == nullptr) return Invalid("needs a GPU target");
+  if (node.is(kCollective) && grid_ != nullptr && !IsUniform(at, grid_->thread)) {
+    return Invalid("is in a loop or an If that the threads of a block may not take together");
+  }
+  if (node.is(Op::kBarrier) && grid_ != nullptr)
+    epoch = at.AddEffect({.kind = Statement::Kind::kBarrier});
   if (node.is({Op::kAfter, Op::kBarrier, Op::kBind, Op::kPrecast})) {
     result = at.Use(sources[0], epoch);
+  } else if (node.is(Op::kSpecial)) {
+    result.value = grid_->indices.at(node);
+  } else if (node.is(Op::kWmma)) {
+    UOPD_ASSIGN_OR_RETURN(result.value, MultiplyTiles(node, at, epoch));
   } else if (node.is(kNeedsPermission)) {
     UOPD_ASSIGN_OR_RETURN(result.value, CustomCode(node, at, epoch));
   } else if (node.dtype().is_ptr() || node.is(Op::kIndex)) {
@@ -116,7 +145,7 @@ absl::StatusOr<Result> KernelValues::Compute(const UOp& node, Block& at, int& ep
   }
   if (!node.is(ops::kElementwise | kLaneMoves |
                OpSet{Op::kConst, Op::kVConst, Op::kDefineVar, Op::kReduce, Op::kUnroll})) {
-    return Invalid("cannot run in a CPU kernel");
+    return Invalid("cannot run in a kernel");
   }
   UOps values;
   UOps validities;
@@ -165,12 +194,13 @@ absl::StatusOr<std::vector<Pointer>> KernelValues::PointersOf(const UOp& node, B
   Pointer pointer = {.buffer = node, .position = IndexConst(0), .lanes = type.lanes()};
   if (node.is({Op::kDefineLocal, Op::kDefineReg, Op::kAlloc})) {
     UOPD_ASSIGN_OR_RETURN(pointer.buffer, memory_.NewBuffer(type.base(), type.ptr_size(), true));
+    if (node.is(Op::kDefineLocal)) memory_.Share(pointer.buffer);
   } else if (node.is({Op::kIndex, Op::kPointerIndex, Op::kBufferView})) {
     const std::vector<Pointer>& base = at.Use(node.source(0), epoch).pointers;
     if (base.size() != 1) return Invalid("needs a single buffer");
     UOPD_ASSIGN_OR_RETURN(pointer, Move(base[0], node, at, epoch));
   } else if (!node.is({Op::kParam, Op::kBinary})) {
-    return Invalid("cannot run in a CPU kernel");
+    return Invalid("cannot run in a kernel");
   }
   return std::vector{pointer};
 }
@@ -264,6 +294,30 @@ absl::Status KernelValues::Write(const UOp& store, Block& at) {
   }
   at.AddEffect(std::move(statement));
   return absl::OkStatus();
+}
+
+absl::StatusOr<UOp> KernelValues::MultiplyTiles(const UOp& wmma, Block& at, int& epoch) {
+  if (!IsHardwareTile(wmma)) {
+    return Invalid(
+        "must be 16 x 8 x 16 of float16 or bfloat16, or 16 x 8 x 8 of float32, into float32, in "
+        "equal fragments of 32 threads");
+  }
+  if (RangeEnd(grid_->thread).vmax() % kTileThreads != 0) {
+    return Invalid("needs a block of whole warps, which have 32 threads");
+  }
+  UOps operands;
+  for (const UOp& source : wmma.sources()) {
+    UOPD_ASSIGN_OR_RETURN(operands.emplace_back(), ValueOf(source, at, epoch));
+  }
+  const UOp total = memory_.NewRegister(wmma.dtype());
+  at.AddRead({.stores = {Store(total, operands[2])}}, epoch);
+  for (Statement& statement :
+       options_.multiply_add(grid_->thread, operands[0], operands[1], total)) {
+    epoch = at.AddEffect(std::move(statement));
+  }
+  const auto& tile = wmma.arg_as<WmmaArg>();
+  cost_.flops += at.runs * 2 * tile.m * tile.n * tile.k / kTileThreads;
+  return Load(total);
 }
 
 // Null for a statement with no value.

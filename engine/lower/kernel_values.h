@@ -6,6 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "engine/lower/kernel_block.h"
+#include "engine/lower/kernel_graph.h"
+#include "engine/lower/kernel_grid.h"
 #include "engine/lower/kernel_memory.h"
 #include "engine/lower/kernel_scopes.h"
 
@@ -23,8 +25,10 @@ class KernelValues {
     double bytes = 0;
   };
 
-  KernelValues(const KernelScopes& scopes, KernelMemory& memory, bool allow_custom_code)
-      : scopes_(scopes), memory_(memory), allow_custom_code_(allow_custom_code) {}
+  // `grid` is null unless the kernel has one.
+  KernelValues(const KernelScopes& scopes, KernelMemory& memory, const KernelGraphOptions& options,
+               const KernelGrid* grid)
+      : scopes_(scopes), memory_(memory), options_(options), grid_(grid) {}
 
   absl::StatusOr<KernelBlock::Result> Translate(const UOp& node, KernelBlock& at);
   // A Store, within the loops that it ends.
@@ -45,11 +49,13 @@ class KernelValues {
   absl::StatusOr<UOp> Read(const UOp& address, DType type, const UOp& otherwise, KernelBlock& at,
                            int& epoch);
   UOp Keep(const UOp& value, KernelBlock& at, int epoch);
+  absl::StatusOr<UOp> MultiplyTiles(const UOp& wmma, KernelBlock& at, int& epoch);
   absl::StatusOr<UOp> CustomCode(const UOp& node, KernelBlock& at, int& epoch);
 
   const KernelScopes& scopes_;
   KernelMemory& memory_;
-  const bool allow_custom_code_;
+  const KernelGraphOptions& options_;
+  const KernelGrid* const grid_;
   Cost cost_;
 };
 

@@ -15,6 +15,7 @@
 #include "engine/lower/lower_tiles.h"
 #include "engine/lower/lower_transpose.h"
 #include "engine/lower/streaming.h"
+#include "engine/lower/warp.h"
 #include "engine/optimize/gpu_loop_plan.h"
 #include "engine/optimize/gpu_tile_plan.h"
 #include "engine/program/status_macros.h"
@@ -118,19 +119,25 @@ LoopNest LowerForGpu(const FusedKernel& kernel, const LowerOptions& options, Ste
                LoopsName(kernel));
 }
 
+absl::StatusOr<LoopNest> LowerHandWritten(const UOp& sink, const LowerOptions& options) {
+  KernelGraphOptions how = {.allow_custom_code = options.allow_custom_code};
+  if (options.target.device != DeviceKind::kCpu) {
+    how.multiply_add = [&](const UOp& thread, const UOp& a, const UOp& b, const UOp& total) {
+      NestBuilder builder;
+      Warp(builder, thread, options.target.emulates_warps).MultiplyAdd({a}, {b}, {total});
+      return std::move(builder).Finish().body;
+    };
+  }
+  return LoopNestFromKernelGraph(sink, how);
+}
+
 }  // namespace
 
 absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const LowerOptions& options, Hints* chosen) {
   const FusedKernel kernel = FromAst(ast);
   const Nest& first = kernel.nests[0];
   const bool on_cpu = options.target.device == DeviceKind::kCpu;
-  if (first.custom.value) {
-    UOPD_ASSIGN_OR_RETURN(LoopNest nest, LoopNestFromKernelGraph(CallBody(first.custom.value),
-                                                                 options.allow_custom_code));
-    // Each task has memory of its own, so it is a block of one thread.
-    if (!on_cpu) nest.thread = Range(1, -2, AxisType::kLocal);
-    return nest;
-  }
+  if (first.custom.value) return LowerHandWritten(CallBody(first.custom.value), options);
   Hints hints = options.steps;
   hints.insert(hints.end(), first.hints.begin(), first.hints.end());
   Steps steps(std::move(hints));
