@@ -99,7 +99,7 @@ absl::StatusOr<Arg> ArgOf(Op op, const v1::Node& node) {
     case v1::Node::kUintValue:
       return Scalar(node.uint_value());
     case v1::Node::kParam:
-      return ParamArg{node.param().slot(), node.param().alias_group()};
+      return ParamArg{node.param().slot(), node.param().alias_group(), node.param().device()};
     case v1::Node::kReduce: {
       UOPD_ASSIGN_OR_RETURN(const Op combine, ToOp(node.reduce().op()));
       return ReduceArg{combine, ToInts(node.reduce().axes())};

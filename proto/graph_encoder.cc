@@ -60,6 +60,7 @@ struct PayloadWriter {
     param.set_slot(arg.slot);
     param.set_size(u.dtype().ptr_size());
     param.set_alias_group(arg.alias_group);
+    param.set_device(arg.device);
   }
 
   void operator()(const VarArg& arg) const {

@@ -56,7 +56,9 @@ class Job {
       if (parameter.is_input && !make_up) {
         UOPD_ASSIGN_OR_RETURN(data, ReadInput(parameter, i));
       }
-      UOPD_ASSIGN_OR_RETURN(buffers_.emplace_back(), session.Allocate(parameter.bytes));
+      const v1::Signature& signature = function_.description().signature();
+      const uint32_t device = signature.parameters(static_cast<int>(i)).device();
+      UOPD_ASSIGN_OR_RETURN(buffers_.emplace_back(), session.AllocateOn(device, parameter.bytes));
       arguments_.push_back({buffers_[i].get()});
       if (parameter.is_input && make_up) data = MakeUpInput(parameter, i);
       UOPD_RETURN_IF_ERROR(buffers_[i]->Write(0, data));

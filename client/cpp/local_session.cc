@@ -111,8 +111,9 @@ class LocalSession : public Session {
         model_(device_->model()),
         job_(options.job) {}
 
-  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t size) override {
-    UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> allocation, device_->Allocate(size));
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateOn(uint32_t device, int64_t size) override {
+    UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> allocation,
+                          device_->AllocateOn(device, size));
     const Region region = allocation->region();
     return std::make_unique<LocalBuffer>(region, std::move(allocation));
   }

@@ -73,7 +73,9 @@ class Session {
   virtual ~Session() = default;
 
   // Zeroed, and aligned to 64 bytes.
-  virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t size) = 0;
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t size) { return AllocateOn(0, size); }
+  // On one of the session's devices, modulo how many it has.
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> AllocateOn(uint32_t device, int64_t size) = 0;
 
   // A buffer that is the caller's own memory, which must outlive it. Only in a local session.
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Borrow(void* data, int64_t size) = 0;

@@ -168,10 +168,11 @@ class WorkerSession : public Session {
         target_(options.target.empty() ? session_->target() : options.target),
         job_(options.job) {}
 
-  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t size) override {
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateOn(uint32_t device, int64_t size) override {
     if (size < 0) return absl::InvalidArgumentError("a buffer's size can't be negative");
     auto request = session_->NewRequest<v1::AllocateRequest>();
     request.add_sizes(size);
+    request.add_devices(device);
     UOPD_ASSIGN_OR_RETURN(const v1::AllocateResponse response,
                           session_->link().Call(&Stub::Allocate, request));
     if (response.buffers_size() != 1) return absl::InternalError("the daemon sent no buffer");

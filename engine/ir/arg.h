@@ -20,6 +20,7 @@ using Scalars = std::vector<Scalar>;
 struct ParamArg {
   int32_t slot = 0;
   int32_t alias_group = 0;  // Parameters with the same nonzero group may overlap.
+  int32_t device = 0;       // Of a graph's own Param: the number of the device that holds it.
   friend bool operator==(const ParamArg&, const ParamArg&) = default;
 };
 

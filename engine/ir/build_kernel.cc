@@ -15,8 +15,8 @@ absl::InlinedVector<UOp, 6> Prepend(const UOp& first, UOpSpan rest) {
   return all;
 }
 
-UOp Param(int32_t slot, DType element, int64_t size, int32_t alias_group) {
-  return UOp::Make(Op::kParam, element.Ptr(size), {}, ParamArg{slot, alias_group});
+UOp Param(int32_t slot, DType element, int64_t size, int32_t alias_group, int32_t device) {
+  return UOp::Make(Op::kParam, element.Ptr(size), {}, ParamArg{slot, alias_group, device});
 }
 
 UOp Refparam(int32_t slot, DType element, int64_t size) {

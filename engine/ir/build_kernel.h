@@ -15,7 +15,7 @@ namespace uopd {
 absl::InlinedVector<UOp, 6> Prepend(const UOp& first, UOpSpan rest);
 
 // Sizes and offsets count elements.
-UOp Param(int32_t slot, DType element, int64_t size, int32_t alias_group = 0);
+UOp Param(int32_t slot, DType element, int64_t size, int32_t alias_group = 0, int32_t device = 0);
 UOp Refparam(int32_t slot, DType element, int64_t size);
 UOp Alloc(int32_t slot, DType element, int64_t size);
 UOp DefineLocal(int32_t slot, DType element, int64_t size);

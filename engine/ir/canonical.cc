@@ -1,15 +1,19 @@
 #include "engine/ir/canonical.h"
 
 #include <algorithm>
+#include <bitset>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/print.h"
 #include "engine/ir/traverse.h"
 #include "engine/ir/verify.h"
+#include "engine/program/program.h"
 
 namespace uopd {
 namespace {
@@ -26,26 +30,42 @@ class Numbering {
   absl::flat_hash_map<Key, int32_t> numbers_;
 };
 
-// One more than the highest Param slot outside any body.
-int32_t ParamCount(const UOp& root) {
-  int32_t count = 0;
+// The Params outside any body.
+UOps OwnParams(const UOp& root) {
+  UOps params;
   absl::flat_hash_set<const void*> seen;
   std::vector<const UOp*> pending = {&root};
   while (!pending.empty()) {
     const UOp& u = *pending.back();
     pending.pop_back();
-    if (u.is(Op::kParam)) count = std::max(count, ParamSlot(u) + 1);
+    if (u.is(Op::kParam)) params.push_back(u);
     for (const UOp& source : u.sources().subspan(u.is({Op::kCall, Op::kKernel}) ? 1 : 0)) {
       if (source.reaches(Op::kParam) && seen.insert(source.id()).second) pending.push_back(&source);
     }
   }
-  return count;
+  return params;
+}
+
+// The kind and the ordinal of each device that a Device node names.
+std::vector<std::pair<std::string, std::string>> NamedDevices(const UOp& device) {
+  std::vector<std::pair<std::string, std::string>> devices;
+  const std::string names = absl::AsciiStrToLower(device.arg_as<std::string>());
+  for (const absl::string_view name : absl::StrSplit(names, ',')) {
+    devices.push_back(absl::StrSplit(absl::StripAsciiWhitespace(name), absl::MaxSplits(':', 1)));
+    if (devices.back().second.empty()) devices.back().second = "0";
+  }
+  return devices;
 }
 
 class Canonicalizer {
  public:
   absl::StatusOr<CanonicalGraph> Run(const UOp& root) && {
-    if (root.reaches(Op::kBuffer)) next_slot_ = ParamCount(root);
+    for (const UOp& param : root.reaches(Op::kDevice) ? OwnParams(root) : UOps()) {
+      const auto& arg = param.arg_as<ParamArg>();
+      next_slot_ = std::max(next_slot_, arg.slot + 1);
+      ordinals_[absl::StrCat(arg.device)] = arg.device;
+      taken_devices_.set(arg.device);
+    }
     VisitPostOrder(
         root, [](const UOp& u) { return u.reaches(Op::kDefineVar); },
         [&](const UOp& u) { ReserveSlot(u); });
@@ -68,8 +88,8 @@ class Canonicalizer {
     switch (u.op()) {
       case Op::kParam:
       case Op::kRefparam: {
-        const auto [slot, group] = u.arg_as<ParamArg>();
-        return with(ParamArg{slot, group == 0 ? 0 : alias_groups_[group] + 1});
+        const auto [slot, group, device] = u.arg_as<ParamArg>();
+        return with(ParamArg{slot, group == 0 ? 0 : alias_groups_[group] + 1, device});
       }
       case Op::kAlloc:
       case Op::kDefineLocal:
@@ -89,7 +109,7 @@ class Canonicalizer {
         RecordValue(u, sources[0]);
         return sources[0];
       case Op::kDevice:
-        return with(DeviceName(u.arg_as<std::string>()));
+        return with(DeviceName(u));
       case Op::kIndex:
         return UOp::Make(Op::kIndex, sources[0].dtype(), sources);
       default:
@@ -103,13 +123,29 @@ class Canonicalizer {
     return axes_[{RangeId(range), first == range.id() ? nullptr : range.id()}];
   }
 
-  std::string DeviceName(const std::string& name) {
-    const std::string lower = absl::AsciiStrToLower(name);
-    const size_t colon = lower.find(':');
-    const std::string kind = lower.substr(0, colon);
-    const std::string ordinal = colon == std::string::npos ? "0" : lower.substr(colon + 1);
-    const int32_t number = ordinals_[kind][ordinal];
-    return number == 0 ? kind : absl::StrCat(kind, ":", number);
+  // A program has one target, so only the ordinal tells devices apart.
+  int32_t DeviceNumber(const UOp& user, const std::string& ordinal) {
+    const auto [known, is_new] = ordinals_.try_emplace(ordinal, 0);
+    if (!is_new) return known->second;
+    if (taken_devices_.all()) {
+      Fail(user, absl::StrCat("a graph has at most ", kMaxDevices, " devices"));
+      return 0;
+    }
+    while (taken_devices_[known->second]) ++known->second;
+    taken_devices_.set(known->second);
+    return known->second;
+  }
+
+  std::string DeviceName(const UOp& device) {
+    std::vector<std::string> names;
+    for (const auto& [kind, ordinal] : NamedDevices(device)) {
+      const int32_t number = DeviceNumber(device, ordinal);
+      names.push_back(number == 0 ? kind : absl::StrCat(kind, ":", number));
+    }
+    if (std::ssize(names) > kMaxDevices) {
+      Fail(device, absl::StrCat("names more than ", kMaxDevices, " devices"));
+    }
+    return absl::StrJoin(names, ",");
   }
 
   UOp BufferParam(const UOp& buffer) {
@@ -117,7 +153,10 @@ class Canonicalizer {
     UOp& param = buffers_[id];
     if (!param) {
       result_.buffers.push_back({next_slot_, id});
-      param = UOp::Make(Op::kParam, buffer.dtype(), {}, ParamArg{next_slot_++});
+      const auto devices = NamedDevices(buffer.source(1));
+      if (devices.size() > 1) Fail(buffer, "is on one device; join several Buffers with MStack");
+      param = UOp::Make(Op::kParam, buffer.dtype(), {},
+                        ParamArg{next_slot_++, 0, DeviceNumber(buffer, devices[0].second)});
     }
     if (param.dtype() == buffer.dtype()) return param;
     Fail(buffer, absl::StrCat("Unique ", id, " is also a ", param.dtype().ToString()));
@@ -172,7 +211,8 @@ class Canonicalizer {
   absl::flat_hash_map<std::string, int32_t> named_slots_;
   absl::flat_hash_map<int32_t, UOp> variables_;  // The first node seen in each slot.
   absl::flat_hash_map<int64_t, const void*> first_range_;
-  absl::flat_hash_map<std::string, Numbering<std::string>> ordinals_;
+  absl::flat_hash_map<std::string, int32_t> ordinals_;
+  std::bitset<kMaxDevices> taken_devices_;
   Numbering<int32_t> alias_groups_;
   Numbering<const void*> scratch_;
   Numbering<std::pair<int64_t, const void*>> axes_;
@@ -181,5 +221,11 @@ class Canonicalizer {
 }  // namespace
 
 absl::StatusOr<CanonicalGraph> Canonicalize(const UOp& root) { return Canonicalizer().Run(root); }
+
+Ints DeviceNumbers(const UOp& device) {
+  Ints numbers;
+  for (const auto& [kind, ordinal] : NamedDevices(device)) numbers.push_back(std::stoi(ordinal));
+  return numbers;
+}
 
 }  // namespace uopd

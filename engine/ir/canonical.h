@@ -32,12 +32,15 @@ struct CanonicalGraph {
 };
 
 // Buffers become Params and variables get slots, in order of first use, after the highest slot
-// that the graph already has. Binds, names and tags go. Scratch slots, Range ids, alias groups and
-// device ordinals are renumbered in order of first use. A Call's or a Kernel's body keeps its own
-// Param slots; variables belong to the whole graph.
+// that the graph already has. Binds, names and tags go. Scratch slots, Range ids and alias groups
+// are renumbered in order of first use, and so are the device ordinals that no Param has. A Call's
+// or a Kernel's body keeps its own Param slots; variables belong to the whole graph.
 //
 // `root` is verified. INVALID_ARGUMENT if two uses of one Buffer or variable disagree.
 absl::StatusOr<CanonicalGraph> Canonicalize(const UOp& root);
+
+// The devices that a Device node of a canonical graph names.
+Ints DeviceNumbers(const UOp& device);
 
 }  // namespace uopd
 

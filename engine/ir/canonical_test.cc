@@ -19,7 +19,7 @@ TEST(Canonicalize, BuffersFollowTheParametersInOrderOfUse) {
   const UOp out = Param(1, kFloat32, 4);
   const UOp inner = Call(Param(0, kFloat32, 4) + Param(2, kFloat32, 4), {a, a, b});
   const CanonicalGraph result = Canonicalize(Sink({Assign(out, inner)})).value();
-  const UOp p2 = Param(2, kFloat32, 4), p3 = Param(3, kFloat32, 4);
+  const UOp p2 = Param(2, kFloat32, 4, 0, /*device=*/1), p3 = Param(3, kFloat32, 4);
   EXPECT_EQ(result.graph, Sink({Assign(out, Call(inner.source(0), {p2, p2, p3}))}));
   ASSERT_EQ(result.buffers.size(), 2U);
   EXPECT_EQ(result.buffers[0].id, 70);
@@ -47,7 +47,8 @@ TEST(Canonicalize, IdsTagsAndOrdinalsDoNotMatter) {
     const UOp copy = Copy(Param(0, kFloat32, 4, id).WithTag(Ints{id}), DeviceNode(device));
     return Canonical({copy, End(Store(Index(Alloc(id, dtypes::kIndex, 4), {i}), i), {i})});
   };
-  EXPECT_EQ(graph(5, "CPU"), graph(9, "cpu:7"));
+  EXPECT_EQ(graph(5, "CPU:1"), graph(9, "cpu:7"));
+  EXPECT_NE(graph(5, "cpu"), graph(5, "cpu:7"));  // The parameter is on device 0.
   EXPECT_EQ(Canonicalize(graph(5, "cpu")).value().graph, graph(5, "cpu"));
 }
 

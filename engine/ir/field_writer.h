@@ -44,7 +44,10 @@ class FieldWriter {
   void Write(int64_t value) { Words(value); }
   void Write(AddrSpace space) { Words(space); }
   void Write(const Scalar& value) { Words(value.kind(), value.bits()); }
-  void Write(const ParamArg& arg) { Words(arg.slot, arg.alias_group); }
+  void Write(const ParamArg& arg) {
+    Words(static_cast<uint64_t>(arg.slot) ^ static_cast<uint64_t>(arg.device) << 32,
+          arg.alias_group);
+  }
   void Write(const RangeArg& arg) { Words(arg.id, arg.type); }
   void Write(const ViewArg& arg) { Words(arg.size, arg.offset); }
   void Write(const AxisSize& arg) { Words(arg.axis, arg.size); }

@@ -8,6 +8,7 @@
 #include "engine/ir/print.h"
 #include "engine/ir/shape.h"
 #include "engine/ir/verify.h"
+#include "engine/program/program.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd::node_spec {
@@ -64,8 +65,12 @@ absl::Status CheckStorage(Op op, DType dtype, const Arg& arg) {
   if (op == Op::kBuffer && std::get<int64_t>(arg) != dtype.ptr_size()) {
     return Invalid("has size ", std::get<int64_t>(arg), " but type ", dtype.ToString());
   }
-  if (op == Op::kParam || op == Op::kRefparam) return CheckSlot(std::get<ParamArg>(arg).slot);
-  return absl::OkStatus();
+  if (op != Op::kParam && op != Op::kRefparam) return absl::OkStatus();
+  const auto& parameter = std::get<ParamArg>(arg);
+  if (parameter.device < 0 || parameter.device >= kMaxDevices) {
+    return Invalid("a device's number is from 0 to ", kMaxDevices - 1, ", not ", parameter.device);
+  }
+  return CheckSlot(parameter.slot);
 }
 
 absl::Status CheckVariable(DType dtype, const VarArg& variable) {

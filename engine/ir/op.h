@@ -26,7 +26,7 @@ enum class Op : uint8_t {
   kVConst = 6,        // (; Scalars)
   kInvalid = 7,       // The index of an element that is not there.
   kUnique = 8,        // (; int64_t)
-  kDevice = 9,        // (; std::string)
+  kDevice = 9,        // (; std::string): such as "cuda:1", or several with commas between.
   kParam = 10,        // (; ParamArg): the caller's buffer at a position.
   kRefparam = 11,     // (; ParamArg): a parameter that a Call may write.
   kBuffer = 12,       // (Unique, Device; int64_t size): becomes a Param when canonicalized.
@@ -106,17 +106,17 @@ enum class Op : uint8_t {
   kReduceAxis = 81,  // (tensor; ReduceArg): reduced axes remain, with size 1. Sums start at +0.
   kReduce = 82,      // (value, Ranges...; ReduceArg)
   kScan = 83,       // (value, Range; ReduceArg): reduces iterations 0 to the Range's current value.
-  kAllreduce = 84,  // (tensor, Device; ReduceArg)
+  kAllreduce = 84,  // (tensor, Device; ReduceArg): combines its devices' values, on each named.
 
   kContiguous = 85,  // (tensor; optional Hints): is stored rather than recomputed.
   kContiguousBackward = 86,
   kDetach = 87,
   kPrecast = 88,
-  kAssign = 89,  // (view of a buffer, value): writes, and is the view afterwards.
-  kCopy = 90,    // (tensor, Device)
-  kMulti = 91,   // (tensor; int64_t axis)
-  kMStack = 92,
-  kMSelect = 93,  // (tensor; int64_t device index)
+  kAssign = 89,   // (view of a buffer, value): writes, and is the view afterwards.
+  kCopy = 90,     // (tensor, Device): its first device's value, on each that is named.
+  kMulti = 91,    // (tensor; int64_t axis): the whole of which its device i gives equal slice i.
+  kMStack = 92,   // (tensors...): one tensor whose device i has source i.
+  kMSelect = 93,  // (tensor; int64_t i): the value on its device i.
 
   kBufferize = 94,     // (value, Ranges...; AddrSpace): a buffer with one dimension per Range.
   kIndex = 95,         // (buffer, indices..., optional bool gate)

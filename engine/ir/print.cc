@@ -25,8 +25,10 @@ struct ArgPrinter {
                         text.size() > kMaxShown ? "\"..." : "\"");
   }
   std::string operator()(const ParamArg& arg) const {
-    return arg.alias_group == 0 ? absl::StrCat(arg.slot)
-                                : absl::StrCat(arg.slot, ", alias_group=", arg.alias_group);
+    std::string text = absl::StrCat(arg.slot);
+    if (arg.alias_group != 0) absl::StrAppend(&text, ", alias_group=", arg.alias_group);
+    if (arg.device != 0) absl::StrAppend(&text, ", device=", arg.device);
+    return text;
   }
   std::string operator()(const VarArg& arg) const {
     return absl::StrCat((*this)(arg.name), ", slot=", arg.slot, ", ", arg.min, "..", arg.max);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/program/key.h"
@@ -42,6 +43,7 @@ struct Parameter {
   bool written = false;
   // A written parameter may overlap only parameters with the same nonzero group.
   int32_t alias_group = 0;
+  int32_t device = 0;  // Which of the program's devices holds it.
 
   friend bool operator==(const Parameter&, const Parameter&) = default;
 };
@@ -68,11 +70,22 @@ struct Launch {
   std::vector<BufferRef> buffers;
   std::vector<int32_t> variables;  // Into Program::variables.
 
+  // In a program for several devices. A round is each device's launches, and then transfers.
+  int32_t round = 0;
+  int32_t device = 0;
+  // A transfer copies this many bytes from its second buffer, on `source_device`, to its first. So
+  // does its kernel, for when the two devices are one.
+  int32_t source_device = 0;
+  int64_t transfer_bytes = 0;
+
   friend bool operator==(const Launch&, const Launch&) = default;
 };
 
 // A whole compiled graph: run `launches` in order. Intermediates live in one 64-byte aligned arena
 // whose contents between runs do not matter.
+//
+// A program for several devices also says where each buffer and launch belongs. One device may
+// ignore that, and gets the same results.
 struct Program {
   Target target;
   std::vector<Parameter> parameters;
@@ -81,9 +94,23 @@ struct Program {
   std::vector<Kernel> kernels;
   std::vector<Launch> launches;
   int64_t arena_bytes = 0;
+  // For several devices: where each one's part of the arena ends. Otherwise empty.
+  std::vector<int64_t> arena_ends;
 
   friend bool operator==(const Program&, const Program&) = default;
 };
+
+inline constexpr int32_t kMaxDevices = 64;
+
+inline int32_t DeviceCount(const Program& program) {
+  return program.arena_ends.empty() ? 1 : static_cast<int32_t>(program.arena_ends.size());
+}
+
+// The offsets at which a device's intermediates begin and end.
+inline std::pair<int64_t, int64_t> ArenaPart(const Program& program, int32_t device) {
+  if (program.arena_ends.empty()) return {0, program.arena_bytes};
+  return {device == 0 ? 0 : program.arena_ends[device - 1], program.arena_ends[device]};
+}
 
 }  // namespace uopd
 

@@ -20,7 +20,9 @@ namespace {
 // zigzag varint; a string or a list is its length and then its contents.
 constexpr absl::string_view kProgramMagic = "UOPP";
 constexpr absl::string_view kKernelMagic = "UOPK";
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kOneDeviceVersion = 1;
+// Only a program for several devices has this version, which adds where things are.
+constexpr int64_t kDevicesVersion = 2;
 
 template <typename T, typename Record>
 concept Is = std::same_as<std::remove_const_t<T>, Record>;
@@ -34,19 +36,28 @@ void Fields(auto& visit, Is<Kernel> auto& k) {
 }
 void Fields(auto& visit, Is<Parameter> auto& p) {
   visit(p.bytes, p.dtype, p.read, p.written, p.alias_group);
+  if (visit.version() == kDevicesVersion) visit(p.device);
 }
 void Fields(auto& visit, Is<Variable> auto& v) { visit(v.min, v.max); }
 void Fields(auto& visit, Is<BufferRef> auto& b) { visit(b.space, b.index, b.offset); }
-void Fields(auto& visit, Is<Launch> auto& l) { visit(l.kernel, l.buffers, l.variables); }
+void Fields(auto& visit, Is<Launch> auto& l) {
+  visit(l.kernel, l.buffers, l.variables);
+  if (visit.version() == kDevicesVersion)
+    visit(l.round, l.device, l.source_device, l.transfer_bytes);
+}
 void Fields(auto& visit, Is<Program> auto& p) {
   visit(p.target.name, p.parameters, p.variables, p.constants, p.kernels, p.launches,
         p.arena_bytes);
+  if (visit.version() == kDevicesVersion) visit(p.arena_ends);
 }
 
 class Writer {
  public:
-  explicit Writer(absl::string_view magic) : out_(magic) { Write(kFormatVersion); }
+  Writer(absl::string_view magic, int64_t version) : out_(magic), version_(version) {
+    Write(version);
+  }
 
+  int64_t version() const { return version_; }
   void operator()(const auto&... fields) { (Write(fields), ...); }
   std::string Finish() { return std::move(out_); }
 
@@ -74,13 +85,15 @@ class Writer {
   }
 
   std::string out_;
+  int64_t version_;
 };
 
 // After the first fault it has no input left, so every later read is empty.
 class Reader {
  public:
-  explicit Reader(absl::string_view bytes) : rest_(bytes) {}
+  explicit Reader(absl::string_view bytes) : rest_(bytes) { Read(version_); }
 
+  int64_t version() const { return version_; }
   void operator()(auto&... fields) { (Read(fields), ...); }
   bool failed() const { return failed_; }
   bool at_end() const { return rest_.empty(); }
@@ -127,11 +140,12 @@ class Reader {
 
   absl::string_view rest_;
   bool failed_ = false;
+  int64_t version_ = 0;
 };
 
 template <typename T>
-std::string Encode(absl::string_view magic, const T& value) {
-  Writer writer(magic);
+std::string Encode(absl::string_view magic, int64_t version, const T& value) {
+  Writer writer(magic, version);
   writer(value);
   return writer.Finish();
 }
@@ -142,11 +156,11 @@ absl::StatusOr<T> Decode(absl::string_view magic, absl::string_view what, absl::
     return absl::InvalidArgumentError(absl::StrCat("these bytes are not a serialized ", what));
   }
   Reader reader(bytes);
-  int64_t version = 0;
-  reader(version);
-  if (!reader.failed() && version != kFormatVersion) {
+  const int64_t version = reader.version();
+  if (!reader.failed() && version != kOneDeviceVersion && version != kDevicesVersion) {
     return absl::InvalidArgumentError(absl::StrCat("the ", what, " has format version ", version,
-                                                   ", and this build reads ", kFormatVersion));
+                                                   ", and this build reads up to ",
+                                                   kDevicesVersion));
   }
   T value;
   reader(value);
@@ -158,9 +172,14 @@ absl::StatusOr<T> Decode(absl::string_view magic, absl::string_view what, absl::
 
 }  // namespace
 
-std::string SerializeProgram(const Program& program) { return Encode(kProgramMagic, program); }
+std::string SerializeProgram(const Program& program) {
+  return Encode(kProgramMagic, program.arena_ends.empty() ? kOneDeviceVersion : kDevicesVersion,
+                program);
+}
 
-std::string SerializeKernel(const Kernel& kernel) { return Encode(kKernelMagic, kernel); }
+std::string SerializeKernel(const Kernel& kernel) {
+  return Encode(kKernelMagic, kOneDeviceVersion, kernel);
+}
 
 absl::StatusOr<Program> DeserializeProgram(absl::string_view bytes) {
   UOPD_ASSIGN_OR_RETURN(Program program, Decode<Program>(kProgramMagic, "program", bytes));

@@ -1,5 +1,6 @@
 #include "engine/program/validate.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <optional>
@@ -41,6 +42,33 @@ std::optional<int64_t> ReferredBytes(const Program& program, const BufferRef& re
   return std::nullopt;
 }
 
+bool IsDevice(const Program& program, int32_t device) {
+  return device >= 0 && device < DeviceCount(program);
+}
+
+// Whether `device` holds `bytes` bytes from `ref`, which names a buffer of the program.
+bool Holds(const Program& program, int32_t device, const BufferRef& ref, int64_t bytes) {
+  if (ref.space == BufferRef::Space::kConstant) return bytes == 0;
+  if (ref.space == BufferRef::Space::kParameter) {
+    const Parameter& parameter = program.parameters[ref.index];
+    return parameter.device == device && bytes <= parameter.bytes - ref.offset;
+  }
+  const auto [begin, end] = ArenaPart(program, device);
+  return ref.offset >= begin && bytes <= end - ref.offset;
+}
+
+bool IsWellPlaced(const Program& program, const Launch& launch) {
+  if (!IsDevice(program, launch.device) || !IsDevice(program, launch.source_device)) return false;
+  if (launch.transfer_bytes == 0) {
+    return std::ranges::all_of(launch.buffers, [&](const BufferRef& ref) {
+      return Holds(program, launch.device, ref, 0);
+    });
+  }
+  return launch.transfer_bytes > 0 && launch.buffers.size() == 2 &&
+         Holds(program, launch.device, launch.buffers[0], launch.transfer_bytes) &&
+         Holds(program, launch.source_device, launch.buffers[1], launch.transfer_bytes);
+}
+
 absl::Status ValidateLaunch(const Program& program, size_t position) {
   const Launch& launch = program.launches[position];
   if (!IsIndex(launch.kernel, program.kernels)) {
@@ -54,6 +82,9 @@ absl::Status ValidateLaunch(const Program& program, size_t position) {
       return Inconsistent("launch ", position, " has offset ", ref.offset, " into a buffer of ",
                           *bytes, " bytes");
     }
+  }
+  if (!IsWellPlaced(program, launch)) {
+    return Inconsistent("launch ", position, " reaches memory that its device does not hold");
   }
   for (const int32_t variable : launch.variables) {
     if (!IsIndex(variable, program.variables)) {
@@ -94,8 +125,16 @@ absl::Status ValidateProgram(const Program& program) {
   if (!IsSize(program.arena_bytes)) {
     return Inconsistent("its arena has ", program.arena_bytes, " bytes");
   }
+  if (const std::vector<int64_t>& ends = program.arena_ends;
+      !ends.empty() && (std::ssize(ends) > kMaxDevices || !std::ranges::is_sorted(ends) ||
+                        ends.front() < 0 || ends.back() != program.arena_bytes)) {
+    return Inconsistent("its devices do not share out its arena");
+  }
   for (size_t i = 0; i < program.parameters.size(); ++i) {
     const Parameter& parameter = program.parameters[i];
+    if (!IsDevice(program, parameter.device)) {
+      return Inconsistent("parameter ", i, " is on device ", parameter.device);
+    }
     if (!IsSize(parameter.bytes)) {
       return Inconsistent("parameter ", i, " has ", parameter.bytes, " bytes");
     }

@@ -85,6 +85,11 @@ class Device {
 
   // RESOURCE_EXHAUSTED if the memory can't be had.
   virtual absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) = 0;
+  // On one of a group of devices, which counts round its members. A single device holds it all.
+  virtual absl::StatusOr<std::unique_ptr<Allocation>> AllocateOn(uint32_t /*device*/,
+                                                                 int64_t bytes) {
+    return Allocate(bytes);
+  }
 
   // INVALID_ARGUMENT for an inconsistent program; FAILED_PRECONDITION for a target that this device
   // can't run. The code itself is trusted.

@@ -16,7 +16,9 @@ struct DeviceOptions {
   bool interruptible = false;  // On a CPU, as in CpuOptions.
 };
 
-// `name` is "cpu", or "opencl" or "cuda" with an optional ":N". INVALID_ARGUMENT for any other.
+// `name` is "cpu", "opencl" or "cuda", with an optional ":N". Several of one kind, as in
+// "cuda:0,cuda:2" or "cpu:0..3", open as a group (device_group.h); CPUs then share out the threads.
+// INVALID_ARGUMENT for any other name.
 // FAILED_PRECONDITION, naming what is missing, if the machine has no such device.
 //
 // DATA_LOSS from a GPU, or from what it returns, means that only a new process can use it again.

@@ -1,6 +1,7 @@
 #include "engine/runtime/opencl_device.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -17,6 +18,9 @@
 
 namespace uopd {
 namespace {
+
+// Addresses are made up, and none is used twice, even by two devices.
+std::atomic<int64_t> next_address = int64_t{1} << 56;
 
 // A memory object and a byte offset into it.
 struct Place {
@@ -42,9 +46,8 @@ struct Shared {
   const OpenClContext context;
 
   std::mutex allocations_mutex;
-  // By made-up address, with their sizes. No address is used twice.
+  // By address, with their sizes.
   std::map<int64_t, std::pair<OpenClHandle<cl_mem>, int64_t>> allocations;
-  int64_t next_address = int64_t{1} << 56;
 
   std::mutex kernels_mutex;
   std::map<std::string, OpenClHandle<cl_kernel>::weak_type> kernels;  // By source.
@@ -72,7 +75,7 @@ class OpenClAllocation final : public Allocation {
                                           padded, 0, nullptr, nullptr),
         "clEnqueueFillBuffer"));
     const std::scoped_lock lock(shared->allocations_mutex);
-    const int64_t address = std::exchange(shared->next_address, shared->next_address + padded);
+    const int64_t address = next_address.fetch_add(padded);
     shared->allocations[address] = {memory, bytes};
     return std::make_unique<OpenClAllocation>(shared, std::move(memory),
                                               Region{reinterpret_cast<void*>(address), bytes});
@@ -157,7 +160,7 @@ class OpenClExecutable final : public Executable {
     absl::Status status;
     for (size_t i = 0; i < events.size() && status.ok(); ++i) {
       status = EnqueueOne(program_.launches[i], places, variables,
-                       profile != nullptr ? &events[i] : nullptr);
+                          profile != nullptr ? &events[i] : nullptr);
     }
     status.Update(CheckOpenCl(context.api().clFinish(context.queue()), "clFinish"));
     return status.ok() && profile != nullptr ? Measure(events, *profile) : status;
@@ -175,7 +178,8 @@ class OpenClExecutable final : public Executable {
   }
 
   absl::Status EnqueueOne(const Launch& launch, const std::vector<Place>& places,
-                       absl::Span<const int64_t> variables, OpenClHandle<cl_event>* timing) const {
+                          absl::Span<const int64_t> variables,
+                          OpenClHandle<cl_event>* timing) const {
     const OpenClApi& api = shared_->context.api();
     const GpuLaunchShape& shape = shapes_[launch.kernel];
     cl_kernel kernel = kernels_[launch.kernel].get();

@@ -20,11 +20,12 @@ std::vector<Parameter> DescribeParameters(const Workspace& work) {
   std::vector<Parameter> parameters;
   for (const Storage& storage : work.memory.storages()) {
     if (!IsParameter(storage)) continue;
-    const auto& [slot, alias_group] = storage.origin.arg_as<ParamArg>();
+    const auto& [slot, alias_group, device] = storage.origin.arg_as<ParamArg>();
     if (std::cmp_less_equal(parameters.size(), slot)) parameters.resize(slot + 1);
     parameters[slot] = {.bytes = storage.size * storage.element.bytes(),
                         .dtype = std::string(ScalarTypeName(storage.element.scalar())),
-                        .alias_group = alias_group};
+                        .alias_group = alias_group,
+                        .device = device};
   }
   const auto note = [&](const UOp& state, bool reads, bool writes) {
     const Storage& storage = work.memory.StorageOf(state);

@@ -13,15 +13,14 @@
 namespace uopd {
 namespace {
 
-constexpr OpSet kMarkers = {Op::kDetach, Op::kContiguousBackward, Op::kPrecast, Op::kCopy,
-                            Op::kBind};
-constexpr OpSet kSeveralDevices = {Op::kMulti, Op::kMStack, Op::kMSelect, Op::kAllreduce};
+constexpr OpSet kMarkers = {Op::kDetach, Op::kContiguousBackward, Op::kPrecast, Op::kBind};
 constexpr OpSet kKernelLevel = {Op::kStore, Op::kLoad, Op::kEnd, Op::kIf, Op::kCustom};
 constexpr OpSet kTensorLevel =
     ops::kElementwise | ops::kMovement | kMarkers |
-    OpSet{Op::kNoop,   Op::kSink,  Op::kGroup,  Op::kAfter,      Op::kConst,      Op::kDevice,
-          Op::kParam,  Op::kAlloc, Op::kBinary, Op::kDefineVar,  Op::kBufferView, Op::kConcat,
-          Op::kAssign, Op::kIota,  Op::kKernel, Op::kReduceAxis, Op::kContiguous, Op::kRefparam};
+    OpSet{Op::kNoop,       Op::kSink,       Op::kGroup,    Op::kAfter,  Op::kConst,
+          Op::kDevice,     Op::kParam,      Op::kAlloc,    Op::kBinary, Op::kDefineVar,
+          Op::kBufferView, Op::kConcat,     Op::kAssign,   Op::kIota,   Op::kKernel,
+          Op::kReduceAxis, Op::kContiguous, Op::kRefparam, Op::kCopy};
 
 DType UnsignedOfSize(int bytes) {
   if (bytes <= 2) return bytes == 1 ? dtypes::kUInt8 : dtypes::kUInt16;
@@ -88,10 +87,6 @@ class Preparer {
 
   absl::Status Survey(const UOps& nodes) {
     for (const UOp& node : nodes) {
-      if (node.is(kSeveralDevices)) {
-        return absl::UnimplementedError(
-            absl::StrCat(Describe(node), ": a CPU program runs on one device"));
-      }
       if (!node.is(kTensorLevel) || node.dtype().lanes() > 1) {
         return absl::InvalidArgumentError(
             absl::StrCat(Describe(node), ": can be used only in a kernel-level graph"));

@@ -8,15 +8,18 @@
 #include "engine/schedule/assemble.h"
 #include "engine/schedule/assignments.h"
 #include "engine/schedule/elide_copies.h"
+#include "engine/schedule/expand_devices.h"
 #include "engine/schedule/fuse_points.h"
 #include "engine/schedule/fuse_rows.h"
 #include "engine/schedule/inline_formulas.h"
+#include "engine/schedule/join_devices.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/layout.h"
 #include "engine/schedule/order.h"
 #include "engine/schedule/prepare.h"
 #include "engine/schedule/rangeify.h"
 #include "engine/schedule/serial_sums.h"
+#include "engine/schedule/split_devices.h"
 #include "engine/schedule/split_reductions.h"
 
 namespace uopd {
@@ -27,10 +30,15 @@ struct Pass {
   absl::Status (*run)(Workspace&);
 };
 
-constexpr Pass kPasses[] = {
-    {"prepare", Prepare},                         // graph
+constexpr Pass kWholeGraphPasses[] = {
+    {"expand_devices", ExpandDevices},  // graph
+    {"prepare", Prepare},
     {"resolve_assignments", ResolveAssignments},  // -> writes
-    {"rangeify", Rangeify},                       // -> formulas
+};
+
+// For each device's writes.
+constexpr Pass kDevicePasses[] = {
+    {"rangeify", Rangeify},  // -> formulas
     {"inline_formulas", InlineFormulas},
     {"choose_layouts", ChooseLayouts},  // -> nests
     {"find_serial_sums", FindSerialSums},
@@ -78,12 +86,22 @@ std::vector<Variable> DescribeVariables(const UOp& graph) {
 
 absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
                                        const PassObserver& observer) {
-  Workspace work = {.graph = graph, .target = target};
-  for (const Pass& pass : kPasses) {
-    UOPD_RETURN_IF_ERROR(pass.run(work));
-    if (observer) observer(pass.name, GraphsOf(work));
+  const auto run = [&](absl::Span<const Pass> passes, Workspace& work) {
+    for (const Pass& pass : passes) {
+      UOPD_RETURN_IF_ERROR(pass.run(work));
+      if (observer) observer(pass.name, GraphsOf(work));
+    }
+    return absl::OkStatus();
+  };
+  Workspace whole = {.graph = graph, .target = target};
+  UOPD_RETURN_IF_ERROR(run(kWholeGraphPasses, whole));
+  UOPD_ASSIGN_OR_RETURN(DeviceSplit split, SplitDevices(std::move(whole)));
+  std::vector<Schedule> devices;
+  for (Workspace& work : split.devices) {
+    UOPD_RETURN_IF_ERROR(run(kDevicePasses, work));
+    UOPD_ASSIGN_OR_RETURN(devices.emplace_back(), Assemble(work));
   }
-  UOPD_ASSIGN_OR_RETURN(Schedule schedule, Assemble(work));
+  UOPD_ASSIGN_OR_RETURN(Schedule schedule, JoinDevices(std::move(devices), split.rounds, target));
   schedule.program.variables = DescribeVariables(graph);
   schedule.program.target = target;
   return schedule;

@@ -34,6 +34,7 @@ v1::Signature SignatureOf(const Program& program) {
     out.set_read(parameter.read);
     out.set_written(parameter.written);
     out.set_alias_group(parameter.alias_group);
+    out.set_device(parameter.device);
   }
   for (const Variable& variable : program.variables) {
     v1::Signature::Variable& out = *signature.add_variables();

@@ -72,7 +72,7 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
   v1::WorkerMessage::Hello& hello = *first.mutable_hello();
   hello.set_name(options_.name);
   // Sessions ask for a kind of device, not for a number.
-  hello.set_device(options_.device.substr(0, options_.device.find(':')));
+  hello.set_device(options_.device.substr(0, options_.device.find_first_of(":,")));
   hello.set_target(device_.target().name);
   hello.set_threads(options_.threads);
   hello.set_device_model(device_.model());

@@ -40,6 +40,9 @@ absl::Status BufferTable::CheckRoom(uint64_t bytes) const {
 
 absl::Status BufferTable::Allocate(uint64_t session, const v1::AllocateRequest& request,
                                    v1::AllocateResponse& response) {
+  if (!request.devices().empty() && request.devices_size() != request.sizes_size()) {
+    return absl::InvalidArgumentError("devices must be empty or have one item for each size");
+  }
   Buffers& owned = sessions_[session];
   NoteHolder();
   if (owned.size() + request.sizes_size() > limits_.session_buffers) {
@@ -58,7 +61,10 @@ absl::Status BufferTable::Allocate(uint64_t session, const v1::AllocateRequest& 
   }
   std::vector<std::shared_ptr<Allocation>> made;
   for (const uint64_t size : request.sizes()) {
-    UOPD_ASSIGN_OR_RETURN(made.emplace_back(), device_.Allocate(static_cast<int64_t>(size)));
+    const uint32_t device =
+        request.devices().empty() ? 0 : request.devices(static_cast<int>(made.size()));
+    UOPD_ASSIGN_OR_RETURN(made.emplace_back(),
+                          device_.AllocateOn(device, static_cast<int64_t>(size)));
   }
   for (std::shared_ptr<Allocation>& allocation : made) {
     bytes_ += SizeOf(*allocation);

@@ -22,7 +22,9 @@
 #include "server/worker/trial_process.h"
 
 ABSL_FLAG(std::string, daemon, "127.0.0.1:7411", "The daemon's HOST:PORT or unix:PATH.");
-ABSL_FLAG(std::string, device, "cpu", "What runs programs: cpu, opencl[:N] or cuda[:N].");
+ABSL_FLAG(
+    std::string, device, "cpu",
+    "What runs programs: cpu, opencl or cuda, with :N or :FIRST..LAST, or a list of one kind.");
 ABSL_FLAG(std::string, binary_cache, "",
           "A folder for what OpenCL builds. By default, $XDG_CACHE_HOME/uopd-worker.");
 ABSL_FLAG(int, threads, 0, "Threads for a program. 0 means one for each available CPU.");

@@ -12,12 +12,10 @@ namespace uopd::reference {
 struct OpCase {
   Example example;
   Ints answer;  // Block 0 afterwards. Empty where the interpreter gives it.
+  bool needs_gpu = false;
 };
 
 std::vector<OpCase> ExecutableCases();
-
-// Valid requests that no one CPU can run.
-UOps OtherDeviceGraphs();
 
 }  // namespace uopd::reference
 

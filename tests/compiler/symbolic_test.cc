@@ -1,4 +1,5 @@
 #include "engine/compiler.h"
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/reference/draws.h"
 #include "tests/reference/execution.h"
@@ -36,6 +37,25 @@ TEST(SymbolicShape, OneProgramServesEveryLengthWithinItsBounds) {
   for (int64_t outside : {0, 101}) {
     e.variables[0] = outside;
     EXPECT_TRUE(absl::IsInvalidArgument(Execute(program, e, 1).status()));
+  }
+}
+
+TEST(SymbolicShape, KernelsAreStillVectorized) {
+  Example e;
+  const UOp n = e.Variable(1, 500, 1);
+  const auto matrix = [&] {
+    return ShrinkAxis(Reshape(e.Output(kFloat32, 32000), {64, 500}), 1, 0, n);
+  };
+  const UOp x = matrix(), square = Reshape(e.Output(kFloat32, 4096), {64, 64});
+  const UOp sums = Reshape(e.Output(kFloat32, 64), {64, 1});
+  // The symbolic axis is the only contiguous one: mapped, reduced, and of a product's columns.
+  for (const UOp& effect : {Assign(matrix(), x * x), Assign(sums, ReduceAxis(Op::kAdd, x * x, {1})),
+                            Assign(matrix(), Matmul(square, x))}) {
+    const CompileOptions options = {ParseTarget("x86-64-v3").value()};
+    const ProgramPlan plan = PlanProgram(Sink({effect}), options).value();
+    const std::string assembly =
+        DescribeKernel(plan.jobs[0], options).value().listings.back().second;
+    EXPECT_THAT(assembly, testing::ContainsRegex("v(mul|fmadd[123]+)ps[^\n]*ymm"));
   }
 }
 

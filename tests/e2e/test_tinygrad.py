@@ -131,6 +131,17 @@ def test_data_parallel_step():
     close(weight, w)
 
 
+def test_tensors_move_between_shardings():
+    devices, x, w = ("CPU:1", "CPU:0"), random(4, 6), random(6, 2)
+    rows, columns = Tensor(x).shard(devices, 0).realize(), Tensor(x).shard(devices, 1).realize()
+    close(rows * columns, x * x)
+    close(columns @ Tensor(w).shard(devices, 0), x @ w)
+    close(rows[2:].to("CPU:2") + 1, x[2:] + 1)
+    rows[:, 1:3].assign((rows * rows).max(1, keepdim=True).expand(4, 2)).realize()
+    x[:, 1:3] = (x * x).max(1, keepdims=True)
+    close(rows, x)
+
+
 def test_a_graph_deeper_than_pythons_stack():
     x = Tensor([1, 2])
     for _ in range(6000):

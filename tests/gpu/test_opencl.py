@@ -5,10 +5,14 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+from tests.e2e.graphs import doubling
 from tests.faults.processes import Worker, eventually
+from uopd.errors import SessionLostError, UopdError
 from uopd.user_daemon import find_program
 
 MATMUL = "examples/graphs/matmul.textproto"
@@ -89,6 +93,37 @@ def test_tinygrad_gets_its_own_results_from_an_opencl_worker(daemon, tmp_path, r
             check=True,
         )
     assert daemon.stats()["executions"] > before
+
+
+def test_a_worker_restarts_after_its_device_fails(daemon, tmp_path, monkeypatch):
+    layer, broken = tmp_path / "layer.so", tmp_path / "broken"
+    source = Path(__file__).with_name("failing_layer.cc")
+    subprocess.run(["clang++-19", "-shared", "-fPIC", source, "-o", layer], check=True)
+    monkeypatch.setenv("OPENCL_LAYERS", str(layer))
+    monkeypatch.setenv("FAIL_WHILE_EXISTS", str(broken))
+    client = daemon.client(device="opencl")
+
+    def double(session):
+        x, places = np.arange(4, dtype=np.float32), [session.allocate(16), session.allocate(16)]
+        session.upload(places[1], x.data)
+        client.compile_for(session, doubling(4)).run(places, [16, 16])
+        session.download(places[0], x.data)
+        return x.tolist()
+
+    with opencl_worker(daemon, tmp_path):
+        (first,) = opencl_workers()
+        session = client.open_session()
+        assert double(session) == [0, 2, 4, 6]
+        broken.touch()
+        with pytest.raises(UopdError, match="the device has failed"):
+            double(session)
+        broken.unlink()
+        eventually(lambda: [w for w in opencl_workers() if w["id"] != first["id"]])
+        with pytest.raises(SessionLostError):
+            double(session)
+        session = client.open_session()
+        assert double(session) == [0, 2, 4, 6]
+        session.close()
 
 
 def test_a_missing_device_is_named():

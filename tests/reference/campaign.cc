@@ -11,6 +11,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "tests/reference/random_graph.h"
 #include "tests/reference/shrinker.h"
 
@@ -33,6 +34,12 @@ absl::Status CompareInTime(Comparison compare, const Example& example, Tally* ta
   return compare(example, tally);
 }
 
+Example ExampleOf(const Campaign& campaign, uint64_t seed) {
+  Example example = RandomExample(seed);
+  if (campaign.devices == 1) return example;
+  return SpreadOverDevices(std::move(example), campaign.devices, seed);
+}
+
 // ABORTED if the child dies.
 absl::Status InChild(Progress& progress, absl::FunctionRef<absl::Status()> work) {
   const pid_t child = fork();
@@ -50,9 +57,10 @@ absl::Status InChild(Progress& progress, absl::FunctionRef<absl::Status()> work)
   return {progress.code, progress.message};
 }
 
-std::string Explain(Comparison compare, Progress& progress, absl::Status failure, bool shrink) {
-  if (!shrink) return absl::StrCat("seed ", progress.seed, ": ", failure.ToString());
-  const Example original = RandomExample(progress.seed);
+std::string Explain(const Campaign& campaign, Comparison compare, Progress& progress,
+                    absl::Status failure) {
+  if (!campaign.shrink) return absl::StrCat("seed ", progress.seed, ": ", failure.ToString());
+  const Example original = ExampleOf(campaign, progress.seed);
   const Example smallest = ShrinkExample(original, [&](const Example& candidate) {
     const absl::Status status =
         InChild(progress, [&] { return CompareInTime(compare, candidate, nullptr); });
@@ -67,34 +75,47 @@ std::string Explain(Comparison compare, Progress& progress, absl::Status failure
 
 Tally RunCampaign(const Campaign& campaign, Comparison compare,
                   absl::FunctionRef<bool(const std::string&)> report) {
-  const auto [first, count, shrink] = campaign;
+  const uint64_t end = campaign.first + campaign.count;
   void* const shared =
       mmap(nullptr, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  Progress& progress = *new (shared) Progress{.seed = first};
-  for (; progress.seed < first + count; ++progress.seed) {
+  Progress& progress = *new (shared) Progress{.seed = campaign.first};
+  for (; progress.seed < end; ++progress.seed) {
     const absl::Status status = InChild(progress, [&] {
-      for (; progress.seed < first + count; ++progress.seed) {
+      for (; progress.seed < end; ++progress.seed) {
         absl::Status outcome =
-            CompareInTime(compare, RandomExample(progress.seed), &progress.tally);
+            CompareInTime(compare, ExampleOf(campaign, progress.seed), &progress.tally);
         if (!outcome.ok()) return outcome;
       }
       return absl::OkStatus();
     });
-    if (!status.ok() && !report(Explain(compare, progress, status, shrink))) break;
+    if (!status.ok() && !report(Explain(campaign, compare, progress, status))) break;
   }
   const Tally tally = progress.tally;
   munmap(shared, sizeof(Progress));
   return tally;
 }
 
+std::string TakeFlag(std::vector<absl::string_view>& words, absl::string_view flag) {
+  std::string value;
+  std::erase_if(words, [&](absl::string_view word) {
+    const bool matches = absl::ConsumePrefix(&word, flag);
+    if (matches) value = std::string(word);
+    return matches;
+  });
+  return value;
+}
+
 int CampaignMain(std::vector<absl::string_view> words, absl::string_view usage,
                  Comparison compare) {
   Campaign campaign = {.shrink = std::erase(words, "--no-shrink") == 0};
   int64_t max_failures = 10;
-  if (words.size() < 2 || words.size() > 3 || !absl::SimpleAtoi(words[0], &campaign.first) ||
+  const std::string spread = TakeFlag(words, "--spread=");
+  if ((!spread.empty() && !absl::SimpleAtoi(spread, &campaign.devices)) || campaign.devices < 1 ||
+      words.size() < 2 || words.size() > 3 || !absl::SimpleAtoi(words[0], &campaign.first) ||
       !absl::SimpleAtoi(words[1], &campaign.count) ||
       (words.size() == 3 && !absl::SimpleAtoi(words[2], &max_failures))) {
-    std::cerr << "usage: " << usage << " [--no-shrink] FIRST_SEED COUNT [MAX_FAILURES]\n";
+    std::cerr << "usage: " << usage
+              << " [--spread=DEVICES] [--no-shrink] FIRST_SEED COUNT [MAX_FAILURES]\n";
     return 2;
   }
   int64_t failures = 0;

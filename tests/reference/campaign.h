@@ -15,6 +15,7 @@ using Comparison = absl::FunctionRef<absl::Status(const Example&, Tally*)>;
 struct Campaign {
   uint64_t first = 0;
   uint64_t count = 0;
+  int devices = 1;  // That each graph is spread over.
   bool shrink = true;
 };
 
@@ -24,7 +25,11 @@ struct Campaign {
 Tally RunCampaign(const Campaign& campaign, Comparison compare,
                   absl::FunctionRef<bool(const std::string&)> report);
 
-// A program's main function, for the words FIRST_SEED COUNT [MAX_FAILURES] [--no-shrink].
+// Removes the words that start with `flag`, and returns the rest of the last.
+std::string TakeFlag(std::vector<absl::string_view>& words, absl::string_view flag);
+
+// A program's main function, for the words FIRST_SEED COUNT [MAX_FAILURES] and the flags
+// --spread=DEVICES and --no-shrink.
 int CampaignMain(std::vector<absl::string_view> words, absl::string_view usage, Comparison compare);
 
 }  // namespace uopd::reference

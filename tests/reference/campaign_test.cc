@@ -1,5 +1,6 @@
 #include "tests/reference/campaign.h"
 
+#include "engine/runtime/open_device.h"
 #include "gtest/gtest.h"
 #include "tests/reference/execution.h"
 
@@ -16,6 +17,27 @@ TEST(RandomGraphs, CompileToWhatTheInterpreterComputes) {
   EXPECT_GT(tally.threaded_programs, 0);
   EXPECT_LT(tally.unspecified_elements, tally.elements / 10);
 }
+
+// Each child opens its own device, since a driver does not survive a fork.
+void ExpectAgreement(const Campaign& campaign, const char* name) {
+  std::unique_ptr<Device> device;
+  const auto compare = [&](const Example& example, Tally* tally) {
+    if (!device) device = OpenDevice(name).value();
+    return Compare(example, *device, device->target(), tally);
+  };
+  const Tally tally = RunCampaign(campaign, compare, [](const std::string& failure) {
+    ADD_FAILURE() << failure;
+    return false;
+  });
+  EXPECT_EQ(tally.graphs, campaign.count);
+}
+
+TEST(RandomGraphs, GiveTheSameOnSeveralCpuDevices) {
+  ExpectAgreement({.count = 100, .devices = 2}, "cpu:0..1");
+  ExpectAgreement({.first = 100, .count = 60, .devices = 3}, "cpu:0..2");
+}
+
+TEST(RandomGraphs, GiveTheSameOnOpenCl) { ExpectAgreement({.count = 12}, "opencl"); }
 
 }  // namespace
 }  // namespace uopd::reference

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/strip.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/open_device.h"
 #include "tests/reference/campaign.h"
@@ -15,17 +14,8 @@ namespace uopd::reference {
 namespace {
 
 int Main(std::vector<absl::string_view> words) {
-  const auto take = [&](absl::string_view flag) {
-    std::string value;
-    std::erase_if(words, [&](absl::string_view word) {
-      const bool matches = absl::ConsumePrefix(&word, flag);
-      if (matches) value = std::string(word);
-      return matches;
-    });
-    return value;
-  };
-  const std::string name = take("--device=");
-  const std::string target_name = take("--target=");
+  const std::string name = TakeFlag(words, "--device=");
+  const std::string target_name = TakeFlag(words, "--target=");
   std::unique_ptr<Device> device;  // Each child opens its own, since drivers don't survive a fork.
   const auto compare = [&](const Example& example, Tally* tally) -> absl::Status {
     if (name.empty()) return Compare(example, tally);

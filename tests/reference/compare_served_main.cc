@@ -18,7 +18,9 @@ absl::StatusOr<std::vector<Scalars>> Run(client::Session& session, const Example
   UOPD_ASSIGN_OR_RETURN(const auto function, session.Compile(EncodeGraph(example.graph)));
   std::vector<std::unique_ptr<client::Buffer>> memory;
   for (const BlockImage& image : images) {
-    UOPD_ASSIGN_OR_RETURN(memory.emplace_back(), session.Allocate(std::ssize(image.bytes)));
+    const int32_t device = example.blocks[memory.size()].device;
+    UOPD_ASSIGN_OR_RETURN(memory.emplace_back(),
+                          session.AllocateOn(device, std::ssize(image.bytes)));
     UOPD_RETURN_IF_ERROR(memory.back()->Write(0, image.bytes));
   }
   std::vector<client::Argument> arguments;

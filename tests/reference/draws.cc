@@ -24,6 +24,9 @@ DType Draws::Type() {
 Scalar Draws::Extreme(DType type) {
   const ScalarType scalar = type.scalar();
   if (!type.is_float()) {
+    // Unsigned values that a signed type would take for negative.
+    const uint64_t half = uint64_t{1} << (8 * type.bytes() - 1);
+    if (type.is_unsigned() && Percent(50)) return half + Pick<uint64_t>({0, 1, 5, Bits() % half});
     return Pick<Scalar>({LowestValue(scalar), HighestValue(scalar), -1, 0, type.bytes() * 8});
   }
   const double magnitude =

@@ -40,10 +40,10 @@ class Draws {
   // Mostly small values, whose sums and products are exact. Some draws also have the type's
   // extremes, or arbitrary bits.
   Scalars Values(DType type, int64_t count);
-
- private:
+  // At or near a limit of the type.
   Scalar Extreme(DType type);
 
+ private:
   std::mt19937_64 engine_;
 };
 

@@ -13,21 +13,22 @@
 
 namespace uopd::reference {
 
-UOp Example::Input(DType type, Scalars values, int32_t alias_group) {
+UOp Example::Input(DType type, Scalars values, int32_t alias_group, int32_t device) {
   for (Scalar& value : values) value = Normalize(value, type.scalar());
   const int64_t size = std::ssize(values);
   parameters.push_back({blocks.size(), 0, size});
-  blocks.push_back({type, std::move(values)});
-  return Param(static_cast<int32_t>(parameters.size()) - 1, type, size, alias_group);
+  blocks.push_back({type, std::move(values), device});
+  return Param(static_cast<int32_t>(parameters.size()) - 1, type, size, alias_group, device);
 }
 
 // Not zeros, so that a missing store shows.
 UOp Example::Output(DType type, int64_t size) { return Input(type, Scalars(size, 77)); }
 
 UOp Example::Overlapping(const UOp& param, int64_t offset, int64_t size) {
-  const auto [slot, group] = param.arg_as<ParamArg>();
+  const auto [slot, group, device] = param.arg_as<ParamArg>();
   parameters.push_back({parameters[slot].block, parameters[slot].offset + offset, size});
-  return Param(static_cast<int32_t>(parameters.size()) - 1, param.dtype().base(), size, group);
+  return Param(static_cast<int32_t>(parameters.size()) - 1, param.dtype().base(), size, group,
+               device);
 }
 
 UOp Example::Variable(int64_t min, int64_t max, int64_t value) {

@@ -14,6 +14,7 @@ struct Example {
   struct Block {
     DType type;
     Scalars values;
+    int32_t device = 0;
   };
   // Where a parameter lies, in elements.
   struct Placement {
@@ -23,7 +24,7 @@ struct Example {
   };
 
   // Each returns a new Param or DefineVar. Values are converted to `type`.
-  UOp Input(DType type, Scalars values, int32_t alias_group = 0);
+  UOp Input(DType type, Scalars values, int32_t alias_group = 0, int32_t device = 0);
   UOp Output(DType type, int64_t size);
   // Another parameter in the memory of `param`, which has an alias group.
   UOp Overlapping(const UOp& param, int64_t offset, int64_t size);

@@ -71,7 +71,9 @@ absl::StatusOr<std::vector<Scalars>> RunOnImages(Device& device, const Executabl
   std::vector<std::unique_ptr<Allocation>> memory;
   std::vector<char*> starts;
   for (const BlockImage& image : images) {
-    UOPD_ASSIGN_OR_RETURN(memory.emplace_back(), device.Allocate(std::ssize(image.bytes)));
+    UOPD_ASSIGN_OR_RETURN(
+        memory.emplace_back(),
+        device.AllocateOn(example.blocks[starts.size()].device, std::ssize(image.bytes)));
     UOPD_RETURN_IF_ERROR(memory.back()->Write(0, image.bytes));
     starts.push_back(static_cast<char*>(memory.back()->region().data) + image.begin);
   }

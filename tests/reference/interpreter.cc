@@ -175,6 +175,9 @@ class Interpreter {
         NewStorage(result);
         break;
       case Op::kCopy:
+      // With no MStack, every device has the same value.
+      case Op::kMulti:
+      case Op::kMSelect:
         result.elements = Of(u.source(0)).elements;
         break;
       case Op::kDetach:

@@ -33,6 +33,7 @@ GraphGenerator::GraphGenerator(uint64_t seed) : draws_(seed) {
   const int64_t scale = draws_.Between(0, 99);
   max_elements_ = scale < 4 ? kLarge : scale < 52 ? kMedium : kTiny;
   usual_type_ = draws_.Percent(50) ? dtypes::kFloat32 : draws_.Type();
+  if (draws_.Percent(4)) usual_type_ = dtypes::kUInt64;
 }
 
 Example GraphGenerator::Generate() && {
@@ -134,8 +135,9 @@ UOp GraphGenerator::Indices(const Dims& shape, int64_t classes) {
 UOp GraphGenerator::Operand(DType type, UOpSpan shape) {
   const int64_t kind = draws_.Between(0, 99);
   if (kind < 25) {
-    const Scalar value = draws_.Percent(50) ? draws_.Pick<Scalar>({0, 1, -1, 2, -0.0, 0.5, 3})
-                                            : draws_.Values(type, 1)[0];
+    const Scalar value = draws_.Percent(type == dtypes::kUInt64 ? 50 : 5) ? draws_.Extreme(type)
+                         : draws_.Percent(50) ? draws_.Pick<Scalar>({0, 1, -1, 2, -0.0, 0.5, 3})
+                                              : draws_.Values(type, 1)[0];
     return draws_.Percent(50) ? Const(type, value) : BroadcastTo(Const(type, value), shape);
   }
   if (kind < 65) {

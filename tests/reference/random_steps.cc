@@ -91,7 +91,7 @@ UOp GraphGenerator::Narrow(const UOp& x) {
   if (x.shape().empty()) return {};
   const size_t axis = Axis(x);
   const UOp& extent = x.shape()[axis];
-  if (extent.vmin() == 0) return {};
+  if (extent.vmin() <= 0) return {};
   const int64_t begin = draws_.Between(0, draws_.Percent(50) ? 0 : extent.vmin() - 1);
   if (!extent.is(Op::kConst)) return ShrinkAxis(x, axis, begin, extent - begin);
   std::vector<IndexSpec> specs(axis, WholeAxis());
@@ -160,10 +160,20 @@ UOp GraphGenerator::MakeSymbolic(const UOp& x) {
   if (x.shape().empty() || example_.variables.size() >= 3) return {};
   const size_t axis = Axis(x);
   const int64_t extent = ConstInt(x.shape()[axis]).value_or(0);
-  if (extent < 2) return {};
-  const int64_t min = draws_.Percent(85) ? 1 : 0;
-  const int64_t max = draws_.Percent(70) ? extent : extent - 1;
-  const UOp n = example_.Variable(min, max, draws_.Between(min, max));
+  if (extent < 1) return {};
+  // A quarter of the variables allow an axis of no more than one element.
+  const int64_t min = draws_.Percent(65) ? 1 : 0;
+  const int64_t max = draws_.Percent(25) ? 1 : std::max(min, extent - draws_.Percent(30));
+  const int64_t value =
+      draws_.Percent(30) ? std::min(draws_.Between(min, 1), max) : draws_.Between(min, max);
+  const UOp n = example_.Variable(min, max, value);
+  if (draws_.Percent(15)) {
+    // Lengths in which the variable cancels.
+    const int64_t length = draws_.Pick<int64_t>({0, 1, 1, extent, draws_.Between(0, extent)});
+    const UOp start = length + max <= extent && draws_.Percent(50) ? n : IndexConst(0);
+    return ShrinkAxis(x, axis, start,
+                      draws_.Percent(50) ? n + length - n : n * 2 + (length - n) - n);
+  }
   switch (draws_.Below(6)) {
     case 0:
       return max == extent ? ShrinkAxis(x, axis, n - 1 + (1 - min), min)

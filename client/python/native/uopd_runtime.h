@@ -91,8 +91,9 @@ int uopd_submit(const struct uopd_program* program, void* const* buffers, const 
 // Accepts null. No run of the program may be in progress.
 void uopd_free(struct uopd_program* program);
 
-// `name` is "cpu", "opencl[:N]" or "cuda[:N]". `binary_cache` is null, or a folder for what OpenCL
-// builds. A GPU does not survive a fork. A device's programs and allocations may outlive it.
+// `name` is "cpu", "opencl[:N]" or "cuda[:N]", or a group such as "cuda:0..3". `binary_cache` is
+// null, or a folder for what OpenCL builds. A GPU does not survive a fork. A device's programs and
+// allocations may outlive it.
 int uopd_open_device(const char* name, const char* binary_cache, struct uopd_device** device);
 const char* uopd_device_target(const struct uopd_device* device);
 // The name that tuned kernels are kept under; for a null `device`, this CPU's. It lasts until this
@@ -106,6 +107,9 @@ int uopd_load_on(struct uopd_device* device, const void* bytes, int64_t size,
 
 // Zeroed device memory. Its address, plus any offset, is for uopd_run and is not the host's.
 int uopd_allocate(struct uopd_device* device, int64_t size, struct uopd_allocation** allocation);
+// The same on one of a group's devices, modulo how many it has.
+int uopd_allocate_on(struct uopd_device* group, uint32_t device, int64_t size,
+                     struct uopd_allocation** allocation);
 void* uopd_address(const struct uopd_allocation* allocation);
 int uopd_write(struct uopd_allocation* allocation, int64_t offset, const void* bytes, int64_t size);
 int uopd_read(const struct uopd_allocation* allocation, int64_t offset, void* bytes, int64_t size);

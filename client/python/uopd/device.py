@@ -24,8 +24,9 @@ class Device:
         self.target: str = runtime.library().uopd_device_target(self._handle).decode()
         self.model = runtime.device_model(self._handle)
 
-    def allocate(self, size: int) -> Place:
-        return Place(DeviceBuffer(self, size))
+    def allocate(self, size: int, device: int = 0) -> Place:
+        """`device` is which of a group holds it, modulo how many there are."""
+        return Place(DeviceBuffer(self, size, device))
 
     def upload(self, place: Place, data: memoryview) -> None:
         kind = ctypes.c_char * data.nbytes
@@ -55,10 +56,11 @@ class Device:
 class DeviceBuffer:
     """Freed when dropped."""
 
-    def __init__(self, device: Device, size: int) -> None:
+    def __init__(self, device: Device, size: int, member: int) -> None:
         self.handle, self._pid = c_void_p(), os.getpid()
         self._release, self._getpid = runtime.library().uopd_release, os.getpid
-        device.call("uopd_allocate", device._handle, c_int64(size), ctypes.byref(self.handle))
+        where = device._handle, ctypes.c_uint32(member)
+        device.call("uopd_allocate_on", *where, c_int64(size), ctypes.byref(self.handle))
         self.address: int = runtime.library().uopd_address(self.handle) or 0
 
     def __del__(self) -> None:

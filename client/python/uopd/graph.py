@@ -79,18 +79,22 @@ class GraphBuilder:
         self._append(op=Node.SINK, src=[effect.index for effect in effects])
         return self._graph
 
-    def parameter(self, dtype: ScalarType, shape: Sequence[int], alias_group: int = 0) -> Value:
+    def parameter(
+        self, dtype: ScalarType, shape: Sequence[int], alias_group: int = 0, device: int = 0
+    ) -> Value:
         """The program's next buffer argument, row-major, with its contents at entry.
 
         A buffer that is written may overlap only buffers of the same nonzero `alias_group`.
+        Parameters with the same `device` must be given buffers that are on one device.
         """
+        about = pb.Param(slot=self._parameters, alias_group=alias_group, device=device)
         self._parameters += 1
-        return self._buffer(Node.PARAM, dtype, shape, self._parameters - 1, alias_group)
+        return self._buffer(Node.PARAM, dtype, shape, about)
 
     def scratch(self, dtype: ScalarType, shape: Sequence[int]) -> Value:
         """Storage of the program's own, with no initial contents."""
         self._scratch += 1
-        return self._buffer(Node.ALLOC, dtype, shape, self._scratch - 1, 0)
+        return self._buffer(Node.ALLOC, dtype, shape, pb.Param(slot=self._scratch - 1))
 
     def variable(self, low: int, high: int) -> Value:
         """The program's next integer argument, within inclusive bounds."""
@@ -222,12 +226,39 @@ class GraphBuilder:
         self._append(op=Node.AFTER, src=[view.index, *(effect.index for effect in effects)])
         return self._last(view.dtype, view.shape)
 
+    def copy(self, x: Value, devices: Sequence[int]) -> Value:
+        """The value on the first device of `x`, on each of `devices`."""
+        return self._like(x, Node.COPY, [x, self._devices(devices)])
+
+    def stack(self, parts: Sequence[Value]) -> Value:
+        """One tensor whose device i has the value of `parts[i]`. Ops apply on each device."""
+        return self._like(parts[0], Node.MSTACK, parts)
+
+    def select(self, x: Value, index: int) -> Value:
+        """The value on one of the devices of `x`."""
+        return self._like(x, Node.MSELECT, [x], int_value=index)
+
+    def split(self, x: Value, axis: int) -> Value:
+        """The whole of which each device of `x` gives, and keeps, one equal slice along `axis`."""
+        return self._like(x, Node.MULTI, [x], int_value=axis)
+
+    def allreduce(self, op: Node.Op, x: Value, devices: Sequence[int]) -> Value:
+        """The values on the devices of `x`, combined by ADD, MUL or MAX, on each of `devices`."""
+        return self._like(x, Node.ALLREDUCE, [x, self._devices(devices)], reduce=pb.Reduce(op=op))
+
     def node(
         self, op: Node.Op, sources: Sequence[Value], result: ScalarType = pb.VOID, **fields: Any
     ) -> Value:
         """Any node, such as a kernel-level one. It is taken for a scalar of type `result`."""
         self._append(op=op, src=[source.index for source in sources], **fields)
         return self._last(result, ())
+
+    def _devices(self, numbers: Sequence[int]) -> Value:
+        return self.node(Node.DEVICE, [], text=",".join(f"device:{i}" for i in numbers))
+
+    def _like(self, x: Value, op: Node.Op, sources: Sequence[Value], **fields: Any) -> Value:
+        self._append(op=op, src=[source.index for source in sources], **fields)
+        return self._last(x.dtype, x.shape)
 
     def _last(self, dtype: ScalarType, shape: Shape) -> Value:
         self._nodes += 1
@@ -241,12 +272,10 @@ class GraphBuilder:
         return known
 
     def _buffer(
-        self, op: Node.Op, dtype: ScalarType, shape: Sequence[int], slot: int, alias_group: int
+        self, op: Node.Op, dtype: ScalarType, shape: Sequence[int], about: pb.Param
     ) -> Value:
-        size = math.prod(shape)
-        self._append(
-            op=op, dtype=dtype, param=pb.Param(slot=slot, size=size, alias_group=alias_group)
-        )
+        about.size = size = math.prod(shape)
+        self._append(op=op, dtype=dtype, param=about)
         return self.reshape(self._last(dtype, (size,)), shape)
 
     def _dimension(self, dim: Dim) -> Value:

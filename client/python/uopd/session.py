@@ -23,9 +23,10 @@ _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode
 class RemoteBuffer:
     """Memory on a worker, with unspecified contents at first. Freed when dropped."""
 
-    __slots__ = ("id", "session", "size")
+    __slots__ = ("device", "id", "session", "size")
 
-    def __init__(self, session: Session, size: int) -> None:
+    def __init__(self, session: Session, size: int, device: int = 0) -> None:
+        self.device = device
         self.session = session
         self.size = size
         self.id = 0  # Allocated on first use, in one call with its neighbours.
@@ -33,7 +34,7 @@ class RemoteBuffer:
     def __del__(self) -> None:
         # The collector can run in the middle of anything, so this makes no call and takes no lock.
         if self.id:
-            self.session._dropped.append((self.id, self.size))
+            self.session._dropped.append((self.id, self.size, self.device))
 
 
 class Place(NamedTuple):
@@ -61,16 +62,17 @@ class Session:
         self.device_model: str = about.device_model
         self._chunk = min(about.max_chunk_bytes, _CHUNK_BYTES)
         self._lock = threading.Lock()
-        self._dropped: collections.deque[tuple[int, int]] = collections.deque()
-        self._spare: dict[int, list[int]] = {}
+        self._dropped: collections.deque[tuple[int, int, int]] = collections.deque()
+        self._spare: dict[tuple[int, int], list[int]] = {}  # By size and device.
         self._spare_bytes = 0
 
     def close(self) -> None:
         if self._pid == os.getpid():
             self._stream.cancel()
 
-    def allocate(self, size: int) -> Place:
-        return Place(RemoteBuffer(self, size))
+    def allocate(self, size: int, device: int = 0) -> Place:
+        """`device` is which of the worker's holds it, modulo how many it has."""
+        return Place(RemoteBuffer(self, size, device))
 
     def upload(self, place: Place, data: memoryview) -> None:
         (buffer,) = self._ids([place])
@@ -95,12 +97,12 @@ class Session:
             raise GraphError("a buffer belongs to another session")
         with self._lock:
             while self._dropped:
-                number, size = self._dropped.popleft()
-                self._spare.setdefault(size, []).append(number)
+                number, size, device = self._dropped.popleft()
+                self._spare.setdefault((size, device), []).append(number)
                 self._spare_bytes += size
             missing = []
             for buffer in dict.fromkeys(place.buffer for place in places if not place.buffer.id):
-                if spare := self._spare.get(buffer.size):
+                if spare := self._spare.get((buffer.size, buffer.device)):
                     buffer.id = spare.pop()
                     self._spare_bytes -= buffer.size
                 else:
@@ -109,6 +111,7 @@ class Session:
                 self._free_spares()
             if missing:
                 request = pb.AllocateRequest(session=self.id, sizes=[b.size for b in missing])
+                request.devices.extend(buffer.device for buffer in missing)
                 response = self._call("Allocate", request.SerializeToString())
                 numbers = pb.AllocateResponse.FromString(response).buffers
                 for buffer, number in zip(missing, numbers, strict=True):

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from uopd.errors import SettingsError
+
+_ORDINALS = r"(?::\d+(?:\.\.\d+)?)?"
+_DEVICES = re.compile(rf"(cpu|opencl|cuda){_ORDINALS}(?:,\1{_ORDINALS})*")
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class Settings:
     retry_seconds: float = 30.0
 
     on_worker: bool = False
-    device: str = "cpu"
+    device: str = "cpu"  # The kind.
+    devices: str = ""  # Which of that kind a local run uses, such as "cuda:0..3". Empty: the first.
     target: str = ""  # Empty means the best that the device runs.
     job: str = ""  # Processes with the same one get the same code, whatever is tuned meanwhile.
     tf32: bool = False
@@ -60,7 +65,12 @@ def parse(environment: Mapping[str, str]) -> Settings:
         whole = "whole " if kind is int else ""
         raise SettingsError(f"UOPD_{name} is {text(name)!r}; use a {whole}number, 0 or more")
 
-    device = choice("DEVICE", ("cpu", "opencl", "cuda")) or "cpu"
+    devices = text("DEVICE").lower().replace(" ", "") or "cpu"
+    if not (listed := _DEVICES.fullmatch(devices)):
+        raise SettingsError(
+            f"UOPD_DEVICE is {text('DEVICE')!r}; use one of cpu, opencl, cuda, "
+            "or several of one kind as in cuda:0,cuda:2 or cuda:0..3"
+        )
     execute = choice("EXECUTE", ("local", "worker"))
     if bool(text("TLS_CERT")) != bool(text("TLS_KEY")):
         raise SettingsError("UOPD_TLS_CERT and UOPD_TLS_KEY must be set together")
@@ -74,7 +84,8 @@ def parse(environment: Mapping[str, str]) -> Settings:
         first_retry_seconds=number("RETRY_SECONDS", float, Settings.first_retry_seconds),
         retry_seconds=number("RETRY_SECONDS", float, Settings.retry_seconds),
         on_worker=execute == "worker",
-        device=device,
+        device=listed[1],
+        devices="" if devices == listed[1] else devices,
         target=text("TARGET"),
         threads=int(number("THREADS", int, 0)),
         job=text("JOB"),

@@ -21,6 +21,12 @@ def is_ours(device: object) -> bool:
     return isinstance(device, str) and device.partition(":")[0] == "CPU"
 
 
+def ordinal(device: str) -> int:
+    """1 for CPU:1."""
+    number = device.partition(":")[2]
+    return int(number) if number.isdecimal() else 0
+
+
 def unshaped(u: UOp) -> UOp:
     while u.op is Ops.RESHAPE:
         u = u.src[0]
@@ -52,7 +58,8 @@ class Arguments:
         self._builder = builder
         self._alias_groups = alias_groups
         self._in_order = in_order
-        self._buffers: dict[Argument, Value] = {}
+        self._buffers: dict[int, Value] = {}
+        self._devices: dict[int, int] = {}  # By ordinal.
         self._variables: dict[int | UOp, Value] = {}
         self._read_at_entry: set[int] = set()
 
@@ -61,25 +68,36 @@ class Arguments:
         written = [destination for destination, _ in self.wiring.copies]
         return {slot for slot in written if slot in self._read_at_entry or written.count(slot) > 1}
 
-    def parameter(self, param: UOp, lane: int = 0, at_entry: bool = True) -> Value:
+    def devices(self, device: str | tuple[str, ...]) -> list[int]:
+        """The graph's numbers for tinygrad's devices. Files and host memory are staged on CPU."""
+        names = [device] if isinstance(device, str) else device
+        ordinals = [ordinal(name) if is_ours(name) else 0 for name in names]
+        return [self._devices.setdefault(each, len(self._devices)) for each in ordinals]
+
+    def parameter(self, param: UOp, at_entry: bool = True) -> Value:
         slot, device = param.arg.slot, param.arg.device
         if param.arg.addrspace is AddrSpace.ALU:
             return self.variable(param, slot if slot >= 0 else param)
         if at_entry:
             self._read_at_entry.add(slot)
-        argument = Argument(slot, lane if isinstance(device, tuple) else None)
-        if argument not in self._buffers:
-            device = device[lane] if isinstance(device, tuple) else device
-            if not is_ours(device) and not device.startswith(_HOST_DEVICES):
-                raise UnsupportedError(f"tinygrad's {device} device is not supported")
-            build, dtype = self._builder, SCALAR_TYPES[param.dtype]
-            if 0 in param.shape:
-                value = build.expand(build.constant(0, dtype), param.shape)
+        if slot not in self._buffers:
+            if isinstance(device, tuple):
+                parts = [self._buffer(param, name, lane) for lane, name in enumerate(device)]
+                self._buffers[slot] = self._builder.stack(parts)
             else:
-                self.wiring.parameters.append(argument)
-                value = build.parameter(dtype, param.shape, self._alias_groups.get(slot, 0))
-            self._buffers[argument] = value
-        return self._buffers[argument]
+                self._buffers[slot] = self._buffer(param, device, None)
+        return self._buffers[slot]
+
+    def _buffer(self, param: UOp, device: str, lane: int | None) -> Value:
+        if not is_ours(device) and not device.startswith(_HOST_DEVICES):
+            raise UnsupportedError(f"tinygrad's {device} device is not supported")
+        build, dtype = self._builder, SCALAR_TYPES[param.dtype]
+        if 0 in param.shape:
+            return build.expand(build.constant(0, dtype), param.shape)
+        self.wiring.parameters.append(Argument(param.arg.slot, lane))
+        if group := self._alias_groups.get(param.arg.slot, 0):
+            group += (lane or 0) * len(self._alias_groups)  # Each device's buffers are apart.
+        return build.parameter(dtype, param.shape, group, *self.devices(device))
 
     def variable(self, declaration: UOp, source: int | UOp) -> Value:
         if source not in self._variables:
@@ -106,4 +124,5 @@ class Arguments:
 
     def write_file(self, copy: UOp, value: Value) -> Value:
         self.wiring.parameters.append(copy)
-        return self._builder.assign(self._builder.parameter(value.dtype, copy.max_shape), value)
+        staged = self._builder.parameter(value.dtype, copy.max_shape, 0, *self.devices(copy.device))
+        return self._builder.assign(staged, value)

@@ -16,7 +16,7 @@ from uopd import client
 from uopd import device as gpu
 from uopd.runtime import Program
 from uopd.session import RemoteProgram, Session
-from uopd.tinygrad.arguments import is_ours
+from uopd.tinygrad.arguments import is_ours, ordinal
 from uopd.tinygrad.memory import DistantAllocator, LocalAllocator, Region
 from uopd.v1.graph_pb2 import Graph
 
@@ -32,7 +32,8 @@ def _home() -> Session | gpu.Device | None:
     daemon = client.default()
     if daemon.settings.on_worker:
         return daemon.open_session()
-    return None if daemon.settings.device == "cpu" else gpu.Device(daemon.settings.device)
+    devices = daemon.settings.devices or daemon.settings.device
+    return None if devices == "cpu" else gpu.Device(devices)
 
 
 class Executable:
@@ -89,7 +90,7 @@ class _StagedKernel:
 class UopdDevice(Compiled):
     def __init__(self, name: str) -> None:
         home = _home()
-        allocator = DistantAllocator(self, home) if home else LocalAllocator(self)
+        allocator = DistantAllocator(self, home, ordinal(name)) if home else LocalAllocator(self)
         machine = platform.machine().replace("aarch64", "arm64")
         super().__init__(name, allocator, [ClangRenderer], None, arch=f"{machine},native")
 

@@ -23,6 +23,18 @@ def valid(scope: Scope, u: UOp) -> Step[Value | None]:
     return scope.validity[u]
 
 
+def is_blank_broadcast(target: UOp, source: UOp) -> bool:
+    """Whether a store is of `Tensor.invalids` through an EXPAND, where it can only do nothing."""
+    while target.op in GroupOp.Movement and target.op is not Ops.EXPAND:
+        target = target.src[0]
+    if target.op is not Ops.EXPAND or (made := source.base).op is not Ops.AFTER:
+        return False
+    return all(
+        u.op is Ops.STORE and u.src[0] is made.src[0] and u.src[1].base.is_invalid
+        for u in made.src[1:]
+    )
+
+
 def _valid(scope: Scope, u: UOp) -> Step[Value | None]:
     build = scope.builder
     nowhere, everywhere = build.constant(False, BOOL), build.constant(True, BOOL)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from tinygrad.dtype import AddrSpace, DType, dtypes
-from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp
+from tinygrad.schedule.multi import multi_pm
+from tinygrad.uop.ops import AxisType, GroupOp, Ops, UOp, graph_rewrite
 
 from uopd.errors import UnsupportedError
 from uopd.graph import Value
@@ -62,6 +63,8 @@ class KernelScope(Scope):
 
     @classmethod
     def body_of(cls, shared: Translation, sink: UOp, overlap: bool) -> Step[Value]:
+        if any(u.op is Ops.UNSHARD for u in sink.toposort()):
+            sink = graph_rewrite(sink, multi_pm)  # Makes each thread's fragment a plain buffer.
         return shared.builder.node(Node.SINK, (yield from cls(shared, overlap).effects(sink.src)))
 
     def handler(self, u: UOp) -> Callable[..., Value | Step[Value]] | None:
@@ -97,11 +100,13 @@ class KernelScope(Scope):
         raise _unsupported(u)
 
     def _loop(self, u: UOp) -> Step[Value]:
-        if u.op is not Ops.RANGE or u.dtype is dtypes.void or u.arg[-1] is AxisType.DEVICE:
+        if u.op is not Ops.RANGE or u.dtype is dtypes.void:
             raise _unsupported(u)
         return self.value(u, dtypes.weakint)
 
     def _range(self, u: UOp, dtype: DType) -> Step[Value]:
+        if u.arg[-1] is AxisType.DEVICE:
+            raise _unsupported(u)
         if u not in self._declared:
             end = yield from self.value(u.src[0], dtypes.weakint)
             kind = pb.Range.REDUCE if u.arg[-1] is AxisType.REDUCE else pb.Range.LOOP

@@ -46,7 +46,7 @@ class _RegionAllocator(Allocator):
         type(region).watched_frees += region.watched
 
     def _map(self, region: object) -> Region:
-        """CPU, CPU:1 and so on are all the same memory."""
+        """A program takes the buffers of CPU, CPU:1 and so on where they are."""
         if not isinstance(region, Region):
             raise UnsupportedError("cannot use another tinygrad device's memory in place")
         return region
@@ -89,14 +89,15 @@ class LocalAllocator(_RegionAllocator):
 
 
 class DistantAllocator(_RegionAllocator):
-    def __init__(self, device: Any, home: Session | Device) -> None:
+    def __init__(self, device: Any, home: Session | Device, ordinal: int) -> None:
         super().__init__(device)
+        self._ordinal = ordinal
         self._home = home
 
     def _alloc(self, size: int, options: BufferSpec) -> Region:
         if options.external_ptr is not None:
             raise UnsupportedError("a worker or a GPU cannot use this process's memory in place")
-        region = Region(self._home.allocate(size), size)
+        region = Region(self._home.allocate(size, self._ordinal), size)
         if options.zero:
             self._copyin(region, memoryview(bytes(size)))
         return region

@@ -19,6 +19,7 @@ from uopd.fallback import fall_back
 from uopd.runtime import Program
 from uopd.tinygrad.arguments import Argument, Wiring, is_ours
 from uopd.tinygrad.device import Executable
+from uopd.tinygrad.precompiled import PrecompiledCallError, cut_around
 from uopd.tinygrad.translate import translate
 
 # After falling back for want of a daemon, how long to go without waiting for one again.
@@ -98,9 +99,8 @@ def _copy(destination: UOp, source: UOp) -> UOp:
     return UOp(Ops.CALL, src=(transfer, destination, source))
 
 
-def _bindings(plan: _Plan, arguments: Sequence[UOp]) -> tuple[tuple[UOp, ...], dict[str, int]]:
+def _bind(plan: _Plan, arguments: Sequence[UOp], values: dict[str, int]) -> tuple[UOp, ...]:
     variables = []
-    values: dict[str, int] = {}
     for source in plan.wiring.variables:
         variable = arguments[source] if isinstance(source, int) else source
         if variable.is_bound_var:
@@ -108,7 +108,7 @@ def _bindings(plan: _Plan, arguments: Sequence[UOp]) -> tuple[tuple[UOp, ...], d
             if (other := values.setdefault(variable.expr, value)) != value:
                 raise RuntimeError(f"bind mismatch on {variable.expr}, {other} != {value}")
         variables.append(variable)
-    return tuple(variables), values
+    return tuple(variables)
 
 
 def _calls(plan: _Plan, arguments: Sequence[UOp], variables: tuple[UOp, ...]) -> list[UOp]:
@@ -131,12 +131,25 @@ def _calls(plan: _Plan, arguments: Sequence[UOp], variables: tuple[UOp, ...]) ->
     return [*before, UOp(Ops.CALL, src=(_program(plan.executable, variables), *buffers)), *after]
 
 
+def _linearize(body: UOp, arguments: Sequence[UOp], values: dict[str, int]) -> list[UOp]:
+    """Adds the values of the calls' variables to `values`."""
+    try:
+        plan = _plan(body, _alias_groups(arguments))
+    except PrecompiledCallError as error:
+        if _alias_groups(arguments):
+            raise
+        before, call, after, arguments = cut_around(error, body, arguments)
+        return [*_linearize(before, arguments, values), call, *_linearize(after, arguments, values)]
+    return _calls(plan, arguments, _bind(plan, arguments, values))
+
+
 def schedule(call: UOp) -> tuple[UOp, dict[str, int]]:
     """CALL(body, arguments...) to a LINEAR of calls, and the values of their variables."""
     global _offline_until
     body, *arguments = call.src
+    values: dict[str, int] = {}
     try:
-        plan = _plan(body, _alias_groups(arguments))
+        linear = UOp(Ops.LINEAR, src=tuple(_linearize(body, arguments, values)))
     except _Offline:
         return tinygrads_schedule(call)
     except (SessionLostError, SettingsError):
@@ -146,8 +159,6 @@ def schedule(call: UOp) -> tuple[UOp, dict[str, int]]:
         if isinstance(error, UnavailableError):
             _offline_until = time.monotonic() + _OFFLINE_SECONDS
         return tinygrads_schedule(call)
-    variables, values = _bindings(plan, arguments)
-    linear = UOp(Ops.LINEAR, src=tuple(_calls(plan, arguments, variables)))
     if capturing and CAPTURING:
         capturing[0].add_linear(linear, values)
         return UOp(Ops.LINEAR), values

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tinygrad.dtype import AddrSpace, DType, Invalid, dtypes, least_upper_dtype
-from tinygrad.uop.ops import AxisType, GroupOp, KernelInfo, Ops, UOp, exec_alu
+from tinygrad.uop.ops import GroupOp, KernelInfo, Ops, UOp, exec_alu
 
 from uopd.errors import UnsupportedError
 from uopd.graph import Dim, GraphBuilder, Shape, Value
 from uopd.tinygrad import invalid, sharding
 from uopd.tinygrad.arguments import Arguments, unshaped
+from uopd.tinygrad.precompiled import PrecompiledCallError
 from uopd.tinygrad.steps import Step, each
 from uopd.tinygrad.vocabulary import ALU, SCALAR_TYPES, WEAK, working_type
 from uopd.v1.graph_pb2 import BOOL, Node
@@ -30,57 +31,37 @@ class Translation:
     saw_invalid: bool = False
 
 
-class _Body:
-    """The top-level body, or a function's at one call: what the scopes of its lanes share."""
-
-    def __init__(self, caller: Scope | None = None, arguments: Sequence[UOp] = ()) -> None:
-        self.caller = caller
-        self.arguments = arguments
-        self.lanes: dict[int, Scope] = {}
-        self.effects: dict[UOp, list[Value]] = {}
-        self.copied_first: set[UOp] = set()
-        self.callees: dict[UOp, Scope] = {}
-        self.from_shards: dict[UOp, bool] = {}
-
-
 class Scope:
-    """A body as one device sees it. Without sharding there is only lane 0."""
+    """The top-level body, or a function's at one call."""
 
-    def __init__(self, shared: Translation, body: _Body | None = None, lane: int = 0) -> None:
+    def __init__(
+        self, shared: Translation, caller: Scope | None = None, arguments: Sequence[UOp] = ()
+    ) -> None:
         self.builder = shared.builder
-        self.lane = lane
+        self.devices = shared.arguments.devices
         self.validity: dict[UOp, Value | None] = {}
         self._shared = shared
-        self._body = body or _Body()
-        self._body.lanes[lane] = self
+        self._caller = caller
+        self._arguments = arguments
         self._values: dict[UOp | tuple[UOp, DType], Value] = {}
+        self._effects: dict[UOp, list[Value]] = {}
         self._numbers: dict[UOp, float | None] = {}
         self._copies: dict[UOp, Value] = {}
+        self._copied_first: set[UOp] = set()
+        self._callees: dict[UOp, Scope] = {}
         self._shapes: dict[UOp, Shape] = {}
-
-    def in_lane(self, lane: int) -> Scope:
-        return self._body.lanes.get(lane) or Scope(self._shared, self._body, lane)
 
     def passed_as(self, param: UOp) -> tuple[Scope, UOp] | None:
         """The argument of a function's parameter."""
-        if self._body.caller is None or param.arg.slot < 0:
+        if self._caller is None or param.arg.slot < 0:
             return None
-        return self._body.caller.in_lane(self.lane), self._body.arguments[param.arg.slot]
+        return self._caller, self._arguments[param.arg.slot]
 
     def result_of(self, get: UOp) -> tuple[Scope, UOp]:
         source = get.src[0]
         if source.op is Ops.FUNCTION:
             return self._callee(source), source.src[0].src[get.arg]
         return self, source.src[get.arg]
-
-    def depends_on_shards(self, u: UOp) -> bool:
-        known = self._body.from_shards
-
-        def visit(node: UOp) -> bool:
-            sharded = node.op is Ops.UNSHARD or (node.op is Ops.PARAM and node.axis is not None)
-            return sharded or any(known[source] for source in node.src)
-
-        return u.topovisit(visit, known)
 
     def value(self, u: UOp, dtype: DType | None = None) -> Step[Value]:
         """`u` as a `dtype`; by default its own."""
@@ -100,12 +81,12 @@ class Scope:
         return self.builder.cast(value, SCALAR_TYPES[dtype])
 
     def effects(self, nodes: Sequence[UOp]) -> Step[list[Value]]:
-        """The assignments that the nodes stand for, on all lanes."""
-        known = self._body.effects
+        """The assignments that the nodes stand for."""
+        known = self._effects
         found: dict[Value, None] = {}
         for u in nodes:
             if u not in known:
-                known[u] = yield self.in_lane(0).effect(u)
+                known[u] = yield self.effect(u)
             found.update(dict.fromkeys(known[u]))
         return list(found)
 
@@ -121,6 +102,9 @@ class Scope:
             return self.builder.permute(x, u.arg)
         if u.op is Ops.FLIP:
             return self.builder.flip(x, [axis for axis, flipped in enumerate(u.arg) if flipped])
+        if u.op in (Ops.PAD, Ops.SHRINK):
+            for number in filter(sharding.is_device_range, u.src[1].ranges):
+                return (yield from sharding.window(self, u, x, number))
         first = yield from self._shape(u.src[1])
         if u.op is Ops.RESHAPE:
             return self.builder.reshape(x, first)
@@ -149,6 +133,8 @@ class Scope:
             return own or (yield from self.effects(u.src[:1]))
         if u.op is Ops.CALL:
             body = u.src[0]
+            if body.op is Ops.PROGRAM and not self._caller:
+                raise PrecompiledCallError(u)
             if body.op is not Ops.SINK:
                 raise UnsupportedError(f"calling a {body.op.name} is not supported")
             if isinstance(body.arg, KernelInfo):
@@ -166,20 +152,16 @@ class Scope:
         build = self.builder
         if len(u.src) != 2:
             raise UnsupportedError("gated stores are not supported")
-        if not self._body.caller and self._shared.arguments.copy_first(u):
-            self._body.copied_first.add(u)
+        if not self._caller and self._shared.arguments.copy_first(u):
+            self._copied_first.add(u)
             return []
         target, source = u.src
-        if (storage := self._storage(target)) is None:
+        if self._storage(target) is None or invalid.is_blank_broadcast(target, source):
             return []
         value = yield from self.value(source, target.dtype)
         mask = (yield from invalid.valid(self, source)) if self._shared.saw_invalid else None
         if 0 in value.shape or (mask and mask is build.constant(False, BOOL)):
             return []
-        if isinstance(storage.arg.device, tuple):
-            if mask:
-                raise UnsupportedError("sharding a partly Invalid tensor is not supported")
-            return (yield from sharding.store(self, target, source))
         if mask:
             value = build.elementwise(Node.WHERE, mask, value, (yield from self.value(target)))
         while target.op is Ops.BITCAST:
@@ -193,29 +175,31 @@ class Scope:
         stored = [root for root in map(self._storage, call.src[1:]) if root is not None]
         overlap = len(set(stored)) < len(stored)
         body = yield from self._shared.kernel_body(self._shared, call.src[0], overlap)
-        devices = [len(u.device) for u in call.src[1:] if isinstance(u.device, tuple)]
-        calls = []
-        for lane in map(self.in_lane, range(max(devices, default=1))):
-            buffers = yield from each(map(lane._kernel_argument, call.src[1:]))
-            calls.append(self.builder.node(Node.KERNEL, [body, *buffers]))
-        return calls
+        buffers = yield from each(map(self._kernel_argument, call.src[1:]))
+        return [self.builder.node(Node.KERNEL, [body, *buffers])]
+
+    def _shards(self, u: UOp) -> Step[Value]:
+        """What each device holds of `u`."""
+        x = yield from self.value(u)
+        if not sharding.is_split(u):
+            return x
+        return sharding.shards_of(self.builder, x, u.axis, len(u.device))
 
     def _kernel_argument(self, u: UOp) -> Step[Value]:
-        """The lane's part of `u` as a buffer: its own if it is all of one, or else a copy."""
+        """Each device's part of `u` as a buffer: its own if it is all of one, or else a copy."""
         root = u
         while root.op in (Ops.RESHAPE, Ops.AFTER, Ops.UNSHARD):
             root = root.src[0]
         if root.op is Ops.PARAM and (passed := self.passed_as(root)) and root is u:
             return (yield passed[0]._kernel_argument(passed[1]))
         if root.op in (Ops.PARAM, Ops.BUFFER) and self._storage(root) is not None:
-            return (yield from sharding.shard_of(self, u))
+            return (yield from self._shards(u))
         if u.op is Ops.AFTER and u.src[1].op is Ops.CALL:
             before = yield self._kernel_argument(u.src[0])
             return self.builder.after(before, (yield from self.effects(u.src[1:])))
         if u not in self._copies:
-            value = yield from sharding.cut(self, u, (yield from self.value(u)))
-            scratch = self.builder.scratch(value.dtype, u.max_shard_shape)
-            self._copies[u] = self.builder.assign(scratch, value)
+            scratch = sharding.scratch(self, u, working_type(u.dtype, u.dtype), u.max_shard_shape)
+            self._copies[u] = self.builder.assign(scratch, (yield from self._shards(u)))
         return self._copies[u]
 
     def _after(self, u: UOp, dtype: DType) -> Step[Value]:
@@ -228,17 +212,14 @@ class Scope:
             return (yield from self.value(first.src[1], dtype))
         effects = yield from self.effects(u.src[1:])
         if first.op is Ops.CALL and isinstance(first.src[0].arg, KernelInfo):
-            lanes = sharding.lanes(self, u) if u.axis is not None else [self]
-            parts = yield from each(lane._kernel_argument(view) for lane in lanes)
-            parts = [self.builder.after(part, effects) for part in parts]
-            return parts[0] if u.axis is None else self.builder.concat(parts, u.axis)
-        if stores_view and first in self._body.copied_first:
+            written = self.builder.after((yield from self._kernel_argument(view)), effects)
+            if not sharding.is_split(view):
+                return written
+            return sharding.joined(self.builder, written, view.axis, len(view.device))
+        if stores_view and first in self._copied_first:
             copied = self._shared.arguments.parameter(unshaped(view), at_entry=False)
             return self.builder.reshape(copied, view.shape)
-        if storage is not None and isinstance(storage.arg.device, tuple):
-            if view.axis is not None:
-                return (yield from sharding.gather(self, u))
-        elif stores_view and effects and view.op is not Ops.BITCAST:
+        if stores_view and effects and view.op is not Ops.BITCAST:
             return effects[0]
         return self.builder.after((yield from self.value(view)), effects)
 
@@ -250,10 +231,9 @@ class Scope:
         return view if view.op in (Ops.PARAM, Ops.BUFFER) else None
 
     def _callee(self, call: UOp) -> Scope:
-        callees = self._body.callees
-        if call not in callees:
-            callees[call] = Scope(self._shared, _Body(self, call.src[1:]))
-        return callees[call].in_lane(self.lane)
+        if call not in self._callees:
+            self._callees[call] = Scope(self._shared, self, call.src[1:])
+        return self._callees[call]
 
     def _get_tuple(self, u: UOp, dtype: DType) -> Step[Value]:
         scope, result = self.result_of(u)
@@ -261,7 +241,7 @@ class Scope:
 
     def _param(self, u: UOp, dtype: DType) -> Value | Step[Value]:
         if not (passed := self.passed_as(u)):
-            return self._shared.arguments.parameter(u, self.lane)
+            return self._shared.arguments.parameter(u)
         caller, argument = passed
         if u.arg.addrspace is not AddrSpace.ALU:
             slot = u.arg.slot
@@ -271,12 +251,10 @@ class Scope:
                 raise TypeError(f"arg {slot} dtype mismatch: {u.dtype} != {argument.dtype}")
         return caller.value(argument, dtype)
 
-    def _local_buffer(self, u: UOp, dtype: DType) -> Value | Step[Value]:
+    def _local_buffer(self, u: UOp, dtype: DType) -> Value:
         if u.is_variable:
             return self._shared.arguments.variable(u, u)
-        if self.lane and not isinstance(u.device, tuple):
-            return self.in_lane(0).value(u, dtype)
-        return self.builder.scratch(SCALAR_TYPES[dtype], u.shape)
+        return sharding.scratch(self, u, dtype, u.shape)
 
     def _constant(self, number: float, dtype: DType) -> Value:
         if isinstance(number, float) and not math.isfinite(number) and not dtypes.is_float(dtype):
@@ -291,8 +269,6 @@ class Scope:
         """The value of a scalar expression of weak constants, which tinygrad computes in Python."""
         if u.op is Ops.CONST:
             return u.arg if u.dtype in WEAK else None
-        if u.op is Ops.RANGE and u.arg[-1] is AxisType.DEVICE:
-            return self.lane
         if u.dtype not in WEAK or not (u.op in ALU or u.op is Ops.CAST):
             return None
         if u not in self._numbers:
@@ -339,9 +315,6 @@ class Scope:
     def _same(self, u: UOp, dtype: DType) -> Step[Value]:
         return self.value(u.src[0], dtype)
 
-    def _copy(self, u: UOp, dtype: DType) -> Step[Value]:
-        return self.in_lane(0).value(u.src[0], dtype)
-
     def _contiguous(self, u: UOp, dtype: DType) -> Step[Value]:
         value = yield from self.value(u.src[0], dtype)
         return value if u.dtype in WEAK or not value.shape else self.builder.contiguous(value)
@@ -373,12 +346,13 @@ _HANDLERS: dict[Ops, Callable[[Scope, UOp, DType], Value | Step[Value]]] = {
     Ops.CONST: Scope._const,
     Ops.CONTIGUOUS: Scope._contiguous,
     Ops.CONTIGUOUS_BACKWARD: Scope._same,
-    Ops.COPY: Scope._copy,
+    Ops.COPY: sharding.copy,
     Ops.DETACH: Scope._same,
     Ops.GETTUPLE: Scope._get_tuple,
     Ops.MSELECT: sharding.select,
     Ops.MSTACK: sharding.stack,
     Ops.PARAM: Scope._param,
+    Ops.RANGE: sharding.device_number,
     Ops.REDUCE: Scope._reduce,
     Ops.STACK: Scope._stack,
     Ops.UNSHARD: sharding.unshard,

@@ -1,112 +1,122 @@
-"""Tensors on several of tinygrad's CPU devices, which to uopd are all one.
+"""Tensors on several devices. The daemon decides what each device computes and sends.
 
-A sharded tensor is read as the concatenation of its shards, computed on whole, and cut up again
-when stored. Below an UNSHARD, each device has its own value: that of the scope for its lane.
+Below an UNSHARD each device has a value of its own, and above it they share one that is split.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tinygrad.dtype import DType
-from tinygrad.uop.ops import Ops, UOp
+from tinygrad.uop.ops import AxisType, Ops, UOp
 
 from uopd.errors import UnsupportedError
-from uopd.graph import Value
+from uopd.graph import Dim, GraphBuilder, Value
 from uopd.tinygrad.steps import Step, each
-from uopd.v1.graph_pb2 import Node
+from uopd.tinygrad.vocabulary import ALU, SCALAR_TYPES
 
 if TYPE_CHECKING:
     from uopd.tinygrad.scope import Scope
 
-_ALLREDUCE = {Ops.ADD: Node.ADD, Ops.MUL: Node.MUL, Ops.MAX: Node.MAX}
+
+def is_device_range(u: UOp) -> bool:
+    return u.op is Ops.RANGE and u.arg[-1] is AxisType.DEVICE
 
 
-def lanes(scope: Scope, u: UOp) -> list[Scope]:
-    if u.op is Ops.UNSHARD and not isinstance(u.device, tuple):
-        return [scope.in_lane(lane) for lane in range(u.src[1].vmax + 1)]
-    return [scope.in_lane(lane) for lane in range(len(u.device))]
+def is_split(u: UOp) -> bool:
+    return isinstance(u.device, tuple) and u.axis is not None
+
+
+def _along(axis: int, size: Dim, others: Sequence[Dim]) -> tuple[Dim, ...]:
+    return (*others[:axis], size, *others[axis + 1 :])
+
+
+def _length(x: Value, axis: int) -> int:
+    if not isinstance(length := x.shape[axis], int):
+        raise UnsupportedError("sharding along a symbolic axis is not supported")
+    return length
+
+
+def joined(build: GraphBuilder, shards: Value, axis: int, count: int) -> Value:
+    """The split tensor whose slices are the devices' own values."""
+    length, origin = _length(shards, axis), (0,) * len(shards.shape)
+    whole = _along(axis, count * length, shards.shape)
+    placed = [
+        build.pad(build.select(shards, i), _along(axis, i * length, origin), whole)
+        for i in range(count)
+    ]
+    return build.split(build.stack(placed), axis)
+
+
+def shards_of(build: GraphBuilder, whole: Value, axis: int, count: int) -> Value:
+    """The inverse of `joined`."""
+    length, origin = _length(whole, axis) // count, (0,) * len(whole.shape)
+    shape = _along(axis, length, whole.shape)
+    return build.stack(
+        [
+            build.shrink(build.select(whole, i), _along(axis, i * length, origin), shape)
+            for i in range(count)
+        ]
+    )
 
 
 def unshard(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
     if len(u.arg) != 1:
         raise UnsupportedError("sharding along several axes is not supported")
-    shards = yield from each(lane.value(u.src[0], dtype) for lane in lanes(scope, u))
-    return scope.builder.concat(shards, u.arg[0])
+    shards = yield from scope.value(u.src[0], dtype)
+    return joined(scope.builder, shards, u.arg[0], int(u.src[1].vmax) + 1)
+
+
+def window(scope: Scope, u: UOp, x: Value, number: UOp) -> Step[Value]:
+    """A PAD or a SHRINK whose offsets depend on `number`, the device's."""
+    build = scope.builder
+    move = build.pad if u.op is Ops.PAD else build.shrink
+    shape = yield from scope.dimensions(u.src[2].as_shape)
+    parts = []
+    for i in range(int(number.vmax) + 1):
+        offsets = u.src[1].substitute({number: number.const_like(i)}).as_shape
+        parts.append(move(build.select(x, i), (yield from scope.dimensions(offsets)), shape))
+    return build.stack(parts)
+
+
+def device_number(scope: Scope, u: UOp, dtype: DType) -> Value:
+    if not is_device_range(u):
+        raise UnsupportedError("a RANGE outside a custom kernel is not supported")
+    build = scope.builder
+    return build.stack([build.constant(i, SCALAR_TYPES[dtype]) for i in range(int(u.vmax) + 1)])
 
 
 def stack(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
-    return scope.in_lane(0).value(u.src[scope.lane], dtype)
+    return scope.builder.stack((yield from each(scope.value(part, dtype) for part in u.src)))
 
 
 def select(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
-    if u.src[0].axis is not None:
+    if is_split(u.src[0]):
         raise UnsupportedError("selecting one device of a sharded tensor is not supported")
-    return scope.in_lane(u.arg).value(u.src[0], dtype)
+    return scope.builder.select((yield from scope.value(u.src[0], dtype)), u.arg)
 
 
 def allreduce(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
-    total, *rest = yield from each(lane.value(u.src[0], dtype) for lane in lanes(scope, u.src[0]))
-    for part in rest:
-        total = scope.builder.elementwise(_ALLREDUCE[u.arg[0]], total, part)
-    return total
+    x = yield from scope.value(u.src[0], dtype)
+    return scope.builder.allreduce(ALU[u.arg[0]], x, scope.devices(u.device))
 
 
-def gather(scope: Scope, view: UOp) -> Step[Value]:
-    """The contents of a view of sharded storage."""
-    shards = yield from each(shard_of(lane, view) for lane in lanes(scope, view))
-    return scope.builder.concat(shards, view.axis)
+def copy(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
+    x, source = (yield from scope.value(u.src[0], dtype)), u.src[0].device
+    if isinstance(u.device, str) and (
+        source is None or scope.devices(source) == scope.devices(u.device)
+    ):
+        return x
+    return scope.builder.copy(x, scope.devices(u.device))
 
 
-def shard_of(scope: Scope, view: UOp) -> Step[Value]:
-    """The part of a view of storage that is on the scope's lane, itself as a view."""
-    build = scope.builder
-    if view.op is Ops.PARAM and (passed := scope.passed_as(view)):
-        return (yield shard_of(*passed))
-    if view.op is Ops.UNSHARD:
-        return (yield from scope.value(view.src[0]))
-    if view.axis is None:
-        return (yield from scope.value(view))
-    below = yield shard_of(scope, view.src[0])
-    if view.op is Ops.AFTER:
-        return build.after(below, (yield from scope.effects(view.src[1:])))
-    if view.op in (Ops.DETACH, Ops.CONTIGUOUS_BACKWARD):
-        return below
-    if view.op is Ops.PERMUTE:
-        return build.permute(below, view.arg)
-    shape = yield from scope.dimensions(view.shard_shape)
-    if view.op is Ops.RESHAPE:
-        return build.reshape(below, shape)
-    if view.op is Ops.SHRINK:
-        return build.shrink(below, (yield from scope.dimensions(view.src[1].as_shape)), shape)
-    raise UnsupportedError(f"writing through {view.op.name} of a sharded tensor is not supported")
-
-
-def cut(scope: Scope, like: UOp, whole: Value) -> Step[Value]:
-    """The lane's part of a value, if it were sharded as `like` is."""
-    if like.axis is None:
-        return whole
-    whole = scope.builder.expand(whole, (yield from scope.dimensions(like.shape)))
-    offsets = [0] * len(whole.shape)
-    offsets[like.axis] = scope.lane * like.shard_shape[like.axis]
-    starts = yield from scope.dimensions(offsets)
-    return scope.builder.shrink(whole, starts, (yield from scope.dimensions(like.shard_shape)))
-
-
-def store(scope: Scope, target: UOp, source: UOp) -> Step[list[Value]]:
-    build, axis, effects = scope.builder, target.axis, []
-    if axis is None:
-        _check_whole(target)
-    # What is computed from whole tensors is the same on every device, so compute it once.
-    once = axis is not None or (scope.depends_on_shards(source) and not source.ranges)
-    for lane in lanes(scope, target):
-        value = yield from (scope.in_lane(0) if once else lane).value(source, target.dtype)
-        destination = yield from shard_of(lane, target)
-        effects.append(build.assign(destination, (yield from cut(lane, target, value))))
-    return effects
-
-
-def _check_whole(target: UOp) -> None:
-    while target.op not in (Ops.PARAM, Ops.BUFFER):
-        if (target := target.src[0]).axis is not None:
-            raise UnsupportedError("writing to part of a sharded axis is not supported")
+def scratch(scope: Scope, like: UOp, dtype: DType, shape: Sequence[int]) -> Value:
+    """Storage on each of the devices of `like`."""
+    build, parts = scope.builder, []
+    for device in scope.devices(like.device) if like.device else (0,):
+        parts.append(build.scratch(SCALAR_TYPES[dtype], shape))
+        if device:  # Scratch storage is where its first value is.
+            zero = build.constant(0, SCALAR_TYPES[dtype])
+            parts[-1] = build.assign(parts[-1], build.copy(zero, [device]))
+    return build.stack(parts) if isinstance(like.device, tuple) else parts[0]

@@ -1,0 +1,29 @@
+#ifndef UOPD_ENGINE_SCHEDULE_SHARDS_H_
+#define UOPD_ENGINE_SCHEDULE_SHARDS_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/ir/uop.h"
+
+// The algebra of tensors that are cut into equal slices along one axis.
+
+namespace uopd {
+
+// `x` on the device with this number.
+UOp CopyTo(const UOp& x, int64_t device);
+
+// Shrink(x, offsets, shape), taken before a Copy so that less is sent, and from the parts of a
+// Concat or the inside of a Pad so that a view of storage stays one.
+UOp Window(const UOp& x, UOpSpan offsets, UOpSpan shape);
+
+// `length` indices of one axis, from `first`.
+UOp Slice(const UOp& x, int64_t axis, int64_t first, int64_t length);
+
+// The axis along which `node` is cut if it is applied to each of `count` slices of its operands
+// along `axis`; none if elements would cross slices. Not for a reduction along `axis`.
+std::optional<int64_t> AxisAfter(const UOp& node, int64_t axis, int64_t count);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_SCHEDULE_SHARDS_H_
