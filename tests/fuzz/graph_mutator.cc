@@ -90,7 +90,6 @@ v1::Graph SeedGraph(Draws& draws) {
     for (const OpCase& item : ExecutableCases()) {
       if (!item.answer.empty()) graphs->push_back(EncodeGraph(item.example.graph));
     }
-    for (const UOp& graph : OtherDeviceGraphs()) graphs->push_back(EncodeGraph(graph));
     return graphs;
   }();
   if (draws.Percent(50)) return draws.Pick(*kHandWritten);
