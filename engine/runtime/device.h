@@ -18,8 +18,9 @@ namespace uopd {
 struct Region {
   void* data = nullptr;
   int64_t bytes = 0;
-  // As a program's argument: how many of the last bytes its owner does not have. The caller vouches
-  // that the graph names none of them, given the variables of this run.
+  // As a program's argument: the caller vouches that, in this run, the graph names none of so many
+  // last bytes. They may overlap anything and are never written, but a kernel that reads the
+  // buffer may read them too.
   int64_t absent_bytes = 0;
 };
 

@@ -97,19 +97,35 @@ def test_dynamic_batches_and_lengths_are_one_compile(daemon):
     [lambda x: x, lambda x: x.transpose(0, 1), lambda x: x[..., :5]],
     ids=["dense", "transposed", "gapped"],
 )
-def test_dynamic_tensors_are_used_where_they_lie_and_no_further(view):
+def test_no_byte_past_a_dynamic_tensor_is_touched(view):
     def mix(x, total):
         total.add_(x.sum(-1))
-        return (x @ x.mT).softmax(-1), x.cumsum(1), nn.functional.pad(x, (0, 0, 1, 2)).flip(1)
+        return (
+            (x @ x.mT).softmax(-1),
+            x.cumsum(1),
+            x.amax((0, 1)),
+            nn.functional.pad(x, (0, 0, 1, 2)).flip(1),
+        )
 
     compiled = torch.compile(mix, backend="uopd")
-    for call, shape in enumerate([(3, 7, 12), (4, 9, 12), (2, 19, 12)]):
+    for shape in [(3, 7, 12), (4, 9, 12), (2, 19, 12)]:
         x = fenced.copy_of(view(torch.randn(shape)))
         ours, theirs = fenced.copy_of(torch.ones(x.shape[:2])), torch.ones(x.shape[:2])
-        with fenced.outputs(), torch.profiler.profile() as profile:
+        with fenced.outputs():
             actual = compiled(x, ours)
         assert_close([*actual, ours], [*mix(x, theirs), theirs], 1e-5)
-        assert call < 2 or "aten::copy_" not in {event.name for event in profile.events()}
+
+
+def test_dynamic_outputs_and_parts_of_larger_inputs_are_not_copied():
+    compiled, x = torch.compile(lambda x: x.softmax(0), backend="uopd"), torch.randn(256, 12)
+    first = x[:7]
+    torch._dynamo.mark_dynamic(first, 0)
+    compiled(first)
+    with torch.profiler.profile() as profile:
+        y = compiled(x[:9])
+    assert_close([y], [x[:9].softmax(0)], 1e-6)
+    assert y.untyped_storage().nbytes() == y.nbytes
+    assert "aten::copy_" not in {event.name for event in profile.events()}
 
 
 def test_a_size_beyond_the_bounds_compiles_again():

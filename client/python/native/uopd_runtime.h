@@ -81,10 +81,10 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
              int64_t* launch_nanoseconds);
 
 // uopd_run for a framework's own tensors. The arrays have an entry for each of the program's
-// parameters and variables. `extents` are the bytes that the buffers really have, which may be
-// fewer than the parameters': the caller vouches that, with these variables, the graph names no
-// element beyond them. On CUDA the program is queued on `stream` and not waited for, and `arena`
-// is device memory of its arena_bytes, on a 256-byte boundary. Other devices ignore both.
+// parameters and variables. The caller vouches that, with these variables, the graph names nothing
+// past a buffer's first `extents` bytes. The rest is never written, and need exist only if the
+// graph reads the buffer. On CUDA the program is queued on `stream` and not waited for, and `arena`
+// is device memory of its arena_bytes, on a 64-byte boundary. Other devices ignore both.
 int uopd_submit(const struct uopd_program* program, void* const* buffers, const int64_t* extents,
                 const int64_t* variables, void* arena, void* stream);
 

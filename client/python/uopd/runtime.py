@@ -176,9 +176,9 @@ class Program:
 class Submitter:
     """Runs a program on other buffers each time, at the least cost. Thread-safe.
 
-    `extents` are the bytes that each buffer really has. The caller vouches that, with its values of
-    the variables, the graph names no element beyond them. There may be more buffers and variables
-    than the program takes, as it leaves off those after the last that it uses.
+    `extents` are the bytes of each buffer beyond which, with the caller's variables, the graph names
+    no element. Those past them are never written, but may be read if the graph reads the buffer.
+    There may be more buffers and variables than the program takes, as it leaves off the unused last.
     """
 
     def __init__(self, program: Program, extents: Sequence[int], variable_count: int) -> None:

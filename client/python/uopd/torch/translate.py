@@ -53,7 +53,9 @@ class Layout:
     shape: tuple[Size, ...]
     strides: tuple[Size, ...]
     buffer_strides: tuple[Size, ...]
-    is_touched: bool = True
+    buffer_elements: (
+        int  # With every size at its bound. 0 if the program does not touch the buffer.
+    )
 
 
 class Translation:
@@ -83,7 +85,7 @@ class Translation:
         self.inputs: list[Layout] = []
         for node in inputs:
             layout, self._results[node] = self._declare(example(node), written=node in mutated)
-            self.inputs.append(replace(layout, is_touched=False) if node in bits else layout)
+            self.inputs.append(replace(layout, buffer_elements=0) if node in bits else layout)
         self._results |= bits
         declared = [self._declare(example(node), written=True) for node in outputs]
         self.outputs = [layout for layout, _ in declared]
@@ -127,13 +129,15 @@ class Translation:
         shape, strides = self._sizes(tensor.shape), self._sizes(tensor.stride())
         if 0 in shape:
             self._parameter(dtype, 1)
-            return Layout(dtype, shape, strides, (), False), self._graph.full(shape, 0, dtype)
+            return Layout(dtype, shape, strides, (), 0), self._graph.full(shape, 0, dtype)
         order = movement.memory_order([substitute(each, self._values) for each in strides])
         dense = movement.dense_strides(shape, order)
         is_dense = all(a == b or n == 1 for a, b, n in zip(strides, dense, shape, strict=True))
         if not symbols_of(shape + strides) and (is_dense or not written):
             flat = self._parameter(dtype, movement.span(shape, strides))
-            return Layout(dtype, shape, strides, strides), movement.strided(flat, shape, strides)
+            return Layout(dtype, shape, strides, strides, flat.numel), movement.strided(
+                flat, shape, strides
+            )
         whole = None if written else movement.enclosing_shape(sizes, shape, strides, order)
         buffer_strides = strides if is_dense or whole else dense
         whole = shape if is_dense or not whole else whole
@@ -144,7 +148,7 @@ class Translation:
             size if stride != 0 else 1 for size, stride in zip(shape, buffer_strides, strict=True)
         ]
         x = x.shrink([0] * len(shape), stored).expand(shape)
-        return Layout(dtype, shape, strides, buffer_strides), x
+        return Layout(dtype, shape, strides, buffer_strides, flat.numel), x
 
     def _assign(self, destination: Expr, x: Expr) -> None:
         if 0 not in destination.shape:

@@ -32,7 +32,8 @@ class _Slot(NamedTuple):
     strides: tuple[int, ...]
     dtype: torch.dtype
     buffer_strides: tuple[int, ...]
-    extent: int  # The bytes of the buffer that the program may touch.
+    extent: int  # The bytes of the buffer that matter to the program.
+    reach: int  # Those that it may read, if it is an input: kernels look ahead up to the bounds.
 
     @property
     def is_in_place(self) -> bool:
@@ -44,16 +45,22 @@ def _slot(layout: Layout, values: Mapping[Symbol, int]) -> _Slot:
         tuple([substitute(size, values) for size in sizes])
         for sizes in (layout.shape, layout.strides, layout.buffer_strides)
     )
-    elements = movement.span(shape, buffer_strides) if layout.is_touched else 0
-    return _Slot(shape, strides, layout.dtype, buffer_strides, elements * layout.dtype.itemsize)
+    elements = movement.span(shape, buffer_strides) if layout.buffer_elements else 0
+    extent, reach = (count * layout.dtype.itemsize for count in (elements, layout.buffer_elements))
+    return _Slot(shape, strides, layout.dtype, buffer_strides, extent, reach)
 
 
-def with_strides(
-    x: torch.Tensor, strides: Sequence[int], device: torch.device | None = None
-) -> torch.Tensor:
-    """A copy. Its elements may share memory, as those of an expanded tensor do."""
-    copy = torch.empty_strided(x.shape, strides, dtype=x.dtype, device=device or x.device)
-    once = tuple(slice(None if stride else 1) for stride in strides)
+def _has_room(x: torch.Tensor, slot: _Slot) -> bool:
+    return x.untyped_storage().nbytes() - int(x.storage_offset()) * x.element_size() >= slot.reach
+
+
+def with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    return _copy(x, torch.empty_strided(x.shape, strides, dtype=x.dtype, device=x.device))
+
+
+def _copy(x: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
+    """Into a tensor whose elements may share memory, as those of an expanded one do."""
+    once = tuple(slice(None if stride else 1) for stride in copy.stride())
     copy[once].copy_(x.detach()[once])
     return copy
 
@@ -107,6 +114,7 @@ class _Binding:
         inputs = self._inputs = [_slot(layout, values) for layout in variant.inputs]
         outputs = self._outputs = [_slot(layout, values) for layout in variant.outputs]
         self._is_in_place = all(slot.is_in_place for slot in inputs + outputs)
+        self._short = [i for i, slot in enumerate(inputs) if slot.extent < slot.reach]
         self._shapes, self._strides = [x.shape for x in inputs], [x.strides for x in inputs]
         on_cpu = variant.device.type == "cpu"
         self._kinds = [(x.dtype, on_cpu or i in variant.by_value) for i, x in enumerate(inputs)]
@@ -137,7 +145,7 @@ class _Binding:
             is_usual = False
         if is_usual:
             try:
-                return self._launch(inputs)
+                return self._run_padded(inputs) if self._short else self._launch(inputs)
             except GraphError:
                 pass  # Nothing has run. A written input may overlap another, or one be misaligned.
         return self._run_with_copies(inputs)
@@ -150,26 +158,40 @@ class _Binding:
         self._launcher.launch(self._submitter, addresses, variables)
         return outputs
 
+    def _run_padded(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return self._launch_copying(
+            inputs, [i for i in self._short if not _has_room(inputs[i], self._inputs[i])]
+        )
+
     def _run_with_copies(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        device, mutated, buffers = self._variant.device, self._variant.mutated, list(inputs)
+        variant, inputs, copied = self._variant, list(inputs), []
         for i, (x, slot) in enumerate(zip(inputs, self._inputs, strict=True)):
             if x.shape != slot.shape or x.dtype != slot.dtype:
                 raise GraphError(
                     f"got a {x.dtype} tensor of shape {tuple(x.shape)}, "
                     f"where tracing saw {slot.dtype} of shape {slot.shape}"
                 )
-            is_misplaced = x.device != device or x.data_ptr() % x.element_size() != 0
-            if i in self._variant.by_value:
-                buffers[i] = x.cpu()
-            elif slot.extent and (
-                is_misplaced or i in mutated or x.stride() != slot.buffer_strides
-            ):
-                buffers[i] = with_strides(x, slot.buffer_strides, device)
-        outputs = self._launch(buffers)
-        for i in mutated:
-            if buffers[i] is not inputs[i]:
-                inputs[i].data.copy_(buffers[i])
+            is_placed = x.device == variant.device and x.data_ptr() % x.element_size() == 0
+            is_laid_out = x.stride() == slot.buffer_strides and _has_room(x, slot)
+            if i in variant.by_value:
+                inputs[i] = x.cpu()
+            elif slot.reach and (i in variant.mutated or not is_placed or not is_laid_out):
+                copied.append(i)
         return [
             x if slot.is_in_place else with_strides(x, slot.strides)
-            for x, slot in zip(outputs, self._outputs, strict=True)
+            for x, slot in zip(self._launch_copying(inputs, copied), self._outputs, strict=True)
         ]
+
+    def _launch_copying(
+        self, inputs: Sequence[torch.Tensor], copied: list[int]
+    ) -> list[torch.Tensor]:
+        buffers = list(inputs)
+        for i in copied:
+            slot = self._inputs[i]
+            room = self._launcher.allocate((slot.reach // slot.dtype.itemsize,), (1,), slot.dtype)
+            buffers[i] = _copy(inputs[i], room.as_strided(slot.shape, slot.buffer_strides))
+        outputs = self._launch(buffers)
+        for i in self._variant.mutated:
+            if buffers[i] is not inputs[i]:
+                inputs[i].data.copy_(buffers[i])
+        return outputs
