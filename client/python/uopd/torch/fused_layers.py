@@ -54,16 +54,17 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *args: Any) -> Tensor:
     mask, mask_type = (*args[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        return _attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
+        settings = (width, heads, *projections, mask, False, False, mask_type)
+        return _attention(x, x, x, *settings)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         return F.linear((F.gelu if gelu else F.relu)(F.linear(x, *linears[:2])), *linears[2:])
 
-    for block, norm in ((attend, norms[:2]), (feed_forward, norms[2:])):
+    for block, (scale, shift) in ((attend, norms[:2]), (feed_forward, norms[2:])):
         if norm_first:
-            x = x + block(F.layer_norm(x, [width], *norm, epsilon))
+            x = x + block(F.layer_norm(x, [width], scale, shift, epsilon))
         else:
-            x = F.layer_norm(x + block(x), [width], *norm, epsilon)
+            x = F.layer_norm(x + block(x), [width], scale, shift, epsilon)
     return x.contiguous()
 
 

@@ -150,7 +150,7 @@ def enclosing_shape(
     sizes: Sizes, shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int]
 ) -> tuple[Size, ...] | None:
     """Of a dense tensor with these strides, of which this one is a corner."""
-    whole = [1] * len(shape)
+    whole: list[Size] = [1] * len(shape)
     axes = [axis for axis in order if shape[axis] != 1 and strides[axis] != 0]
     if axes and strides[axes[-1]] != 1:
         return None
