@@ -5,7 +5,6 @@ import subprocess
 from tests.daemon_process import Daemon
 from uopd.user_daemon import find_program
 
-
 # Few kernels, since PoCL builds each for each device.
 LEAST_SQUARES = """
     import numpy as np
