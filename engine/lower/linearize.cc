@@ -9,12 +9,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
-#include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build_value.h"
-#include "engine/ir/print.h"
+#include "engine/lower/accesses.h"
 #include "engine/lower/intrinsic.h"
 #include "engine/lower/kernel_writer.h"
 #include "engine/program/status_macros.h"
@@ -24,157 +22,14 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr OpSet kMemory = {Op::kParam, Op::kDefineLocal, Op::kBinary};
 constexpr OpSet kComputed =
     ops::kElementwise | OpSet{Op::kConst, Op::kVConst,  Op::kVectorize, Op::kGep,
                               Op::kCat,   Op::kGetaddr, Op::kWmma,      Op::kCustomi};
 
-absl::Status Malformed(const UOp& node, absl::string_view cause) {
-  return absl::InternalError(absl::StrCat("loop nest: ", Describe(node), " ", cause));
-}
-
-// A scalar index in bytes, as constant + the sum of stride * term. Wraps as addresses do.
-struct ByteOffset {
-  absl::InlinedVector<std::pair<UOp, uint64_t>, 4> terms;
-  uint64_t constant = 0;
-};
-
-ByteOffset SplitIndex(const UOp& index, uint64_t element_bytes) {
-  ByteOffset offset;
-  absl::InlinedVector<std::pair<UOp, uint64_t>, 8> pending = {{index, element_bytes}};
-  // A sum that shares its operands has exponentially many paths.
-  for (int budget = 128; !pending.empty(); --budget) {
-    const auto [u, scale] = std::move(pending.back());
-    pending.pop_back();
-    const bool splits = budget > 0 && u.dtype().bytes() == 8;
-    if (const std::optional<int64_t> value = ConstInt(u)) {
-      offset.constant += scale * *value;
-    } else if (splits && u.is({Op::kAdd, Op::kSub})) {
-      pending.emplace_back(u.source(1), u.is(Op::kSub) ? -scale : scale);
-      pending.emplace_back(u.source(0), scale);
-    } else if (splits && u.is(Op::kMul) && ConstInt(u.source(1))) {
-      pending.emplace_back(u.source(0), scale * u.source(1).vmin());
-    } else if (splits && u.is(Op::kMul) && ConstInt(u.source(0))) {
-      pending.emplace_back(u.source(1), scale * u.source(0).vmin());
-    } else {
-      offset.terms.emplace_back(u, scale);
-    }
-  }
-  return offset;
-}
-
-// Buffers that may overlap have one AliasClass. Custom code may write to all.
-using AliasClass = std::pair<Op, int64_t>;
-constexpr AliasClass kAllMemory = {Op::kCustom, 0};
-
-AliasClass AliasClassOf(const UOp& buffer) {
-  if (buffer.is(Op::kBinary)) return {Op::kBinary, 0};
-  const auto& arg = buffer.arg_as<ParamArg>();
-  return {buffer.op(), arg.alias_group != 0 ? int64_t{arg.alias_group} << 32 : arg.slot};
-}
-
-// A DefineReg and a position in it.
-using Register = std::pair<UOp, int64_t>;
-
-bool IsRegisterAccess(const UOp& access) {
-  return IndexBuffer(AccessIndex(access)).is(Op::kDefineReg);
-}
-
-Register RegisterOf(const UOp& access) {
-  const UOp& index = AccessIndex(access);
-  return {IndexBuffer(index), IndexIndices(index)[0].vmin()};
-}
-
-// A Store's value, or a Load's for a false gate.
-bool HasValue(const UOp& access) { return access.sources().size() > 1 && !IsPrefetch(access); }
-
-DType AccessType(const UOp& access) {
-  return access.is(Op::kLoad) ? access.dtype() : StoreValue(access).dtype();
-}
-
-absl::Status CheckAccess(const UOp& access) {
-  const UOp& index = AccessIndex(access);
-  if (!index.is(Op::kIndex) || IndexIndices(index).size() != 1) {
-    return Malformed(access, "needs an Index with one flat position");
-  }
-  const UOp& buffer = IndexBuffer(index);
-  const UOp& position = IndexIndices(index)[0];
-  const DType type = AccessType(access);
-  if (buffer.is(Op::kDefineReg)) {
-    if (ConstInt(position) && !IndexHasGate(index) && type == buffer.dtype().base()) {
-      return absl::OkStatus();
-    }
-    return Malformed(access, "of a register needs its type, a constant position and no gate");
-  }
-  const auto fits = [&](const UOp& u) {
-    return !u || u.dtype().lanes() == 1 || u.dtype().lanes() == type.lanes();
-  };
-  if (!buffer.is(kMemory)) return Malformed(buffer, "is not a kernel's buffer");
-  if (!fits(position) || !fits(IndexGate(index))) return Malformed(access, "has unequal lanes");
-  return absl::OkStatus();
-}
-
-bool LoadsMatrices(const UOp& node) {
-  const std::optional<Intrinsic> intrinsic = IntrinsicOf(node);
-  return intrinsic == Intrinsic::kMatrices || intrinsic == Intrinsic::kTransposedMatrices;
-}
-
-// Whether a Store moves consecutive elements unchanged, or else zeros.
-bool IsPlainCopy(const UOp& store) {
-  const UOp& load = StoreValue(store);
-  if (!load.is(Op::kLoad) || LoadAlt(load) || IndexHasGate(AccessIndex(store))) return false;
-  return std::ranges::all_of(UOps{store, load}, [](const UOp& access) {
-    return CheckAccess(access).ok() && !IsRegisterAccess(access) &&
-           std::ranges::none_of(AccessIndex(access).sources(),
-                                [](const UOp& u) { return u.dtype().is_vector(); });
-  });
-}
-
-bool StaysInBounds(const UOp& load) {
-  const UOp& index = AccessIndex(load);
-  const UOp& position = IndexIndices(index)[0];
-  const DType buffer = IndexBuffer(index).dtype();
-  const int64_t count =
-      position.dtype().is_vector() ? 1 : (load.dtype().bytes() - 1) / buffer.bytes() + 1;
-  return position.vmin() >= 0 && position.vmax() <= buffer.ptr_size() - count;
-}
-
-// What some statements do, for the loop or If around them.
-struct Summary {
-  std::vector<Register> registers;  // Written, in a repeatable order.
-  absl::flat_hash_set<Register> known_registers;
-  absl::flat_hash_set<AliasClass> memory;
-  bool has_loop = false;
-};
-
-absl::Status Summarize(const std::vector<Statement>& body, Summary& summary, int nesting = 0) {
-  if (nesting > kMaxNesting) return absl::InternalError("loop nest: nested too deeply");
-  for (const Statement& statement : body) {
-    summary.has_loop |= statement.kind == Statement::Kind::kLoop && statement.control.vmax() > 0;
-    if (statement.kind == Statement::Kind::kBarrier) summary.memory.insert(kAllMemory);
-    UOPD_RETURN_IF_ERROR(Summarize(statement.body, summary, nesting + 1));
-    for (const UOp& store : statement.stores) {
-      if (store.is(Op::kCustom)) {
-        summary.memory.insert(kAllMemory);
-        continue;
-      }
-      if (!store.is(Op::kStore)) return Malformed(store, "is not a Store");
-      UOPD_RETURN_IF_ERROR(CheckAccess(store));
-      if (IsPrefetch(store)) continue;
-      if (!IsRegisterAccess(store)) {
-        summary.memory.insert(AliasClassOf(IndexBuffer(AccessIndex(store))));
-      } else if (summary.known_registers.insert(RegisterOf(store)).second) {
-        summary.registers.push_back(RegisterOf(store));
-      }
-    }
-  }
-  return absl::OkStatus();
-}
-
 class Linearizer {
  public:
   absl::StatusOr<LinearKernel> Run(const LoopNest& nest) && {
-    Summary summary;
+    BodySummary summary;
     UOPD_RETURN_IF_ERROR(Summarize(nest.body, summary));
     is_gpu_ = static_cast<bool>(nest.thread);
     if (is_gpu_) {
@@ -242,7 +97,7 @@ class Linearizer {
         Clobber(kAllMemory);
         continue;
       }
-      Summary summary;
+      BodySummary summary;
       UOPD_RETURN_IF_ERROR(Summarize(statement.body, summary));
       UOPD_RETURN_IF_ERROR(statement.kind == Statement::Kind::kLoop
                                ? LoopStatement(statement, summary)
@@ -251,7 +106,7 @@ class Linearizer {
     return absl::OkStatus();
   }
 
-  absl::Status IfStatement(const Statement& branch, const Summary& summary) {
+  absl::Status IfStatement(const Statement& branch, const BodySummary& summary) {
     if (branch.control.dtype() != dtypes::kBool)
       return Malformed(branch.control, "is no condition");
     if (branch.control.vmax() == 0) return absl::OkStatus();
@@ -260,7 +115,7 @@ class Linearizer {
     return Conditionally(condition, summary, [&] { return Statements(branch.body); });
   }
 
-  absl::Status LoopStatement(const Statement& loop, const Summary& summary) {
+  absl::Status LoopStatement(const Statement& loop, const BodySummary& summary) {
     const UOp& range = loop.control;
     if (!range.is(Op::kRange) || ranges_.contains(range.id())) {
       return Malformed(range, "cannot start a loop here");
@@ -282,7 +137,7 @@ class Linearizer {
   }
 
   template <typename Body>
-  absl::Status Conditionally(ValueId condition, const Summary& summary, const Body& body) {
+  absl::Status Conditionally(ValueId condition, const BodySummary& summary, const Body& body) {
     std::vector<ValueId> before;
     before.reserve(summary.registers.size());
     for (const Register& reg : summary.registers) before.push_back(Read(reg));
@@ -301,7 +156,7 @@ class Linearizer {
 
   // `start` is less than `end`.
   absl::Status RepeatBody(const UOp& range, ValueId start, ValueId end,
-                          const std::vector<Statement>& body, const Summary& summary) {
+                          const std::vector<Statement>& body, const BodySummary& summary) {
     writer_.Open({.kind = Kind::kLoop});
     const int depth = writer_.depth();
     loops_.push_back(
