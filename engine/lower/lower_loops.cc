@@ -30,6 +30,7 @@ int64_t TaskLength(int64_t size, double wanted, int64_t unit) {
 // `ranges` unrolled.
 std::vector<Bindings> EachPoint(const UOps& ranges, const Bindings& bindings) {
   std::vector<Bindings> points;
+  points.reserve(MaxExtent(ranges));
   for (int64_t i = 0; i < MaxExtent(ranges); ++i) {
     points.push_back(ranges.empty() ? bindings : Axis(ranges).At(IndexConst(i), bindings));
   }
