@@ -54,7 +54,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *args: Any) -> Tensor:
     mask, mask_type = (*args[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        settings = (width, heads, *projections, mask, False, False, mask_type)
+        settings: tuple[Any, ...] = (width, heads, *projections, mask, False, False, mask_type)
         return _attention(x, x, x, *settings)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
