@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from tests import browser
 from tests.daemon_process import Daemon
+from uopd.graph import GraphBuilder
 from uopd.user_daemon import find_program
+from uopd.v1.graph_pb2 import FLOAT32, Node
 
 MATMUL = Path(__file__).parents[2] / "examples/graphs/matmul.textproto"
 NAME = "</script><img src=x onerror=document.body.remove()>"
@@ -38,10 +41,7 @@ def uop(*words, status=0, **options):
 
 def rendered(place=""):
     """The markup that page.html's script makes."""
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    address = f"{Path('page.html').resolve().as_uri()}#{place}"
-    command = ["chromium", *flags, "--user-data-dir=profile", "--dump-dom", address]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+    dom = browser.dom(f"{Path('page.html').resolve().as_uri()}#{place}")
     return dom[dom.index("<header>") : dom.index('<script type="application/json"')]
 
 
@@ -66,6 +66,25 @@ def test_shows_passes_and_keeps_names_as_text():
     assert "<img" not in page
     rules = [rule["name"] for each in story()["passes"] for rule in each["rules"]]
     assert any(name.startswith("mul_one (") for name in rules)
+
+
+def test_a_graph_of_4000_nodes_is_drawn_a_part_at_a_time_with_none_left_out():
+    g = GraphBuilder()
+    effects = []
+    for _ in range(100):
+        x = value = g.parameter(FLOAT32, (64,))
+        for op in [Node.MUL, Node.ADD] * 20:
+            value = g.elementwise(op, value, x)
+        effects.append(g.assign(x, value))
+    Path("graph.pb").write_bytes(g.build(*effects).SerializeToString())
+    uop("viz", "graph.pb", "-o", "page.html", "--no_run")
+    told = story()
+    first = told["passes"][0]["pictures"]
+    titles = {box[0] for each in first for box in told["pictures"][each]["boxes"]}
+    assert sum(" Mul " in title or " Add " in title for title in titles) == 4000
+    page = rendered(f"canonicalize/{first[-1]}")
+    assert f"{len(first)} pictures" in page
+    assert 0 < page.count("<rect") <= 200
 
 
 def test_a_key_shows_its_passes_or_at_least_its_code(daemon, tmp_path):

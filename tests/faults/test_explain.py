@@ -1,10 +1,10 @@
 """The causes of misses, the status page and timelines."""
 
 import json
-import urllib.request
 from html.parser import HTMLParser
 from pathlib import Path
 
+from tests import browser
 from tests.faults.graphs import sums
 from tests.faults.processes import eventually, run
 from tests.faults.rpc import Stub, fails
@@ -83,9 +83,7 @@ def test_names_stay_text_on_the_status_page(start):
     tags, cells = set(), []
     parser = HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), cells.append
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{daemon.announced('metrics')}/") as page:
-        parser.feed(page.read().decode())
+    parser.feed(browser.dom(f"http://{daemon.announced('metrics')}/"))
     assert "img" not in tags
     assert {f"w{markup}", f"r{markup}", "75.0%", "new_graph", "1234"} <= set(cells)
 

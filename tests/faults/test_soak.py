@@ -23,7 +23,7 @@ def client(address, seed, end):
         check_sums(stub.compile(sums(1, addend)), 1, addend)
         check_table(stub.compile(table(number, 100_000)), number, 100_000)
         for known in range(8):
-            stub.compile(sums(known))
+            stub.compile(sums(known), job=f"job {number}" if known == 0 else "")
         with fails("INVALID_ARGUMENT"):
             stub.compile(sums(1), target="abacus")
         stub.begin("Compile", graph=chain(chance.randrange(500))).cancel()
@@ -38,6 +38,7 @@ def test_mixed_load_leaves_nothing_behind(start, long):
         start.redis("--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru").flag,
         "--local_workers=1",
         "--cache_size=16M",
+        "--tune=idle",
     )
     check_sums_in(Session(daemon.stub), 0)
 

@@ -13,6 +13,8 @@ namespace uopd::viz {
 namespace {
 
 constexpr size_t kNodesPerPicture = 80;
+// In rows of boxes. Longer arrows are hard to follow, and take most of the time of a layout.
+constexpr int kLongestArrow = 6;
 constexpr size_t kCharactersShown = 44;  // The page cuts a box's lines off there.
 constexpr size_t kMaxOperandText = 300;
 
@@ -72,18 +74,30 @@ class Cutter {
     const size_t end = std::min(begin + kNodesPerPicture, nodes_.size());
     Picture picture = {.title = part_count() == 1 ? Summary()
                                                   : absl::StrCat("%", begin, " to %", end - 1)};
-    absl::flat_hash_map<size_t, int> boxes;
+    struct Placed {
+      int box = 0;
+      int row = 0;
+    };
+    absl::flat_hash_map<size_t, Placed> placed;  // A node's latest box.
     for (size_t number = begin; number < end; ++number) {
       const UOp& u = nodes_[number];
-      const int box = boxes[number] = AddBox(picture, {Title(number), Detail(u), Family(u)});
+      std::vector<size_t> sources;
+      int row = 0;
       for (const UOp& operand : Operands(u)) {
-        if (!numbers_.contains(operand) || picture.boxes.size() > 3 * kNodesPerPicture) continue;
-        const size_t source = numbers_.at(operand);
-        if (!boxes.contains(source)) {
+        if (!numbers_.contains(operand)) continue;
+        const size_t source = sources.emplace_back(numbers_.at(operand));
+        if (placed.contains(source)) row = std::max(row, placed[source].row + 1);
+      }
+      const int box = AddBox(picture, {Title(number), Detail(u), Family(u)});
+      placed[number] = {box, row};
+      for (const size_t source : sources) {
+        if (picture.boxes.size() > 3 * kNodesPerPicture) break;
+        if (!placed.contains(source) || row - placed[source].row > kLongestArrow) {
           const int home = first_picture_ + static_cast<int>(source / kNodesPerPicture);
-          boxes[source] = AddBox(picture, {Title(source), "in another part", "elsewhere", home});
+          const char* where = source < begin ? "in another part" : "further up";
+          placed[source] = {AddBox(picture, {Title(source), where, "elsewhere", home}), row - 1};
         }
-        picture.arrows.push_back({boxes[source], box});
+        picture.arrows.push_back({placed[source].box, box});
       }
     }
     return picture;
