@@ -17,6 +17,8 @@ namespace {
 constexpr size_t kBeamWidth = 2;
 // Of the default kernel's time, or of an earlier winner's.
 constexpr double kWorthHaving = 0.97;
+// Small gains may add up.
+constexpr double kWorthFollowing = 0.99;
 constexpr double kShareToWin = 0.8;
 
 struct Contender {
@@ -86,12 +88,12 @@ class Search {
     size_t sound = 0;
     for (const Contender& contender : contenders_) {
       if (contender.steps.empty()) continue;
-      if (sound == kBeamWidth) break;
+      const bool is_holder = contender.steps == holder;
+      if (sound == kBeamWidth || (!is_holder && contender.ratio >= to_beat)) break;
       UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial,
                             tools_.trial(contender.kernel, /*thorough=*/true));
       if (Rejects(contender.steps, trial)) continue;
       ++sound;
-      const bool is_holder = contender.steps == holder;
       if (!is_holder && (Ratio(trial) >= to_beat || trial.share_won() < kShareToWin)) continue;
       to_beat = std::min(to_beat, Ratio(trial) * (is_holder ? kWorthHaving : 1));
       result_.seconds_before = trial.reference_seconds();
@@ -121,7 +123,7 @@ class Search {
     ++result_.candidates;
     if (Rejects(steps, trial)) return absl::OkStatus();
     result_.seconds_before = result_.seconds_after = trial.reference_seconds();
-    if (Ratio(trial) < kWorthHaving || steps == result_.progress.best) {
+    if (Ratio(trial) < kWorthFollowing || steps == result_.progress.best) {
       contenders_.push_back({steps, *std::move(kernel), Ratio(trial)});
       std::ranges::sort(contenders_, {}, &Contender::ratio);
     }

@@ -76,10 +76,10 @@ TEST(Search, StepsThatWonOnASimilarKernelAreTriedFirst) {
 
 TEST(Search, StepsThatGainApartAreTriedTogether) {
   const Choices choices = {{"", {.neighbours = {"a=2", "a=8", "b=2"}}},
-                           {"a=2", {0.9, 0.9}},
-                           {"a=8", {0.8, 0.8}},
-                           {"b=2", {0.9, 0.9}},
-                           {"a=8,b=2", {0.7, 0.7}}};
+                           {"a=2", {0.985, 0.985}},
+                           {"a=8", {0.98, 0.98}},
+                           {"b=2", {0.98, 0.98}},
+                           {"a=8,b=2", {0.96, 0.96}}};
   EXPECT_EQ(SearchAmong(choices).progress.best, "a=8,b=2");
 }
 

@@ -54,6 +54,18 @@ Program LoneLaunch(const UOp& ast, const Program& whole, const Launch& launch) {
   return program;
 }
 
+// The least bound that the kernel checks a loaded index against, or 0. Indices that reach only a
+// few rows of a table would make a gather seem to run from the cache.
+uint32_t IndexBound(const UOp& ast) {
+  std::set<int64_t> bounds;
+  for (const UOp& u : Toposort(ast)) {
+    if (!u.is(Op::kCmplt) || u.source(0).dtype() != dtypes::kIndex) continue;
+    const int64_t bound = ConstInt(u.source(1)).value_or(0);
+    if (bound > 1 && bound <= INT32_MAX && u.source(0).reaches(Op::kLoad)) bounds.insert(bound);
+  }
+  return bounds.empty() ? 0 : static_cast<uint32_t>(*bounds.begin());
+}
+
 std::string WithKernel(Program program, const Kernel& kernel) {
   program.kernels = {kernel};
   return SerializeProgram(program);
@@ -164,6 +176,7 @@ absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgres
     request.set_seconds(thorough ? 0.15 : 0.02);
     request.set_fewest_pairs(thorough ? kThoroughPairs : kFirstLookPairs);
     request.set_first_look(!thorough);
+    request.set_integer_bound(IndexBound(ast));
     return RunTrial(task, request, gave_up);
   };
   const auto has_time = [&](double seconds_of_a_run) {

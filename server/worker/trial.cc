@@ -51,7 +51,8 @@ absl::Status TrialBench::Apply(const Executable& program, const Case& inputs,
   return absl::OkStatus();
 }
 
-absl::Status TrialBench::Prepare(const std::string& reference) {
+absl::Status TrialBench::Prepare(const v1::Trial& trial) {
+  const std::string& reference = trial.reference();
   if (!reference_bytes_.empty() && reference == reference_bytes_) {
     int64_t bytes = 0;
     for (const Region& region : regions_) bytes += region.bytes;
@@ -72,7 +73,7 @@ absl::Status TrialBench::Prepare(const std::string& reference) {
   const auto add_case = [&](Noise kind, bool at_most) {
     Case& added = cases_.emplace_back();
     for (const Parameter& parameter : program.parameters) {
-      added.noise.push_back(MakeNoise(parameter, kind, random));
+      added.noise.push_back(MakeNoise(parameter, kind, trial.integer_bound(), random));
     }
     for (const auto& [min, max] : program.variables) {
       added.variables.push_back(at_most ? max : std::uniform_int_distribution(min, max)(random));
@@ -155,7 +156,7 @@ absl::StatusOr<v1::TrialResult> TrialBench::Try(const v1::Trial& trial) const {
 }
 
 absl::StatusOr<v1::TrialResult> TrialBench::Run(const v1::Trial& trial) {
-  UOPD_RETURN_IF_ERROR(Prepare(trial.reference()));
+  UOPD_RETURN_IF_ERROR(Prepare(trial));
   if (!trial.first_look()) UOPD_RETURN_IF_ERROR(RecordChanges());
   absl::StatusOr<v1::TrialResult> result = Try(trial);
   if (result.ok()) return result;

@@ -37,7 +37,7 @@ class TrialBench {
   using PieceVisitor =
       absl::FunctionRef<absl::Status(size_t buffer, int64_t offset, const std::string& piece)>;
 
-  absl::Status Prepare(const std::string& reference);
+  absl::Status Prepare(const v1::Trial& trial);
   absl::Status Fill(const Case& inputs) const;
   // Runs on the inputs, and reads every buffer back.
   absl::Status Apply(const Executable& program, const Case& inputs, PieceVisitor visit) const;

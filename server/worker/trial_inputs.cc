@@ -19,8 +19,9 @@ DType TypeOf(const Parameter& parameter) {
   return DType(ScalarTypeFromName(parameter.dtype).value_or(ScalarType::kUInt8));
 }
 
-uint64_t RandomBits(DType type, Noise kind, std::mt19937& random) {
-  if (!type.is_float()) return random() % (type.is_bool() ? 2 : 8);
+uint64_t RandomBits(DType type, Noise kind, uint32_t integer_bound, std::mt19937& random) {
+  if (type.is_bool()) return random() % 2;
+  if (!type.is_float()) return random() % (integer_bound > 0 ? integer_bound : 8);
   const double value = kind == Noise::kCoarse
                            ? std::uniform_int_distribution(-16, 16)(random) / 16.0
                            : std::uniform_real_distribution(0.125, 1.0)(random);
@@ -54,11 +55,12 @@ size_t FirstFloatThatDiffers(const std::string& expected, const std::string& fou
 
 }  // namespace
 
-std::string MakeNoise(const Parameter& parameter, Noise kind, std::mt19937& random) {
+std::string MakeNoise(const Parameter& parameter, Noise kind, uint32_t integer_bound,
+                      std::mt19937& random) {
   const DType type = TypeOf(parameter);
   std::string bytes;
   while (std::ssize(bytes) < std::min(parameter.bytes, kNoisePeriod * type.bytes())) {
-    const uint64_t bits = RandomBits(type, kind, random);
+    const uint64_t bits = RandomBits(type, kind, integer_bound, random);
     bytes.append(reinterpret_cast<const char*>(&bits), type.bytes());
   }
   while (std::ssize(bytes) < std::min(parameter.bytes, kPieceBytes / 2)) bytes += bytes;

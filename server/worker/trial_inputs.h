@@ -20,9 +20,10 @@ enum class Noise : uint8_t {
   kPositive,
 };
 
-// At most about a megabyte, to be repeated over the buffer. Integers are small, since they may be
-// indices.
-std::string MakeNoise(const Parameter& parameter, Noise kind, std::mt19937& random);
+// At most about a megabyte, to be repeated over the buffer. Integers lie below
+// `integer_bound`, or are small if that is 0.
+std::string MakeNoise(const Parameter& parameter, Noise kind, uint32_t integer_bound,
+                      std::mt19937& random);
 
 // DATA_LOSS, naming the first element that differs, unless two pieces of the buffer agree. They
 // start at byte `offset`. Floats may differ as sums in another order do: in the lower half of their

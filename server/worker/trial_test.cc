@@ -73,6 +73,20 @@ TEST(Trial, ACandidateThatIsRightOnlyAtAVariablesMaximumDoesNot) {
   EXPECT_THAT(Compare(adding(false), adding(true)).fault(), HasSubstr("should be"));
 }
 
+TEST(Trial, IntegersReachTheBoundThatIsGiven) {
+  const auto below = [](int limit) {
+    const UOp x = Param(0, dtypes::kInt32, 4096);
+    const UOp graph = Sink({Assign(x, Cast(Lt(x, x * 0 + limit), dtypes::kInt32))});
+    return SerializeProgram(Compile(graph, {.target = HostTarget()}).value());
+  };
+  const std::unique_ptr<Device> device = OpenCpuDevice({.threads = 1});
+  for (const uint32_t bound : {50, 100}) {
+    v1::Trial trial = TrialOf(below(50), below(100));
+    trial.set_integer_bound(bound);
+    EXPECT_EQ(TrialBench(*device).Run(trial).value().fault().empty(), bound == 50);
+  }
+}
+
 TEST(TrialProcess, ACandidateThatHangsOrCrashesCostsOnlyItself) {
   const std::string reference = RowSums(kTerms, false);
   const auto with_code = [&](absl::string_view x86, absl::string_view arm) {
