@@ -51,6 +51,26 @@ TEST(SerializeTest, BytesOfAnyOtherLengthOrKindAreRefused) {
   EXPECT_FALSE(DeserializeKernel(bytes).ok());
 }
 
+TEST(SerializeTest, AProgramForSeveralDevicesKeepsTheFormatOfOne) {
+  Program program = Example();
+  program.parameters.push_back({.bytes = 8, .dtype = "uint8", .device = 1});
+  const BufferRef there = {.index = static_cast<int32_t>(program.parameters.size() - 1)};
+  program.arena_ends = {program.arena_bytes, program.arena_bytes + 64};
+  program.arena_bytes += 64;
+  program.launches.push_back({.buffers = {{BufferRef::Space::kArena}, there},
+                              .round = 1,
+                              .source_device = 1,
+                              .transfer_bytes = 8});
+  std::string bytes = SerializeProgram(program);
+  EXPECT_EQ(DeserializeProgram(bytes).value(), program);
+
+  // To a reader that does not know the placement's mark, it is one more constant.
+  bytes[bytes.rfind("UOPD")] = 'x';
+  const Program on_one = DeserializeProgram(bytes).value();
+  EXPECT_EQ(DeviceCount(on_one), 1);
+  EXPECT_EQ(on_one.launches.back().buffers, program.launches.back().buffers);
+}
+
 TEST(SerializeTest, AnotherVersionIsNamed) {
   std::string bytes = SerializeProgram(Example());
   bytes[4] = 100;

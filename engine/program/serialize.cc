@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "engine/program/status_macros.h"
@@ -20,9 +21,22 @@ namespace {
 // zigzag varint; a string or a list is its length and then its contents.
 constexpr absl::string_view kProgramMagic = "UOPP";
 constexpr absl::string_view kKernelMagic = "UOPK";
-constexpr int64_t kOneDeviceVersion = 1;
-// Only a program for several devices has this version, which adds where things are.
-constexpr int64_t kDevicesVersion = 2;
+constexpr absl::string_view kPlacementMagic = "UOPD";
+constexpr int64_t kFormatVersion = 1;
+
+// Where the parts of a program for several devices belong. It travels as a last constant that no
+// launch uses, so a reader that knows of only one device still runs the program, on that one.
+struct Placement {
+  std::vector<int64_t> arena_ends;
+  std::vector<int32_t> parameter_devices;
+  struct OfLaunch {
+    int32_t round = 0;
+    int32_t device = 0;
+    int32_t source_device = 0;
+    int64_t transfer_bytes = 0;
+  };
+  std::vector<OfLaunch> launches;
+};
 
 template <typename T, typename Record>
 concept Is = std::same_as<std::remove_const_t<T>, Record>;
@@ -36,28 +50,26 @@ void Fields(auto& visit, Is<Kernel> auto& k) {
 }
 void Fields(auto& visit, Is<Parameter> auto& p) {
   visit(p.bytes, p.dtype, p.read, p.written, p.alias_group);
-  if (visit.version() == kDevicesVersion) visit(p.device);
 }
 void Fields(auto& visit, Is<Variable> auto& v) { visit(v.min, v.max); }
 void Fields(auto& visit, Is<BufferRef> auto& b) { visit(b.space, b.index, b.offset); }
-void Fields(auto& visit, Is<Launch> auto& l) {
-  visit(l.kernel, l.buffers, l.variables);
-  if (visit.version() == kDevicesVersion)
-    visit(l.round, l.device, l.source_device, l.transfer_bytes);
-}
+void Fields(auto& visit, Is<Launch> auto& l) { visit(l.kernel, l.buffers, l.variables); }
 void Fields(auto& visit, Is<Program> auto& p) {
   visit(p.target.name, p.parameters, p.variables, p.constants, p.kernels, p.launches,
         p.arena_bytes);
-  if (visit.version() == kDevicesVersion) visit(p.arena_ends);
+}
+
+void Fields(auto& visit, Is<Placement::OfLaunch> auto& l) {
+  visit(l.round, l.device, l.source_device, l.transfer_bytes);
+}
+void Fields(auto& visit, Is<Placement> auto& p) {
+  visit(p.arena_ends, p.parameter_devices, p.launches);
 }
 
 class Writer {
  public:
-  Writer(absl::string_view magic, int64_t version) : out_(magic), version_(version) {
-    Write(version);
-  }
+  explicit Writer(absl::string_view magic) : out_(magic) { Write(kFormatVersion); }
 
-  int64_t version() const { return version_; }
   void operator()(const auto&... fields) { (Write(fields), ...); }
   std::string Finish() { return std::move(out_); }
 
@@ -85,15 +97,13 @@ class Writer {
   }
 
   std::string out_;
-  int64_t version_;
 };
 
 // After the first fault it has no input left, so every later read is empty.
 class Reader {
  public:
-  explicit Reader(absl::string_view bytes) : rest_(bytes) { Read(version_); }
+  explicit Reader(absl::string_view bytes) : rest_(bytes) {}
 
-  int64_t version() const { return version_; }
   void operator()(auto&... fields) { (Read(fields), ...); }
   bool failed() const { return failed_; }
   bool at_end() const { return rest_.empty(); }
@@ -140,12 +150,11 @@ class Reader {
 
   absl::string_view rest_;
   bool failed_ = false;
-  int64_t version_ = 0;
 };
 
 template <typename T>
-std::string Encode(absl::string_view magic, int64_t version, const T& value) {
-  Writer writer(magic, version);
+std::string Encode(absl::string_view magic, const T& value) {
+  Writer writer(magic);
   writer(value);
   return writer.Finish();
 }
@@ -156,11 +165,11 @@ absl::StatusOr<T> Decode(absl::string_view magic, absl::string_view what, absl::
     return absl::InvalidArgumentError(absl::StrCat("these bytes are not a serialized ", what));
   }
   Reader reader(bytes);
-  const int64_t version = reader.version();
-  if (!reader.failed() && version != kOneDeviceVersion && version != kDevicesVersion) {
+  int64_t version = 0;
+  reader(version);
+  if (!reader.failed() && version != kFormatVersion) {
     return absl::InvalidArgumentError(absl::StrCat("the ", what, " has format version ", version,
-                                                   ", and this build reads up to ",
-                                                   kDevicesVersion));
+                                                   ", and this build reads ", kFormatVersion));
   }
   T value;
   reader(value);
@@ -170,20 +179,64 @@ absl::StatusOr<T> Decode(absl::string_view magic, absl::string_view what, absl::
   return value;
 }
 
+Placement PlacementOf(const Program& program) {
+  Placement placement = {.arena_ends = program.arena_ends};
+  for (const Parameter& p : program.parameters) placement.parameter_devices.push_back(p.device);
+  for (const Launch& l : program.launches) {
+    placement.launches.push_back({l.round, l.device, l.source_device, l.transfer_bytes});
+  }
+  return placement;
+}
+
+bool HasPlacement(const Program& program) {
+  const auto is_last = [&](const BufferRef& ref) {
+    return ref.space == BufferRef::Space::kConstant &&
+           ref.index == std::ssize(program.constants) - 1;
+  };
+  return !program.constants.empty() &&
+         absl::StartsWith(program.constants.back(), kPlacementMagic) &&
+         std::ranges::none_of(program.launches, [&](const Launch& launch) {
+           return std::ranges::any_of(launch.buffers, is_last);
+         });
+}
+
+absl::Status ApplyPlacement(Program& program) {
+  UOPD_ASSIGN_OR_RETURN(Placement placement,
+                        Decode<Placement>(kPlacementMagic, "placement", program.constants.back()));
+  if (placement.parameter_devices.size() != program.parameters.size() ||
+      placement.launches.size() != program.launches.size()) {
+    return absl::InvalidArgumentError("the placement is not of this program");
+  }
+  program.constants.pop_back();
+  program.arena_ends = std::move(placement.arena_ends);
+  for (size_t i = 0; i < program.parameters.size(); ++i) {
+    program.parameters[i].device = placement.parameter_devices[i];
+  }
+  for (size_t i = 0; i < program.launches.size(); ++i) {
+    Launch& launch = program.launches[i];
+    launch.round = placement.launches[i].round;
+    launch.device = placement.launches[i].device;
+    launch.source_device = placement.launches[i].source_device;
+    launch.transfer_bytes = placement.launches[i].transfer_bytes;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::string SerializeProgram(const Program& program) {
-  return Encode(kProgramMagic, program.arena_ends.empty() ? kOneDeviceVersion : kDevicesVersion,
-                program);
+  if (program.arena_ends.empty()) return Encode(kProgramMagic, program);
+  Program placed = program;
+  placed.constants.push_back(Encode(kPlacementMagic, PlacementOf(program)));
+  return Encode(kProgramMagic, placed);
 }
 
-std::string SerializeKernel(const Kernel& kernel) {
-  return Encode(kKernelMagic, kOneDeviceVersion, kernel);
-}
+std::string SerializeKernel(const Kernel& kernel) { return Encode(kKernelMagic, kernel); }
 
 absl::StatusOr<Program> DeserializeProgram(absl::string_view bytes) {
   UOPD_ASSIGN_OR_RETURN(Program program, Decode<Program>(kProgramMagic, "program", bytes));
   UOPD_ASSIGN_OR_RETURN(program.target, ParseTarget(program.target.name));
+  if (HasPlacement(program)) UOPD_RETURN_IF_ERROR(ApplyPlacement(program));
   UOPD_RETURN_IF_ERROR(ValidateProgram(program));
   return program;
 }
