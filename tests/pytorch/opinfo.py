@@ -144,7 +144,7 @@ def run_op(op, dtype, options):
     counts = Counter()
     for sample in spread_over(samples, options.samples):
         outcome, cause = run_sample(op, sample, dtype, options.dynamic)
-        if outcome == "failed" and (reason := explanation(op.full_name)):
+        if outcome == "failed" and (reason := explanation(op.full_name, cause)):
             outcome, cause = "explained", reason
         if outcome != "passed" and cause and not counts[outcome]:
             print(f"{op.full_name} {dtype}: {outcome}: {cause}", flush=True)

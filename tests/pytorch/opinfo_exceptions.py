@@ -1,9 +1,10 @@
 """The OpInfo entries whose results may differ from eager's, and why."""
 
-_REASONS = {
-    "over one element the gradient is 0, and eager's has a rounding error": "native_layer_norm nn.functional.layer_norm",
-}
+_PICK_AMONG_EQUALS = ("kthvalue", "median", "nanmedian", "topk")
 
 
-def explanation(name):
-    return next((reason for reason, names in _REASONS.items() if name in names.split()), None)
+def explanation(name, cause):
+    # Results are compared in order, so the values agree if the first difference is in the second.
+    if name in _PICK_AMONG_EQUALS and "occurred for item [1]" in cause:
+        return "among equal elements, which index eager gives is unspecified"
+    return None
