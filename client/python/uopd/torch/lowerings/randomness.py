@@ -137,5 +137,5 @@ def dropout(op: Call, x: Expr, chance: float, training: bool | None) -> tuple[Ex
 
 @lowers(aten.native_dropout_backward)
 def dropout_backward(op: Call, grad: Expr, kept: Expr, scale: float) -> Expr:
-    grad = grad.widen()
+    grad = grad.to(op.dtype).widen()
     return grad * (kept.to(grad.dtype) * scale)
