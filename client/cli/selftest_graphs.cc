@@ -87,9 +87,11 @@ std::vector<SelftestGraph> SelftestGraphs(int64_t side) {
   b.Output("cumulative sum", Sum(Windows(b.Input({n, n}), n, n, n), {2}));
 
   const UOp picks = OneHot(b, n);
-  b.Output("gather", Sum(Where(picks, Expand(b.Input({1, kClasses, n}), {n, kClasses, n}), zero), {1}));
+  b.Output("gather",
+           Sum(Where(picks, Expand(b.Input({1, kClasses, n}), {n, kClasses, n}), zero), {1}));
   const UOp places = OneHot(b, n);
-  b.Output("scatter-add", Sum(Where(places, Expand(b.Input({n, 1, n}), {n, kClasses, n}), zero), {0}));
+  b.Output("scatter-add",
+           Sum(Where(places, Expand(b.Input({n, 1, n}), {n, kClasses, n}), zero), {0}));
 
   b.Product("matmul", n, n, n, kFloat32);
   b.Product("matmul, odd sizes", n - 3, n / 2 + 1, n + 5, kFloat32);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
@@ -81,6 +82,36 @@ bool HasManyParts(const UOp& node) {
                              [](const UOp& part) { return !!ConstantShape(part.shape()); });
 }
 
+// Those of them that it is safe to store: all of each is read, and it is not mostly repetition.
+UOpSet ConcatsToStore(const UOps& nodes) {
+  constexpr OpSet kUnstored = kViews | kMarkers | ops::kElementwise | OpSet{Op::kConcat};
+  constexpr double kMostRepeats = 16;
+  constexpr double kSmall = 1 << 16;
+  if (std::ranges::none_of(nodes, HasManyParts)) return {};
+  const auto size = [](const UOp& node) {
+    return static_cast<double>(MaxElementCount(node.shape()).value_or(0));
+  };
+  // About how many elements a value is computed from.
+  absl::flat_hash_map<UOp, double> backing;
+  for (const UOp& node : nodes) {
+    double count = node.is(kUnstored) || node.dtype().is_void() ? 0 : size(node);
+    for (const UOp& source : node.is(kUnstored) ? node.sources() : UOpSpan()) {
+      count = node.is(Op::kConcat) ? count + backing[source] : std::max(count, backing[source]);
+    }
+    backing[node] = count;
+  }
+  UOpSet cropped;
+  UOpSet chosen;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (node->is(Op::kShrink) || (node->is(kUnstored) && cropped.contains(*node))) {
+      cropped.insert(node->sources().begin(), node->sources().end());
+    } else if (HasManyParts(*node) && size(*node) <= kSmall + kMostRepeats * backing[*node]) {
+      chosen.insert(*node);
+    }
+  }
+  return chosen;
+}
+
 class Preparer {
  public:
   explicit Preparer(const Target& target) : on_cpu_(target.device == DeviceKind::kCpu) {}
@@ -96,6 +127,7 @@ class Preparer {
         for (const UOp& argument : CallArguments(node)) NeedStorage(argument);
       }
     }
+    if (on_cpu_) concats_ = ConcatsToStore(nodes);
     return absl::OkStatus();
   }
 
@@ -108,7 +140,7 @@ class Preparer {
       return NewAlloc(sources[0], node.dtype(), sources[0].shape());
     }
     const UOp rebuilt = node.WithSources(sources);
-    if (on_cpu_ && HasManyParts(rebuilt)) return CopyParts(rebuilt);
+    if (concats_.contains(node)) return CopyParts(rebuilt);
     const bool bitcast_target = node.is(Op::kAssign) && AssignTarget(rebuilt).is(Op::kBitcast);
     return bitcast_target ? AssignBeneathBitcasts(rebuilt) : rebuilt;
   }
@@ -144,6 +176,7 @@ class Preparer {
 
   const bool on_cpu_;
   UOpSet stored_;
+  UOpSet concats_;
   int32_t allocs_ = 0;
 };
 

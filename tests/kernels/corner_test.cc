@@ -78,6 +78,24 @@ TEST(Slices, AConcatOfManyPartsCompilesOneCopyForEachShape) {
   }
 }
 
+TEST(Slices, AConcatOfManyPartsIsNotStoredIfItIsCroppedOrMostlyRepeats) {
+  constexpr int64_t kLength = 1 << 14;
+  for (const bool is_cropped : {false, true}) {
+    Example example;
+    const UOp ramp = Ramp(example, is_cropped ? kLength + 9 : 9);
+    UOps parts;
+    for (int64_t i = 0; i < 9; ++i) {
+      parts.push_back(Expand(Shrink(ramp, {i}, {is_cropped ? kLength : 1}), {kLength}));
+    }
+    const UOp whole = Concat(parts, 0);
+    const UOp value = is_cropped ? Shrink(whole * whole, {kLength - 1}, {2}) : whole * whole;
+    EXPECT_EQ(CompareOutput(example, value), absl::OkStatus());
+    const Program program = Compile(example.graph, {.target = HostTarget()}).value();
+    EXPECT_EQ(program.launches.size(), 1);
+    EXPECT_EQ(program.arena_bytes, 0);
+  }
+}
+
 TEST(Slices, EachAssignmentMayGoThroughAViewOfTheLast) {
   Example example;
   UOp view = Reshape(example.Output(dtypes::kFloat32, int64_t{12} * 13 * 14), {12, 13, 14});
