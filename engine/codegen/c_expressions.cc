@@ -23,10 +23,11 @@ constexpr std::pair<Op, const char*> kOperators[] = {
 };
 
 constexpr std::pair<Op, const char*> kFunctions[] = {
-    {Op::kAbs, "fabs"},  {Op::kSqrt, "sqrt"},  {Op::kTrunc, "trunc"}, {Op::kFloor, "floor"},
-    {Op::kCeil, "ceil"}, {Op::kRound, "rint"}, {Op::kMulacc, "fma"},  {Op::kExp, "exp"},
-    {Op::kExp2, "exp2"}, {Op::kLog, "log"},    {Op::kLog2, "log2"},   {Op::kSin, "sin"},
-    {Op::kCos, "cos"},   {Op::kTan, "tan"},    {Op::kErf, "erf"},     {Op::kPow, "pow"}, {Op::kMax, "maximum"},
+    {Op::kAbs, "fabs"},    {Op::kSqrt, "sqrt"},  {Op::kTrunc, "trunc"}, {Op::kFloor, "floor"},
+    {Op::kCeil, "ceil"},   {Op::kRound, "rint"}, {Op::kMulacc, "fma"},  {Op::kExp, "exp"},
+    {Op::kExp2, "exp2"},   {Op::kLog, "log"},    {Op::kLog2, "log2"},   {Op::kSin, "sin"},
+    {Op::kCos, "cos"},     {Op::kTan, "tan"},    {Op::kErf, "erf"},     {Op::kPow, "pow"},
+    {Op::kMax, "maximum"},
 };
 
 int Width(DType type) { return type.Vec(1).bytes() * 8; }

@@ -106,7 +106,8 @@ void CMemory::Copy(const CValue& target, const CAccess& source) {
   const CValue& from = *source.address;
   const int64_t element = source.dtype.Vec(1).bytes();
   const int64_t bytes = source.dtype.bytes();
-  const int64_t piece = std::max(element, std::min({bytes & -bytes, target.multiple, from.multiple}));
+  const int64_t piece =
+      std::max(element, std::min({bytes & -bytes, target.multiple, from.multiple}));
   if (!dialect_.is_cuda || piece < 4 || !IsIn(target, "LOCAL") || !IsIn(from, "GLOBAL")) {
     return Store({.dtype = source.dtype, .address = &target}, {.lanes = Load(source, nullptr)});
   }

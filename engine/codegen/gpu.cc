@@ -18,8 +18,8 @@ constexpr NativeOps kGpuOps = {.fma = true,
                                .rounding = true,
                                .float16_casts = true,
                                .bfloat16_rounding = true,
- .float_max = true,
- .transcendentals = true,
+                               .float_max = true,
+                               .transcendentals = true,
                                .vector_division = true};
 
 absl::StatusOr<RenderedKernel> Render(LoopNest nest, const Target& target) {

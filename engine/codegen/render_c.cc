@@ -41,12 +41,12 @@ class Renderer {
  public:
   Renderer(const LinearKernel& kernel, int threads, bool prefers_registers, const CDialect& dialect)
       : code_(kernel.instructions),
- prefers_registers_(prefers_registers),
+        prefers_registers_(prefers_registers),
         dialect_(dialect),
         memory_(out_, dialect),
         values_(code_.size()),
         closers_(code_.size()),
- unrolls_(UnrollCounts(kernel)),
+        unrolls_(UnrollCounts(kernel)),
         result_{.shape = {.threads = threads}, .local_bytes = kernel.scratch_bytes} {
     std::vector<ValueId> open;
     for (ValueId id = 0; id < std::ssize(code_); ++id) {
@@ -296,9 +296,10 @@ class Renderer {
     const Instruction& instruction = code_[id];
     Lanes expressions;
     for (const std::string& x : Operand(instruction, 0)->lanes) {
-      expressions.push_back(IntrinsicOf(instruction.node) == Intrinsic::kBallot
-                                ? StrCat("__ballot_sync(~0u, ", x, ")")
-                                : StrCat("__shfl_sync(~0u, ", x, ", ", (*Operand(instruction, 1))[0], ")"));
+      expressions.push_back(
+          IntrinsicOf(instruction.node) == Intrinsic::kBallot
+              ? StrCat("__ballot_sync(~0u, ", x, ")")
+              : StrCat("__shfl_sync(~0u, ", x, ", ", (*Operand(instruction, 1))[0], ")"));
     }
     Declare(id, expressions);
     return absl::OkStatus();
@@ -388,9 +389,9 @@ class Renderer {
         },
         "i64 ");
     const auto entry = [&](const char* name, const char* is_aligned) {
-      return StrCat("extern \"C\" __global__ void __launch_bounds__(", result_.shape.threads, prefers_registers_ ? ", 1" : "", ") ",
-                    name, parameters, " {\n  body<", is_aligned, ">",
-                    Arguments([](int i) { return StrCat("p", i); }, ""), ";\n}\n");
+      return StrCat("extern \"C\" __global__ void __launch_bounds__(", result_.shape.threads,
+                    prefers_registers_ ? ", 1" : "", ") ", name, parameters, " {\n  body<",
+                    is_aligned, ">", Arguments([](int i) { return StrCat("p", i); }, ""), ";\n}\n");
     };
     return StrCat("template <bool kAligned>\nINLINE void body", parameters, " {\n", out_.text(),
                   "}\n", entry(kGpuEntry, "true"),
@@ -415,8 +416,8 @@ class Renderer {
 
 }  // namespace
 
-absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads, bool prefers_registers,
-                                       const CDialect& dialect) {
+absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads,
+                                       bool prefers_registers, const CDialect& dialect) {
   return Renderer(kernel, threads, prefers_registers, dialect).Run();
 }
 

@@ -19,8 +19,8 @@ struct RenderedKernel {
 
 // A GPU kernel as a translation unit that includes nothing. Arithmetic is scalar, and 32-bit where
 // an index's bounds allow.
-absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads, bool prefers_registers,
-                                       const CDialect& dialect);
+absl::StatusOr<RenderedKernel> RenderC(const LinearKernel& kernel, int threads,
+                                       bool prefers_registers, const CDialect& dialect);
 
 }  // namespace uopd
 

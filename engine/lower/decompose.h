@@ -8,12 +8,12 @@ namespace uopd {
 // What a machine does in one instruction, beyond what every machine does.
 struct NativeOps {
   bool fma = false;
-  bool rounding = false;         // Trunc, Floor, Ceil and Round.
-  bool float16_casts = false;    // To and from float32.
+  bool rounding = false;           // Trunc, Floor, Ceil and Round.
+  bool float16_casts = false;      // To and from float32.
   bool bfloat16_rounding = false;  // From float32.
-  bool float_max = false;        // With NaN propagated.
-  bool transcendentals = false;  // By a library that is part of the machine.
-  bool vector_division = false;  // Of integers, at no more cost than lane by lane.
+  bool float_max = false;          // With NaN propagated.
+  bool transcendentals = false;    // By a library that is part of the machine.
+  bool vector_division = false;    // Of integers, at no more cost than lane by lane.
 };
 
 // Rewrites a nest's arithmetic in primitives that can neither trap nor be undefined:

@@ -130,7 +130,9 @@ class BlockLowering {
     for (int left = plan.group; left > 1;) {
       UOp& shared = exchanges_[type];
       if (!shared) shared = builder_.NewLocal(type.Vec(1), int64_t{threads_} * type.lanes());
-      const auto at = [&](const UOp& thread) { return Index(shared, {IndexMul(thread, type.lanes())}); };
+      const auto at = [&](const UOp& thread) {
+        return Index(shared, {IndexMul(thread, type.lanes())});
+      };
       const int count = std::min(left, kFanIn);
       builder_.Emit({Store(at(thread_), value)});
       builder_.Barrier();

@@ -11,7 +11,10 @@
 namespace uopd {
 
 GpuPoints::GpuPoints(UOps ranges, int lanes, bool in_patches)
-    : ranges_(std::move(ranges)), lanes_(lanes), in_patches_(in_patches), extents_(MaxExtents(ranges_)) {
+    : ranges_(std::move(ranges)),
+      lanes_(lanes),
+      in_patches_(in_patches),
+      extents_(MaxExtents(ranges_)) {
   if (!extents_.empty()) extents_.back() /= lanes;
   if (!in_patches) return;
   // Pairs of rows and columns: of tiles, of patches in a tile, and of threads in a patch.

@@ -27,7 +27,8 @@ UOp LoadAt(const LocalTile& tile, const UOp& stage, const UOp& line, const UOp& 
 }
 
 UOp WarpRow(const GpuTilePlan& plan, const UOp& thread) {
-  return IndexMul(IndexMod(IndexDiv(thread, kWarpThreads), plan.rows / plan.warp_rows), plan.warp_rows);
+  return IndexMul(IndexMod(IndexDiv(thread, kWarpThreads), plan.rows / plan.warp_rows),
+                  plan.warp_rows);
 }
 
 UOp WarpColumn(const GpuTilePlan& plan, const UOp& thread) {
@@ -41,7 +42,8 @@ class ThreadProduct : public BlockProduct {
                 const LocalTile& a, const LocalTile& b)
       : builder_(builder),
         plan_(plan),
-        a_{a, WarpRow(plan, thread), IndexMod(IndexDiv(thread, 8), 4), 4, plan.warp_rows, plan.run()},
+        a_{a, WarpRow(plan, thread), IndexMod(IndexDiv(thread, 8), 4),
+           4, plan.warp_rows,        plan.run()},
         b_{b, WarpColumn(plan, thread), IndexMod(thread, 8), 8, plan.warp_columns, plan.run()},
         totals_(ClearedRegisters(builder, plan.storage, a_.count() * b_.count())) {}
 
@@ -86,7 +88,8 @@ class ThreadProduct : public BlockProduct {
     int count() const { return lines / positions; }
     int run() const { return tile.along_depth() ? 1 : std::min(count(), widest); }
     UOp Line(int i) const {
-      return IndexSum(Linear(first_line).Add(position, run()).Add(i / run() * positions * run() + i % run()));
+      return IndexSum(
+          Linear(first_line).Add(position, run()).Add(i / run() * positions * run() + i % run()));
     }
     UOps Elements(const UOp& stage, const UOp& first, int term) const {
       UOps elements;
@@ -175,7 +178,8 @@ class WarpProduct : public BlockProduct {
 
   void MultiplySlice(int slice) {
     const auto terms = [&](const UOp& words) {
-      return UOp::Make(Op::kBitcast, plan_.storage.Vec(words.dtype().bytes() / plan_.storage.bytes()), {words});
+      return UOp::Make(Op::kBitcast,
+                       plan_.storage.Vec(words.dtype().bytes() / plan_.storage.bytes()), {words});
     };
     UOps left;
     UOps right;
@@ -233,7 +237,8 @@ class WarpProduct : public BlockProduct {
 UOp LocalTile::Address(const UOp& stage, const UOp& line, const UOp& term) const {
   return IndexSum(Linear(along_depth_ ? term : line)
                       .Add(along_depth_ ? line : term, stride_)
-                      .Add(stage, stage_size_).Add(offset_));
+                      .Add(stage, stage_size_)
+                      .Add(offset_));
 }
 
 std::unique_ptr<BlockProduct> StartProduct(NestBuilder& builder, const GpuTilePlan& plan,

@@ -57,7 +57,8 @@ class GpuTileLowering {
       waiting = Fetch(a_, plan_.a, plan_.a_copy, plan_.m, first_row_, batch, step);
     };
     const auto start_b = [&](const UOp& step) {
-      waiting = Concatenated(waiting, Fetch(b_, plan_.b, plan_.b_copy, plan_.n, first_column_, batch, step));
+      waiting = Concatenated(waiting,
+                             Fetch(b_, plan_.b, plan_.b_copy, plan_.n, first_column_, batch, step));
     };
     const auto advance = [&] {
       builder_.Emit(waiting);
@@ -82,7 +83,8 @@ class GpuTileLowering {
     const int64_t count = outer * inner / lanes;
     builder_.Loop(IndexConst(CeilDiv(count, plan_.threads())), [&](const UOp& round) {
       const UOp number = IndexAdd(IndexMul(round, plan_.threads()), thread_);
-      builder_.If(IndexLess(number, IndexConst(count)), [&] { VisitAt(number, inner, lanes, visit); });
+      builder_.If(IndexLess(number, IndexConst(count)),
+                  [&] { VisitAt(number, inner, lanes, visit); });
     });
   }
 
@@ -102,7 +104,9 @@ class GpuTileLowering {
     const bool along = tile.along_depth();
     const UOp first_term = IndexMul(step, plan_.depth);
     const auto store_at = [&](const UOp& outer, const UOp& inner, const Lanes& vector) {
-      const UOp deepest = plan_.k.IsMultipleOf(plan_.depth) ? first_term : IndexAdd(first_term, along ? inner : outer);
+      const UOp deepest = plan_.k.IsMultipleOf(plan_.depth)
+                              ? first_term
+                              : IndexAdd(first_term, along ? inner : outer);
       const UOp gate = Conjoin(Within(IndexAdd(first, along ? outer : inner), axis, tile.side()),
                                IndexLess(deepest, plan_.k.size()));
       const UOp line = along ? outer : LanePosition(inner, vector);
@@ -120,7 +124,8 @@ class GpuTileLowering {
     const int inner = along ? plan_.depth : tile.side();
     const int count = outer * inner / copy.lanes;
     UOps stores;
-    if (copy.is_direct || count < plan_.threads() || outer * inner > kMostWaiting * plan_.threads()) {
+    if (copy.is_direct || count < plan_.threads() ||
+        outer * inner > kMostWaiting * plan_.threads()) {
       Together(outer, inner, copy.lanes, [&](const UOp& i, const UOp& j, const Lanes& vector) {
         builder_.Emit({store_at(i, j, vector)}, Statement::Kind::kCopy);
       });

@@ -25,7 +25,9 @@ UOps NestBuilder::Tasks(const Ints& grid) {
 
 UOp NestBuilder::Threads(int count) { return nest_.thread = ranges_.New(count, AxisType::kLocal); }
 
-void NestBuilder::Barrier(int slack) { nest_.body.push_back({.kind = Statement::Kind::kBarrier, .slack = slack}); }
+void NestBuilder::Barrier(int slack) {
+  nest_.body.push_back({.kind = Statement::Kind::kBarrier, .slack = slack});
+}
 
 void NestBuilder::InBatch(UOpSpan ranges, UOpSpan place,
                           absl::FunctionRef<void(const Bindings&)> body) {

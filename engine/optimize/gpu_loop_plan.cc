@@ -54,12 +54,14 @@ class NestPlanner {
   int PointLanes() {
     const Axis axis = Last(plan_.points);
     int lanes = AccessLanes(accesses_, 1);
-    while (lanes > 1 && !ArePlain(points() / lanes >= wanted_threads() / 2 ? nest_.stores : accesses_,
-                                  axis, lanes)) {
+    while (lanes > 1 &&
+           !ArePlain(points() / lanes >= wanted_threads() / 2 ? nest_.stores : accesses_, axis,
+                     lanes)) {
       lanes /= 2;
     }
     if (is_row_) return lanes;
-    return PowerOfTwoWithin(static_cast<double>(steps_.Choose(steps::kLanes, lanes, lanes)), 1, lanes);
+    return PowerOfTwoWithin(static_cast<double>(steps_.Choose(steps::kLanes, lanes, lanes)), 1,
+                            lanes);
   }
 
   void PlanElementwise() {
@@ -82,9 +84,9 @@ class NestPlanner {
     constexpr int kMost = 8;
     constexpr size_t kFewAccesses = 6;
     const double to_fill = static_cast<double>(AccessLanes(accesses_, 1)) / plan_.point_lanes;
-    const int repeats = PowerOfTwoWithin(
-        std::min(accesses_.size() <= kFewAccesses ? to_fill : 1,
-                 points() / plan_.point_lanes / kEnoughThreads), 1, kMost);
+    const int repeats = PowerOfTwoWithin(std::min(accesses_.size() <= kFewAccesses ? to_fill : 1,
+                                                  points() / plan_.point_lanes / kEnoughThreads),
+                                         1, kMost);
     plan_.repeats = static_cast<int>(steps_.Choose(steps::kTaskSize, repeats, kMost));
   }
 
@@ -99,7 +101,8 @@ class NestPlanner {
       plan_.reduced.push_back(all.back());
       plan_.term_lanes = WidestLanes(loads, Last(plan_.reduced), 1);
       const double vectors = terms / plan_.term_lanes;
-      const double wanted = std::max({wanted_threads() / points(), vectors / 8, 1.0 * kFewestNeighbours});
+      const double wanted =
+          std::max({wanted_threads() / points(), vectors / 8, 1.0 * kFewestNeighbours});
       plan_.group = PowerOfTwoWithin(std::min(vectors, wanted), 1, threads_);
       return;
     }
@@ -144,8 +147,10 @@ class NestPlanner {
     if (!plan_.points.empty() && DependsOn(Last(plan_.points).ranges())(plan_.target_number))
       plan_.point_lanes = 1;
     plan_.uses_warps &= !DependsOn(plan_.points)(plan_.target_number);
-    const double threads = std::max(points() / plan_.point_lanes, plan_.uses_warps ? 1.0 * kWarpThreads : 1);
-    const double targets = static_cast<double>(BufferOf(nest_.stores[0]).dtype().ptr_size()) / points();
+    const double threads =
+        std::max(points() / plan_.point_lanes, plan_.uses_warps ? 1.0 * kWarpThreads : 1);
+    const double targets =
+        static_cast<double>(BufferOf(nest_.stores[0]).dtype().ptr_size()) / points();
     plan_.owners = PowerOfTwoWithin(
         std::min({kEnoughThreads / threads, Iterations(plan_.serial) / 2, targets}), 1, 1 << 12);
     plan_.uses_warps &= plan_.owners > 1;

@@ -44,7 +44,8 @@ GpuTilePlan::Copy PlanCopy(const UOp& factor, const Axis& outer, const GpuTilePl
     return load ? StrideOf(AddressOf(load), axis.ranges().back()) : 0;
   };
   GpuTilePlan::Copy copy;
-  copy.along_depth = std::pair(cycles(plan.k), stride(plan.k)) < std::pair(cycles(outer), stride(outer));
+  copy.along_depth =
+      std::pair(cycles(plan.k), stride(plan.k)) < std::pair(cycles(outer), stride(outer));
   copy.lanes = WidestLanes(loads, copy.along_depth ? plan.k : outer, plan.storage.bytes());
   copy.is_direct = target.has_tensor_cores && factor.is(Op::kLoad) &&
                    factor.dtype() == plan.storage && copy.lanes * plan.storage.bytes() >= 4;
@@ -53,7 +54,8 @@ GpuTilePlan::Copy PlanCopy(const UOp& factor, const Axis& outer, const GpuTilePl
 
 int ChoosePowerOfTwo(Steps& steps, absl::string_view step, int preferred, int least, int most) {
   return PowerOfTwoWithin(
-      static_cast<double>(steps.Choose(step, std::clamp(preferred, least, most), most)), least, most);
+      static_cast<double>(steps.Choose(step, std::clamp(preferred, least, most), most)), least,
+      most);
 }
 
 void HalveBlock(GpuTilePlan& plan) { (plan.rows >= plan.columns ? plan.rows : plan.columns) /= 2; }
@@ -81,7 +83,8 @@ void ChoosePipeline(GpuTilePlan& plan, const Target& target, Steps& steps) {
   plan.depth = ChoosePowerOfTwo(steps, steps::kBlockDepth, (goes_deep ? 2 : 1) * least_depth,
                                 least_depth, 4 * least_depth);
   constexpr int kMostStages = 6;
-  plan.stages = std::max(2, static_cast<int>(steps.Choose(steps::kStages, is_direct ? 3 : 2, kMostStages)));
+  plan.stages =
+      std::max(2, static_cast<int>(steps.Choose(steps::kStages, is_direct ? 3 : 2, kMostStages)));
   plan.stages = static_cast<int>(
       std::clamp<int64_t>(CeilDiv(plan.k.max_size(), plan.depth) + 1, 2, plan.stages));
 
@@ -105,7 +108,8 @@ void ChooseWarps(GpuTilePlan& plan, const Target& target, Steps& steps) {
   const bool is_lean = plan.tensor_cores && plan.a_copy.is_direct && plan.b_copy.is_direct;
   // Each of a thread's copies keeps an address in registers.
   constexpr int kMostCopies = 8;
-  const int copies = plan.depth * std::max(plan.rows / plan.a_copy.lanes, plan.columns / plan.b_copy.lanes);
+  const int copies =
+      plan.depth * std::max(plan.rows / plan.a_copy.lanes, plan.columns / plan.b_copy.lanes);
   const int preferred = std::max({128, bytes / (is_lean ? kMostSumBytes : kMostSumBytes / 2),
                                   std::min(copies / kMostCopies, 256)});
   const int threads = ChoosePowerOfTwo(
@@ -135,7 +139,8 @@ int GpuTilePlan::slab_rows() const {
 }
 
 int64_t GpuTilePlan::local_bytes() const {
-  return std::max(stages * stage_size() * storage.bytes(), slab_rows() * slab_stride() * sums.bytes());
+  return std::max(stages * stage_size() * storage.bytes(),
+                  slab_rows() * slab_stride() * sums.bytes());
 }
 
 std::optional<GpuTilePlan> PlanGpuTiles(const Nest& nest, const Target& target, bool tf32,

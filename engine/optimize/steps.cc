@@ -35,8 +35,9 @@ int64_t Steps::Choose(absl::string_view step, int64_t preferred, int64_t most) {
 
 absl::Status Steps::Check() const {
   constexpr absl::string_view kAll[] = {
-      steps::kLanes,     steps::kTaskSize,     steps::kTileRows,   steps::kTileVectors,
-      steps::kBlockRows, steps::kBlockColumns, steps::kBlockDepth, steps::kThreads, steps::kStages};
+      steps::kLanes,       steps::kTaskSize,  steps::kTileRows,
+      steps::kTileVectors, steps::kBlockRows, steps::kBlockColumns,
+      steps::kBlockDepth,  steps::kThreads,   steps::kStages};
   for (const Hint& hint : hints_) {
     if (std::ranges::count(kAll, hint.step) == 0 || hint.amount < 1) {
       return absl::InvalidArgumentError(absl::StrCat(

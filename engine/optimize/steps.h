@@ -35,11 +35,11 @@ class Steps {
 };
 
 namespace steps {
-inline constexpr absl::string_view kLanes = "lanes";               // Of a loop's vectors.
-inline constexpr absl::string_view kTaskSize = "task_size";        // In iterations.
-inline constexpr absl::string_view kThreads = "threads";           // Of a GPU block.
-inline constexpr absl::string_view kStages = "stages";  // Of a GPU contraction's local tiles.
-inline constexpr absl::string_view kTileRows = "tile_rows";        // Of a register tile.
+inline constexpr absl::string_view kLanes = "lanes";         // Of a loop's vectors.
+inline constexpr absl::string_view kTaskSize = "task_size";  // In iterations.
+inline constexpr absl::string_view kThreads = "threads";     // Of a GPU block.
+inline constexpr absl::string_view kStages = "stages";       // Of a GPU contraction's local tiles.
+inline constexpr absl::string_view kTileRows = "tile_rows";  // Of a register tile.
 inline constexpr absl::string_view kTileVectors = "tile_vectors";  // Across a register tile.
 inline constexpr absl::string_view kBlockRows = "block_rows";      // Of one task's outputs.
 inline constexpr absl::string_view kBlockColumns = "block_columns";

@@ -55,7 +55,9 @@ def cubins_in(program):
 
 
 def call(daemon, method, request, response):
-    with grpc.insecure_channel(daemon.address, [("grpc.max_receive_message_length", -1)]) as channel:
+    with grpc.insecure_channel(
+        daemon.address, [("grpc.max_receive_message_length", -1)]
+    ) as channel:
         return response.FromString(channel.unary_unary(method)(request.SerializeToString()))
 
 

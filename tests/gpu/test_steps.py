@@ -52,7 +52,9 @@ def integers(dtype, *shape):
 def test_a_product(daemon, device, dtype, m, n, k, steps):
     def product(b, x, w):
         terms = b.elementwise(pb.Node.MUL, b.expand(x, (m, k, n)), b.expand(w, (m, k, n)))
-        return b.reduce(pb.Node.ADD, b.cast(terms, TYPES[np.promote_types(dtype, np.float32).type]), (1,))
+        return b.reduce(
+            pb.Node.ADD, b.cast(terms, TYPES[np.promote_types(dtype, np.float32).type]), (1,)
+        )
 
     x, w = integers(dtype, m, k, 1), integers(dtype, 1, k, n)
     expected = x[..., 0].astype(float) @ w[0].astype(float)
@@ -62,7 +64,9 @@ def test_a_product(daemon, device, dtype, m, n, k, steps):
 @pytest.mark.parametrize("shape", [(37, 71), (68, 100)])
 def test_a_transpose_with_several_vectors_to_a_thread(daemon, device, shape):
     x, steps = integers(np.float32, *shape), {"task_size": 3, "threads": 64}
-    assert np.array_equal(computed(daemon, device, lambda b, x: b.permute(x, (1, 0)), [x], steps), x.T)
+    assert np.array_equal(
+        computed(daemon, device, lambda b, x: b.permute(x, (1, 0)), [x], steps), x.T
+    )
 
 
 @pytest.mark.parametrize("axis,threads", [(0, 32), (0, 256), (1, 32), (1, 256)])
