@@ -1,5 +1,6 @@
 """A real daemon on loopback, for tests and benchmarks."""
 
+import contextlib
 import os
 import subprocess
 import time
@@ -64,6 +65,17 @@ class Daemon:
             if time.monotonic() > deadline:
                 raise TimeoutError("no worker attached")
             time.sleep(0.02)
+
+    @contextlib.contextmanager
+    def worker(self, *flags, environment):
+        """Runs a worker, for a daemon that has no other."""
+        command = [find_program("uopd-worker"), f"--daemon={self.address}", *flags]
+        with subprocess.Popen(command, env=environment) as process:
+            try:
+                self.wait_for_worker()
+                yield
+            finally:
+                process.terminate()
 
     def environment(self, **variables):
         """For a client process that uses this daemon, strictly."""

@@ -1,13 +1,11 @@
 """UOPD_DEVICE=opencl, on whichever OpenCL device the machine has."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.daemon_process import Daemon
 from tests.e2e.record_results import RECORDED
-from uopd.user_daemon import find_program
 
 TRAINING = """
     from tinygrad import Tensor
@@ -37,14 +35,9 @@ def test_training_in_this_process(daemon, run_program, caches):
 
 def test_training_on_a_worker(tmp_path, run_program, caches):
     with Daemon(tmp_path, "--local_workers=0") as daemon:
-        command = [find_program("uopd-worker"), f"--daemon={daemon.address}", "--device=opencl"]
         environment = daemon.environment(
             UOPD_DEVICE="opencl", UOPD_EXECUTE="worker", XDG_CACHE_HOME=caches
         )
-        with subprocess.Popen(command, env=environment) as worker:
-            try:
-                daemon.wait_for_worker()
-                check_training(run_program, environment)
-            finally:
-                worker.terminate()
+        with daemon.worker("--device=opencl", environment=environment):
+            check_training(run_program, environment)
         assert daemon.stats()["executions"] >= 4

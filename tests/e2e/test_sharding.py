@@ -1,9 +1,6 @@
 """Tensor.shard, with each shard on a device of its own."""
 
-import subprocess
-
 from tests.daemon_process import Daemon
-from uopd.user_daemon import find_program
 
 # Few kernels, since PoCL builds each for each device.
 LEAST_SQUARES = """
@@ -31,11 +28,6 @@ def test_two_opencl_devices_of_a_worker_train_together(tmp_path, run_program):
         environment = daemon.environment(
             UOPD_DEVICE="opencl", UOPD_EXECUTE="worker", POCL_DEVICES="pthread pthread"
         )
-        flags = [f"--daemon={daemon.address}", f"--binary_cache={tmp_path}/built"]
-        command = [find_program("uopd-worker"), "--device=opencl:0,opencl:1", *flags]
-        with subprocess.Popen(command, env=environment) as worker:
-            try:
-                daemon.wait_for_worker()
-                run_program(LEAST_SQUARES, environment)
-            finally:
-                worker.terminate()
+        flags = ["--device=opencl:0,opencl:1", f"--binary_cache={tmp_path}/built"]
+        with daemon.worker(*flags, environment=environment):
+            run_program(LEAST_SQUARES, environment)
