@@ -9,6 +9,7 @@
 #include "engine/lower/intrinsic.h"
 #include "engine/lower/linearize.h"
 #include "engine/program/status_macros.h"
+#include "engine/symbolic/partial_buffers.h"
 
 namespace uopd {
 
@@ -100,6 +101,7 @@ bool IsPlainCopy(const UOp& store) {
 
 bool StaysInBounds(const UOp& load) {
   const UOp& index = AccessIndex(load);
+  if (IsPartial(IndexBuffer(index))) return false;
   const UOp& position = IndexIndices(index)[0];
   const DType buffer = IndexBuffer(index).dtype();
   const int64_t count =

@@ -9,6 +9,7 @@
 #include "engine/ir/build.h"
 #include "engine/optimize/lane_access.h"
 #include "engine/symbolic/index.h"
+#include "engine/symbolic/partial_buffers.h"
 #include "engine/symbolic/ranges.h"
 
 namespace uopd {
@@ -25,6 +26,8 @@ bool IsSum(const UOp& node) {
 }
 
 bool Varies(const UOp& lowered) { return lowered && lowered.dtype().is_vector(); }
+
+UOp AnyLane(const UOp& flags) { return Ne(Reduce(Op::kMax, Cast(flags, dtypes::kInt32), {}), 0); }
 
 }  // namespace
 
@@ -144,8 +147,9 @@ UOp Vectorizer::LowerLoad(const UOp& load) {
   if (!Varies(lowered_address)) {
     const UOp gate = Gate(own_gate);
     if (!Varies(gate)) return Load(Index(buffer, {lowered_address}, gate));
-    const UOp value =
-        Load(Index(buffer, {lowered_address}, Gate(InRange(address, buffer.shape()[0]))));
+    const UOp is_safe = IsPartial(buffer) ? AnyLane(Gate(Conjoin(own_gate, lanes_.gate)))
+                                          : Gate(InRange(address, buffer.shape()[0]));
+    const UOp value = Load(Index(buffer, {lowered_address}, is_safe));
     return Where(gate, Broadcast(value, count_), Const(load.dtype().Vec(count_), 0));
   }
   const UOp gate = Gate(Conjoin(own_gate, lanes_.gate));

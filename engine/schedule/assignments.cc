@@ -64,10 +64,25 @@ class Resolver {
       result = UOpSpan(sources) == node.sources() ? node : node.WithSources(sources);
     }
     pure_[node] = std::move(result);
+    for (const UOp& source : node.sources()) {
+      if (source.is(Op::kParam)) NoteUse(source, node);
+    }
     return absl::OkStatus();
   }
 
  private:
+  void NoteUse(const UOp& parameter, const UOp& user) {
+    UOp extent;
+    if (user.is(Op::kShrink) && ConstInt(MovementOffsets(user)[0]) == 0 &&
+        !user.shape()[0].is(Op::kConst)) {
+      extent = maps_.Size(user.shape()[0]);
+    }
+    const int32_t storage = memory_.StorageId(pure_.at(parameter));
+    const bool agrees =
+        used_.insert(parameter).second || extent == memory_.storages()[storage].extent;
+    memory_.SetExtent(storage, agrees ? extent : UOp());
+  }
+
   UOp State(int32_t storage, int32_t version) {
     UOp& state = states_[{storage, version}];
     if (!state) state = memory_.NewState(storage, version);
@@ -150,6 +165,7 @@ class Resolver {
   Memory& memory_;
   IndexMaps maps_;
   UOpMap pure_;  // Null for effects.
+  UOpSet used_;  // Parameters.
   absl::flat_hash_map<std::pair<int32_t, int32_t>, UOp> states_;
   absl::flat_hash_map<std::pair<UOp, int32_t>, int32_t> versions_;  // By effect and alias class.
   std::vector<int32_t> last_version_;                               // By alias class.

@@ -2,6 +2,7 @@
 #define UOPD_ENGINE_SCHEDULE_MEMORY_H_
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "engine/ir/uop.h"
@@ -16,6 +17,9 @@ struct Storage {
   // The first storage among those that may overlap this one, which may be itself.
   int32_t alias_class = 0;
   bool may_overlap = false;  // Its class has other members.
+  // Of a parameter that is used only through one Shrink to a symbolic length: that length. Its
+  // memory may end with the last element that the graph selects. Otherwise null.
+  UOp extent;
 
   bool is_temporary() const { return !origin; }
 };
@@ -36,6 +40,8 @@ class Memory {
   void Relocate(int32_t temporary, int32_t parameter) {
     storages_[temporary].origin = storages_[parameter].origin;
   }
+
+  void SetExtent(int32_t storage, UOp extent) { storages_[storage].extent = std::move(extent); }
 
   const std::vector<Storage>& storages() const { return storages_; }
   int32_t StorageId(const UOp& state) const;

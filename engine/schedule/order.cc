@@ -8,6 +8,7 @@
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
 #include "engine/schedule/nest.h"
+#include "engine/symbolic/index.h"
 
 namespace uopd {
 namespace {
@@ -165,8 +166,10 @@ class Sorter {
   UOp CopyOf(const UOp& state) {
     UOp& copy = copies_[state];
     if (!copy) {
+      const UOp size = state.shape()[0];
+      const UOp extent = work_.memory.StorageOf(state).extent;
       copy = work_.memory.NewTemporary(state.dtype().base(), state.dtype().ptr_size());
-      const UOp element = work_.ranges.New(state.dtype().ptr_size());
+      const UOp element = work_.ranges.New(extent ? IndexMin(extent, size) : size);
       work_.nests.push_back(
           {{element}, {Store(Index(copy, {element}), Load(Index(state, {element})))}});
     }

@@ -9,6 +9,7 @@
 #include "engine/ir/float_format.h"
 #include "engine/ir/traverse.h"
 #include "engine/schedule/movement.h"
+#include "engine/schedule/view_chain.h"
 #include "engine/schedule/window_sum.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
@@ -121,6 +122,18 @@ class Rangeifier {
     return GatedIndex(state, position.indices, gate);
   }
 
+  // An unchecked position is gated by each Shrink of a buffer that may end early.
+  Position ToSource(const UOp& view, Position position) {
+    if (position.unchecked && view.is(Op::kShrink) && BaseOf(view).is(Op::kAlloc) &&
+        work_.memory.StorageOf(BaseOf(view)).extent) {
+      for (size_t axis = 0; axis < view.shape().size(); ++axis) {
+        const UOp inside = InRange(position.indices[axis], maps_.Size(view.shape()[axis]));
+        if (inside.vmin() == 0) position.gate = Conjoin(position.gate, inside);
+      }
+    }
+    return maps_.ToSource(view, std::move(position));
+  }
+
   std::pair<Formula, Request*> StartAssignment(const Write& write) {
     Formula formula = {.has_layout = true};
     Position position;
@@ -144,11 +157,9 @@ class Rangeifier {
     for (const UOp& size : node.shape()) elements *= static_cast<double>(size.vmax());
     return !first.position.gate && first.formula->evaluations <= elements &&
            first.formula->ops < kMaxOpsInFormula &&
-           std::ranges::all_of(
-               requests,
-               [&](const Request* other) {
-                 return other->formula == first.formula && other->position == first.position;
-               });
+           std::ranges::all_of(requests, [&](const Request* other) {
+             return other->formula == first.formula && other->position == first.position;
+           });
   }
 
   // Gives a temporary its ranges, and returns the position in the tensor that they stand for.
@@ -192,8 +203,8 @@ class Rangeifier {
           return request->views < kMaxViewsInARow;
         })) {
       for (Request* request : requests) {
-        request->forward = Ask(node.source(0), maps_.ToSource(node, request->position),
-                               request->formula, request->views + 1);
+        request->forward = Ask(node.source(0), ToSource(node, request->position), request->formula,
+                               request->views + 1);
       }
       return;
     }
@@ -234,7 +245,7 @@ class Rangeifier {
         position.indices[axis] = IndexSub(position.indices[axis], size);
       }
     } else if (node.is(kViews)) {
-      ask(node.source(0), maps_.ToSource(node, std::move(position)));
+      ask(node.source(0), ToSource(node, std::move(position)));
     } else {
       for (const UOp& operand : node.sources()) ask(operand, position);
     }

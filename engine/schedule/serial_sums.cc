@@ -49,7 +49,9 @@ bool TryScan(Nest& nest, RangeFactory& ranges) {
 // Adds the nests that fill the sums, and leaves `nest` copying them.
 void TryScatter(Nest& nest, Workspace& work) {
   const UOp reduce = StoreValue(nest.stores[0]);
-  if (ReduceOp(reduce) != Op::kAdd) return;
+  // Zero leaves a maximum of unsigned integers alone too.
+  const Op op = ReduceOp(reduce);
+  if (op != Op::kAdd && (op != Op::kMax || !reduce.dtype().is_unsigned())) return;
   if (work.target.device == DeviceKind::kCpu && FindBuckets(reduce, nest.ranges)) return;
   GuardedTerm term = SplitConditions(ReduceValue(reduce));
   UOps outputs = nest.ranges;
@@ -84,7 +86,7 @@ void TryScatter(Nest& nest, Workspace& work) {
   const UOp addend = Cast(ZeroUnless(AllOf(term.conditions), term.value), type);
   work.nests.push_back({Concatenated(outputs, ReduceRanges(reduce)),
                         {Store(GatedIndex(sums, {address}, gate),
-                               Load(GatedIndex(zeros, {address}, gate)) + addend)}});
+                               Alu(op, {Load(GatedIndex(zeros, {address}, gate)), addend}))}});
   const UOp total = Load(Index(sums, {AddressOf(nest.stores[0])}));
   nest.stores = {Store(AccessIndex(nest.stores[0]), Cast(total, reduce.dtype()))};
 }

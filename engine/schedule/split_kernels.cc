@@ -11,6 +11,7 @@
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
+#include "engine/symbolic/partial_buffers.h"
 #include "engine/symbolic/simplify.h"
 
 namespace uopd {
@@ -101,10 +102,10 @@ void NarrowBuffers(FusedKernel& kernel, SplitKernel& split) {
     if (!narrow) narrow.emplace();
     split.buffers[slot].offset = first;
     // An index comes after those that its address and its gate load through.
-    narrow->Replace(index,
-                    GatedIndex(Param(slot, buffer.dtype().base(), last - first + 1, alias_group),
-                               {IndexAdd((*narrow)(IndexIndices(index)[0]), -first)},
-                               (*narrow)(IndexGate(index))));
+    const UOp part = Param(slot, buffer.dtype().base(), last - first + 1, alias_group);
+    narrow->Replace(index, GatedIndex(part.WithTag(buffer.tag()),
+                                      {IndexAdd((*narrow)(IndexIndices(index)[0]), -first)},
+                                      (*narrow)(IndexGate(index))));
   }
   if (!narrow) return;
   for (Nest& nest : kernel.nests) nest.stores = (*narrow)(nest.stores);
@@ -126,9 +127,10 @@ absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memo
       renumber.Replace(node, node.WithArg(variable));
     } else if (node.is(Op::kAlloc)) {
       const Storage& storage = memory.StorageOf(node);
-      renumber.Replace(
-          node, Param(PlaceOf(storages, memory.StorageId(node)), storage.element, storage.size,
-                      storage.may_overlap ? 1 + PlaceOf(alias_classes, storage.alias_class) : 0));
+      const UOp param =
+          Param(PlaceOf(storages, memory.StorageId(node)), storage.element, storage.size,
+                storage.may_overlap ? 1 + PlaceOf(alias_classes, storage.alias_class) : 0);
+      renumber.Replace(node, storage.extent ? AsPartial(param) : param);
     }
   }
   for (const int32_t storage : storages) split.buffers.push_back({storage});

@@ -137,6 +137,7 @@ absl::Status ProgramSource::Respond(const Recalled& recalled, const Cached& prog
   response.set_key(std::string(variant.key.bytes()));
   if (!omit_program) response.set_program(*variant.program);
   *response.mutable_signature() = recalled.signature;
+  response.set_keeps_to_extents(true);
   response.set_origin(static_cast<v1::CompileResponse::Origin>(program.origin));
   return absl::OkStatus();
 }

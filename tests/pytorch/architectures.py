@@ -1,5 +1,6 @@
 """Small random configurations of many architectures, against eager PyTorch with their gradients."""
 
+import contextlib
 import functools
 import time
 import traceback
@@ -9,6 +10,7 @@ import transformers
 from torch import nn
 from torch.nn import functional as F
 
+from tests.pytorch import fenced
 from tests.pytorch.agreement import Twins
 
 _WIDTHS = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 4}
@@ -196,6 +198,8 @@ def check(name, device="cpu", inference=True, **options):
     """With gradients, and then without, for which PyTorch picks other ops."""
     model, inputs = build(name)
     inputs = {key: x.to(device) for key, x in inputs.items()}
+    if device == "cpu" and options.get("dynamic"):
+        inputs = {key: fenced.copy_of(x) for key, x in inputs.items()}
     twins = Twins(model.eval().to(device), **options)
     with torch._dynamo.config.patch(allow_rnn=True):
         twins.check(**inputs)
@@ -214,7 +218,8 @@ def run(options):
         torch.manual_seed(0)
         start, outcome = time.monotonic(), "agrees with eager"
         try:
-            check(name, options.device, dynamic=options.dynamic, fullgraph=False)
+            with fenced.outputs() if options.dynamic else contextlib.nullcontext():
+                check(name, options.device, dynamic=options.dynamic, fullgraph=False)
             agreed += 1
         except Exception:  # noqa: BLE001
             outcome = f"FAILED\n{traceback.format_exc(-3)[-1500:]}"

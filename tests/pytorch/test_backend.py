@@ -1,5 +1,6 @@
 """How the backend meets PyTorch: memory, dynamic shapes, fallbacks and training."""
 
+import contextlib
 import copy
 import functools
 import subprocess
@@ -29,16 +30,22 @@ LAYOUTS = {
 }
 
 
+@contextlib.contextmanager
+def nothing_is_copied():
+    with torch.profiler.profile() as profile:
+        yield
+    assert "aten::copy_" not in {event.name for event in profile.events()}
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_strided_inputs_are_read_where_they_lie(layout):
     x = LAYOUTS[layout](torch.randn(48))
     compiled = torch.compile(lambda x: x * 2, backend="uopd")
     compiled(x)
-    with torch.profiler.profile() as profile:
+    with nothing_is_copied():
         y = compiled(x)
     assert torch.equal(y, x * 2)
     assert y.stride() == (x * 2).stride()
-    assert "aten::copy_" not in {event.name for event in profile.events()}
 
 
 @pytest.mark.parametrize(
@@ -94,10 +101,10 @@ def test_dynamic_batches_and_lengths_are_one_compile(daemon):
 
 @pytest.mark.parametrize(
     "view",
-    [lambda x: x, lambda x: x.transpose(0, 1), lambda x: x[..., :5]],
-    ids=["dense", "transposed", "gapped"],
+    [lambda x: x, lambda x: x.transpose(0, 1), lambda x: x[..., :5], lambda x: x[..., ::3]],
+    ids=["dense", "transposed", "gapped", "stepped"],
 )
-def test_no_byte_past_a_dynamic_tensor_is_touched(view):
+def test_a_dynamic_tensor_is_used_in_place_and_no_byte_past_it_is_touched(view):
     def mix(x, total):
         total.add_(x.sum(-1))
         return (
@@ -108,24 +115,64 @@ def test_no_byte_past_a_dynamic_tensor_is_touched(view):
         )
 
     compiled = torch.compile(mix, backend="uopd")
-    for shape in [(3, 7, 12), (4, 9, 12), (2, 19, 12)]:
+    for turn, shape in enumerate([(3, 7, 12), (4, 9, 12), (2, 19, 12), (5, 3, 12)]):
         x = fenced.copy_of(view(torch.randn(shape)))
         ours, theirs = fenced.copy_of(torch.ones(x.shape[:2])), torch.ones(x.shape[:2])
-        with fenced.outputs():
+        with fenced.outputs(), nothing_is_copied() if turn > 1 else contextlib.nullcontext():
             actual = compiled(x, ours)
         assert_close([*actual, ours], [*mix(x, theirs), theirs], 1e-5)
 
 
-def test_dynamic_outputs_and_parts_of_larger_inputs_are_not_copied():
-    compiled, x = torch.compile(lambda x: x.softmax(0), backend="uopd"), torch.randn(256, 12)
-    first = x[:7]
-    torch._dynamo.mark_dynamic(first, 0)
-    compiled(first)
-    with torch.profiler.profile() as profile:
-        y = compiled(x[:9])
-    assert_close([y], [x[:9].softmax(0)], 1e-6)
-    assert y.untyped_storage().nbytes() == y.nbytes
-    assert "aten::copy_" not in {event.name for event in profile.events()}
+def test_a_dynamic_backward_program_reads_activations_in_place():
+    model = Block()
+    compiled = torch.compile(model, backend="uopd", dynamic=True)
+    compiled(torch.randint(11, (3, 7))).sum().backward()
+    tokens, weights = fenced.copy_of(torch.randint(11, (5, 9))), fenced.copy_of(torch.randn(5, 16))
+    with fenced.outputs(), nothing_is_copied():
+        actual = torch.autograd.grad(compiled(tokens), model.parameters(), weights)
+    assert_close(actual, torch.autograd.grad(model(tokens), model.parameters(), weights), 1e-4)
+
+
+def swap(a, b):
+    old = a.clone()
+    a.copy_(b)
+    b.copy_(old)
+    return a.sum(0)
+
+
+# Each gives the compiler a reason to read more of a tensor than the graph does.
+READING_AHEAD = {
+    "a copy that breaks a cycle": swap,
+    "a slice that may not fit": lambda a, b: (a * b).sum(1)[: len(a) // 2].sin(),
+    "one load for lanes of padding": lambda a, b: nn.functional.pad(
+        a[:, :1].expand(-1, 11), (2, 3, 0, 40)
+    ).exp(),
+}
+
+
+@pytest.mark.parametrize("reason", READING_AHEAD)
+def test_kernels_do_not_read_ahead_in_dynamic_tensors(reason):
+    function = READING_AHEAD[reason]
+    compiled = torch.compile(function, backend="uopd", dynamic=True)
+    for length in (7, 20):
+        theirs = list(torch.randn(2, length, 3).unbind())
+        ours = list(map(fenced.copy_of, theirs))
+        assert_close([compiled(*ours), *ours], [function(*theirs), *theirs], 1e-5)
+
+
+def test_dynamic_tensors_are_copied_for_an_older_daemon(monkeypatch):
+    monkeypatch.setattr(uopd.client.Client, "_annotate", lambda *args: None)
+    compiled, x = torch.compile(lambda x: x.exp(), backend="uopd", dynamic=True), torch.randn(5)
+    compiled(x)
+    with pytest.raises(AssertionError, match="copy_"), nothing_is_copied():
+        compiled(x)
+
+
+def test_a_dynamic_length_may_come_to_nothing():
+    twins = Twins(lambda x: (x[2:].sum(0), x[2:].t() @ x[:-2], x[2:].exp()), dynamic=True)
+    with fenced.outputs():
+        for length in (6, 2, 3):
+            twins.check(fenced.copy_of(randn(length, 5)))
 
 
 def test_a_size_beyond_the_bounds_compiles_again():

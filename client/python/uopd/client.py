@@ -47,7 +47,7 @@ class Client:
         response = self._compile(request)
         count, team = threads or runtime.Threads()
         program = runtime.Program(response.program, self.settings.threads or count, team)
-        program.report_runs = functools.partial(self._report_runs, response.key)
+        self._annotate(program, response)
         return program
 
     def compile_on(
@@ -59,7 +59,7 @@ class Client:
         request.options.tf32 |= tf32
         response = self._compile(request)
         program = device.load(response.program)
-        program.loaded.report_runs = functools.partial(self._report_runs, response.key)
+        self._annotate(program.loaded, response)
         return program
 
     def open_session(self) -> Session:
@@ -87,6 +87,10 @@ class Client:
         response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
         self._recompiles.note(response.miss)
         return response
+
+    def _annotate(self, program: runtime.Program, response: pb.CompileResponse) -> None:
+        program.report_runs = functools.partial(self._report_runs, response.key)
+        program.keeps_to_extents = response.keeps_to_extents
 
     def _report_runs(self, key: bytes, runs: int) -> None:
         request = pb.ReportRunsRequest(key=key, runs=runs)

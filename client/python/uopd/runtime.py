@@ -121,6 +121,9 @@ class Program:
     # If set, is told how many more runs there have been, each time that their number has doubled.
     report_runs: Callable[[int], None] | None = None
     _runs = 0
+    # Whether a parameter that the graph shrinks to a symbolic length may end there. An older
+    # daemon's kernels may read all of it.
+    keeps_to_extents = False
 
     def __init__(
         self,
@@ -177,7 +180,7 @@ class Submitter:
     """Runs a program on other buffers each time, at the least cost. Thread-safe.
 
     `extents` are the bytes of each buffer beyond which, with the caller's variables, the graph names
-    no element. Those past them are never written, but may be read if the graph reads the buffer.
+    no element. Those past them are never written. docs/ir.md says when they are not read either.
     There may be more buffers and variables than the program takes, as it leaves off the unused last.
     """
 

@@ -80,7 +80,7 @@ class Graph:
         return self.scalar(number, dtype).expand(shape)
 
     def iota(self, length: Size, dtype: torch.dtype = torch.int64) -> Expr:
-        value = self.builder.iota(self.sizes.dim(length), pb.INT64)
+        value = self.builder.iota(self.sizes.length(length), pb.INT64)
         return Expr(self, value, (normalize(length),)).to(dtype)
 
     def positions(self, shape: Sequence[Size], axis: int) -> Expr:
@@ -330,7 +330,8 @@ class Expr:
             return self.like(0).expand(shape)
         else:
             source = self
-        dims = [list(map(self.graph.sizes.dim, sizes)) for sizes in (*offsets, shape)]
+        sizes = self.graph.sizes
+        dims = [*[list(map(sizes.dim, each)) for each in offsets], list(map(sizes.length, shape))]
         return Expr(self.graph, method(source.value, *dims), shape)
 
 

@@ -149,11 +149,12 @@ def dense_strides(shape: Sequence[Size], order: Sequence[int]) -> tuple[Size, ..
 def enclosing_shape(
     sizes: Sizes, shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int]
 ) -> tuple[Size, ...] | None:
-    """Of a dense tensor with these strides, of which this one is a corner."""
-    whole: list[Size] = [1] * len(shape)
+    """Of a dense tensor with these strides, of which this one is a corner.
+
+    It has one more axis, the innermost, for the gap between neighbouring elements.
+    """
     axes = [axis for axis in order if shape[axis] != 1 and strides[axis] != 0]
-    if axes and strides[axes[-1]] != 1:
-        return None
+    whole: list[Size] = [*[1] * len(shape), strides[axes[-1]] if axes else 1]
     for outer, axis in zip([None, *axes], axes, strict=False):
         whole[axis] = shape[axis] if outer is None else quotient(strides[outer], strides[axis])
         if whole[axis] is None or sizes.is_negative(whole[axis] - shape[axis]):

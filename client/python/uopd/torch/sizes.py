@@ -103,6 +103,7 @@ class Sizes:
         self._nodes: dict[Size, Value] = {}
         self.variables: list[Symbol] = []  # In the order that the program takes them.
         self.signs: dict[Size, bool] = {}  # What is_negative has answered.
+        self._lengths: set[Size] = set()
 
     def of(self, number: Any) -> Size:
         return substitute(unwrap(number), self._fixed)
@@ -120,6 +121,16 @@ class Sizes:
     def dim(self, size: Size) -> Dim:
         size = normalize(size)
         return size if isinstance(size, int) else self.node(size)
+
+    def length(self, size: Size) -> Dim:
+        """A `dim` that is the length of an axis."""
+        if not isinstance(size := normalize(size), int):
+            self._lengths.add(size)
+        return self.dim(size)
+
+    def possibly_empty(self) -> list[Size]:
+        """The symbolic lengths that are not positive everywhere within the bounds."""
+        return [size for size in self._lengths if bound_sympy(size, self._ranges).lower < 1]
 
     def node(self, size: Size) -> Value:
         size = normalize(size)

@@ -53,9 +53,9 @@ class Layout:
     shape: tuple[Size, ...]
     strides: tuple[Size, ...]
     buffer_strides: tuple[Size, ...]
-    buffer_elements: (
-        int  # With every size at its bound. 0 if the program does not touch the buffer.
-    )
+    # With every size at its bound. 0 if the program does not touch the buffer.
+    buffer_elements: int
+    is_shrunk: bool = False  # To a symbolic length, past which kernels then know not to read.
 
 
 class Translation:
@@ -104,6 +104,7 @@ class Translation:
             self._assign(self._parameter(torch.bool, len(flags)), ~movement.concat(flags, 0))
         self.is_random = graph.random_draws > 0
         self.variables, self.signs = graph.sizes.variables, graph.sizes.signs
+        self.possibly_empty = graph.sizes.possibly_empty()
         self.graph = graph.builder.build(*self._effects) if self._effects else None
 
     def _parameter(self, dtype: torch.dtype, elements: int) -> Expr:
@@ -140,15 +141,16 @@ class Translation:
             )
         whole = None if written else movement.enclosing_shape(sizes, shape, strides, order)
         buffer_strides = strides if is_dense or whole else dense
-        whole = shape if is_dense or not whole else whole
+        whole, order = (*shape, 1) if is_dense or not whole else whole, [*order, len(shape)]
         flat = self._parameter(dtype, math.prod(map(sizes.largest, whole)))
         x = flat.narrow(0, 0, math.prod(whole)).reshape([whole[axis] for axis in order])
-        x = x.permute([order.index(axis) for axis in range(len(shape))])
+        x = x.permute([order.index(axis) for axis in range(len(whole))])
         stored = [
             size if stride != 0 else 1 for size, stride in zip(shape, buffer_strides, strict=True)
         ]
-        x = x.shrink([0] * len(shape), stored).expand(shape)
-        return Layout(dtype, shape, strides, buffer_strides, flat.numel), x
+        x = x.shrink([0] * len(whole), [*stored, 1]).reshape(stored).expand(shape)
+        is_shrunk = bool(symbols_of([normalize(math.prod(whole))]))
+        return Layout(dtype, shape, strides, buffer_strides, flat.numel, is_shrunk), x
 
     def _assign(self, destination: Expr, x: Expr) -> None:
         if 0 not in destination.shape:

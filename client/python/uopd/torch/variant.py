@@ -33,20 +33,22 @@ class _Slot(NamedTuple):
     dtype: torch.dtype
     buffer_strides: tuple[int, ...]
     extent: int  # The bytes of the buffer that matter to the program.
-    reach: int  # Those that it may read, if it is an input: kernels look ahead up to the bounds.
+    reach: int  # Those that it may read, if it is an input.
 
     @property
     def is_in_place(self) -> bool:
         return not self.extent or self.strides == self.buffer_strides
 
 
-def _slot(layout: Layout, values: Mapping[Symbol, int]) -> _Slot:
+def _slot(layout: Layout, values: Mapping[Symbol, int], keeps_to_extents: bool = False) -> _Slot:
     shape, strides, buffer_strides = (
         tuple([substitute(size, values) for size in sizes])
         for sizes in (layout.shape, layout.strides, layout.buffer_strides)
     )
     elements = movement.span(shape, buffer_strides) if layout.buffer_elements else 0
     extent, reach = (count * layout.dtype.itemsize for count in (elements, layout.buffer_elements))
+    if keeps_to_extents and layout.is_shrunk and extent:
+        reach = extent
     return _Slot(shape, strides, layout.dtype, buffer_strides, extent, reach)
 
 
@@ -73,6 +75,7 @@ class Variant:
         self.inputs, self.outputs = translation.inputs, translation.outputs
         self.mutated, self.by_value = translation.mutated, translation.by_value
         self.variables, self._signs = translation.variables, translation.signs
+        self.possibly_empty = translation.possibly_empty
         self._bounds = {
             symbol: (low, high)
             for symbol, (low, high) in bounds.items()
@@ -111,10 +114,20 @@ class _Binding:
             variant.launcher,
             variant.device.index,
         )
-        inputs = self._inputs = [_slot(layout, values) for layout in variant.inputs]
+        # A load that the compiler has taken out of a loop runs even if the loop is empty.
+        keeps_to_extents = self._launcher.program.keeps_to_extents and all(
+            substitute(length, values) > 0 for length in variant.possibly_empty
+        )
+        inputs = self._inputs = [_slot(x, values, keeps_to_extents) for x in variant.inputs]
         outputs = self._outputs = [_slot(layout, values) for layout in variant.outputs]
         self._is_in_place = all(slot.is_in_place for slot in inputs + outputs)
-        self._short = [i for i, slot in enumerate(inputs) if slot.extent < slot.reach]
+        self._short = [i for i, slot in enumerate(inputs) if 0 < slot.extent < slot.reach]
+        # An empty tensor has no address, so the program gets other memory in its place.
+        self._stand_ins = [
+            (i, (slot.reach // slot.dtype.itemsize if i < len(inputs) else 1,), slot.dtype)
+            for i, slot in enumerate(inputs + outputs)
+            if slot.reach and not slot.extent
+        ]
         self._shapes, self._strides = [x.shape for x in inputs], [x.strides for x in inputs]
         on_cpu = variant.device.type == "cpu"
         self._kinds = [(x.dtype, on_cpu or i in variant.by_value) for i, x in enumerate(inputs)]
@@ -152,7 +165,10 @@ class _Binding:
 
     def _launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         outputs = list(map(self._launcher.allocate, *self._allocations))
-        addresses, variables = list(map(_address, (*inputs, *outputs))), self._sizes
+        buffers = [*inputs, *outputs]
+        for i, shape, dtype in self._stand_ins:
+            buffers[i] = self._launcher.allocate(shape, (1,), dtype)
+        addresses, variables = list(map(_address, buffers)), self._sizes
         if self._scalars:
             variables = [c.from_address(addresses[i]).value for i, c in self._scalars] + variables
         self._launcher.launch(self._submitter, addresses, variables)
@@ -175,7 +191,7 @@ class _Binding:
             is_laid_out = x.stride() == slot.buffer_strides and _has_room(x, slot)
             if i in variant.by_value:
                 inputs[i] = x.cpu()
-            elif slot.reach and (i in variant.mutated or not is_placed or not is_laid_out):
+            elif slot.extent and (i in variant.mutated or not is_placed or not is_laid_out):
                 copied.append(i)
         return [
             x if slot.is_in_place else with_strides(x, slot.strides)

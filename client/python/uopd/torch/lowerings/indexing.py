@@ -1,7 +1,7 @@
 """Gathers and scatters.
 
 Each compares indices with an iota and reduces. The compiler turns the sum over the iota into a
-load, and the sum over the indices into a scatter-add.
+load, and the sum or the maximum over the indices into a scatter.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import torch
 
 from uopd.errors import UnsupportedError
-from uopd.torch.expr import Expr, Operand, broadcast, lowest
+from uopd.torch.expr import Expr, Operand, broadcast
 from uopd.torch.lowerings.reductions import scan, vector_norm
 from uopd.torch.lowerings.table import Call, aten, lowers
-from uopd.torch.sizes import Size
+from uopd.torch.sizes import Size, normalize
 from uopd.v1.graph_pb2 import Node
+
+_UNSIGNED_TYPES = {x.itemsize: x for x in (torch.uint8, torch.uint16, torch.uint32, torch.uint64)}
 
 
 def checked(
@@ -52,10 +54,28 @@ def combine_along(
     values: Expr, index: Expr, dim: int, length: Size, how: Node.Op = Node.ADD
 ) -> Expr:
     """The transpose of `take_along`."""
-    axis = index.axis(dim)
-    identity = {Node.ADD: 0, Node.MUL: 1, Node.MAX: lowest(values.dtype)}[how]
-    combined = _matches(index, length).where(values.unsqueeze(-1), identity).reduce(how, [axis])
-    return combined.split_axis(axis, ()).move_axis(-1, axis)
+    axis, terms = index.axis(dim), _ascending_bits(values) if how == Node.MAX else values
+    terms = _matches(index, length).where(terms.unsqueeze(-1), int(how == Node.MUL))
+    combined = terms.reduce(how, [axis]).split_axis(axis, ()).move_axis(-1, axis)
+    return _from_ascending_bits(combined, values.dtype) if how == Node.MAX else combined
+
+
+def _ascending_bits(x: Expr) -> Expr:
+    """Unsigned integers in the order of `x`, with NaN last. The compiler scatters their maximum."""
+    if not x.dtype.is_signed:
+        return x
+    bits, sign = x.bitcast(_UNSIGNED_TYPES[x.dtype.itemsize]), 1 << 8 * x.dtype.itemsize - 1
+    if not x.dtype.is_floating_point:
+        return bits ^ sign
+    return x.isnan().where(-1, (bits >= sign).where(~bits, bits ^ sign))
+
+
+def _from_ascending_bits(bits: Expr, dtype: torch.dtype) -> Expr:
+    """Zero becomes the least value."""
+    sign = 1 << 8 * dtype.itemsize - 1
+    if not dtype.is_floating_point:
+        return (bits ^ sign).bitcast(dtype) if dtype.is_signed else bits
+    return bits.eq(0).where(-math.inf, (bits >= sign).where(bits ^ sign, ~bits).bitcast(dtype))
 
 
 def add_rows(values: Expr, index: Expr, length: Size) -> Expr:
@@ -240,9 +260,12 @@ def index_put(
 ) -> Expr:
     x, (*lead, mask) = x.widen(), indices
     values = values.to(x.dtype)
-    if mask and mask.dtype == torch.bool and not any(lead) and values.numel == 1:
-        mask = mask.reshape((*mask.shape, *[1] * (x.rank - len(lead) - mask.rank)))
-        return mask.where(x + values.reshape(()) if accumulate else values.reshape(()), x)
+    if mask and mask.dtype == torch.bool and not any(lead):
+        trailing = x.rank - len(lead) - mask.rank
+        row = values.shape[max(values.rank - trailing, 0) :]
+        if values.numel == normalize(math.prod(row)):  # The same for all that the mask selects.
+            mask, values = mask.reshape((*mask.shape, *[1] * trailing)), values.reshape(row)
+            return mask.where(x + values if accumulate else values, x)
     order, table, index, result_axes = _subscript(x, indices)
     shape = (*index.shape, *table.shape[1:])
     values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])

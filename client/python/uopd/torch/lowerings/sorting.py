@@ -11,7 +11,7 @@ import torch
 from uopd.torch import movement
 from uopd.torch.expr import Expr, Operand, lowest
 from uopd.torch.lowerings.elementwise import common_type
-from uopd.torch.lowerings.indexing import combine_along, take_along
+from uopd.torch.lowerings.indexing import checked, combine_along, take_along
 from uopd.torch.lowerings.reductions import first_where, scan
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.sizes import Size, constants
@@ -21,6 +21,7 @@ from uopd.v1.graph_pb2 import Node
 _LONGEST_RANKED = 2048
 _MOST_SELECTED = 64
 _FIRST_RUN = 512
+_LONGEST_SCANNED = 128
 
 
 def _keys(x: Expr, descending: bool) -> Expr:
@@ -152,7 +153,7 @@ def repeat_interleave(op: Call, counts: Expr, output_size: Size = None) -> Expr:
 def searchsorted(
     op: Call, bounds: Expr, x: Operand, right: bool = False, side: str | None = None, **options: Any
 ) -> Expr:
-    """Counts the bounds below each value, whatever their order."""
+    """Counts the bounds below each value: by bisection, or if they are few, all at once."""
     dtype = (
         torch.promote_types(bounds.dtype, x.dtype)
         if isinstance(x, Expr)
@@ -160,8 +161,18 @@ def searchsorted(
     )
     x = op.graph.scalar(x, dtype)
     bounds, x = (_keys(each.to(dtype), descending=False) for each in (bounds, x))
-    bounds, x = bounds.unsqueeze(-2), x.unsqueeze(-1)
-    return (bounds <= x if right or side == "right" else bounds < x).to(op.dtype).sum([-1])
+    is_below = Expr.__le__ if right or side == "right" else Expr.__lt__
+    length, most = bounds.shape[-1], op.graph.sizes.largest(bounds.shape[-1])
+    if most <= _LONGEST_SCANNED:
+        return is_below(bounds.unsqueeze(-2), x.unsqueeze(-1)).to(op.dtype).sum([-1])
+    if (sorter := options.get("sorter")) is not None:
+        bounds = take_along(bounds, checked(sorter, length, error=RuntimeError), -1)
+    x = x.reshape([x.numel]) if bounds.rank == 1 else x
+
+    def are_below(n: Expr) -> Expr:
+        return (n <= length) & is_below(take_along(bounds, n - 1, -1), x)
+
+    return _count_while(are_below, op.graph.full(x.shape, 0, torch.int64), most)
 
 
 @lowers(aten.sort.default)
