@@ -20,6 +20,8 @@ def outputs_and_gradients(function, inputs, parameters=(), **named):
 def assert_close(actual, expected, tolerance):
     """Within `tolerance` of each tensor's largest element, which allows for cancellation in sums."""
     for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if theirs.is_complex():
+            ours, theirs = (torch.view_as_real(x.resolve_conj()) for x in (ours, theirs))
         finite = theirs.detach().double().nan_to_num(0, 0, 0).abs()
         scale = max(float(finite.max()) if finite.numel() else 0, 1) * theirs.is_floating_point()
         torch.testing.assert_close(

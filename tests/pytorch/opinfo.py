@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from tests.pytorch import fenced
 from tests.pytorch.opinfo_exceptions import explanation
 from uopd.errors import UnsupportedError, UopdError
+from uopd.torch import nodes
 from uopd.torch.backend import CompiledGraph
 from uopd.torch.decompositions import decompositions
 
@@ -72,12 +73,6 @@ def is_as_exact_as_eager(function, tensors, actual, expected):
     )
 
 
-def draws_random_numbers(node):
-    # Attention has the tag for its dropout, which has been taken out of it by now.
-    tags = getattr(node.target, "tags", ())
-    return torch.Tag.nondeterministic_seeded in tags and "attention" not in str(node.target)
-
-
 def run_sample(op, sample, dtype, dynamic):
     """The outcome, and what went wrong."""
     function, tensors = as_function(op, sample)
@@ -89,7 +84,7 @@ def run_sample(op, sample, dtype, dynamic):
 
     def compiler(module, inputs):
         nonlocal is_random
-        is_random |= any(map(draws_random_numbers, module.graph.nodes))
+        is_random |= any(map(nodes.is_random, module.graph.nodes))
         graph = CompiledGraph(module, inputs)
 
         def run(arguments):

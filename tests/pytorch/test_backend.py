@@ -195,6 +195,37 @@ def test_dynamic_images_are_one_compile_whatever_the_strides(daemon):
     assert [after[n] - before[n] for n in ("programs_compiled", "program_hits")] == [0, 0]
 
 
+# With the shapes of two calls.
+EQUAL_BY_GUARDS = {
+    "flattened": (lambda x, y: x.flatten() * y.flatten(), [(4, 6), (8, 3)], [(5, 12), (10, 6)]),
+    "halves": (lambda x: x[: len(x) // 2] * x[len(x) // 2 :], [(8, 3)], [(20, 3)]),
+    "skip connection": (
+        lambda x: torch.cat([x[:, ::2].repeat_interleave(2, 1), x]),
+        [(3, 8)],
+        [(5, 14)],
+    ),
+    "windows": (lambda x: x.view(len(x) // 4, 4, -1).softmax(1), [(8, 3)], [(20, 5)]),
+}
+
+
+@pytest.mark.parametrize("name", EQUAL_BY_GUARDS)
+def test_sizes_that_only_guards_make_equal_are_one_compile(name, daemon):
+    function, first, second = EQUAL_BY_GUARDS[name]
+    twins = Twins(function, dynamic=True)
+    twins.check(*[randn(*shape) for shape in first])
+    before = daemon.stats()["programs_compiled"]
+    twins.check(*[randn(*shape) for shape in second])
+    assert daemon.stats()["programs_compiled"] == before
+
+
+def test_a_dynamic_backward_graph_can_be_retained():
+    x = randn(5)
+    y = torch.compile(lambda x: x.exp().sin().sum(), backend="uopd", dynamic=True)(x)
+    for _ in range(2):
+        y.backward(retain_graph=True)
+    assert_close([x.grad], [2 * x.exp().cos() * x.exp()], 1e-5)
+
+
 def test_autocast_computes_in_bfloat16():
     layers = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 8))
     with torch.autocast("cpu", torch.bfloat16):
@@ -240,6 +271,20 @@ def test_a_checkpointed_block_is_recomputed_in_the_backward_program():
     with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y.shape), lambda y: y):
         compiled(x)
     assert saved and (5, 64) not in saved
+
+
+def test_a_checkpoint_draws_the_same_numbers_again_and_saves_no_mask():
+    def noisy(x):
+        return nn.functional.dropout(x.exp(), 0.25) * torch.rand(len(x), 1)
+
+    block = functools.partial(torch.utils.checkpoint.checkpoint, noisy, use_reentrant=False)
+    x, compiled, saved = randn(200, 50), torch.compile(lambda x: block(x), backend="uopd"), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y) or y, lambda y: y):
+        y = compiled(x)
+    assert_close(torch.autograd.grad(y.sum(), x), [y], 1e-6)
+    assert (y == 0).float().mean() == pytest.approx(0.25, abs=0.02)
+    assert not torch.equal(compiled(x) == 0, y == 0)
+    assert [each.shape for each in saved].count(x.shape) == 1
 
 
 def with_an_unsupported_op(x):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.pytorch.agreement import assert_close, check, outputs_and_gradients, randn
+from tests.pytorch.agreement import Twins, assert_close, check, outputs_and_gradients, randn
 
 UNARY = """
     tanh sigmoid expm1 log1p sinh cosh asin acos atan asinh acosh atanh erf log10 rsqrt sign round
@@ -235,6 +235,75 @@ def test_gathers_and_scatters_with_repeated_indices():
         )
 
     check(move, randn(6, 6), torch.randint(6, (4, 6)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+def test_scattered_extremes_and_last_writers(dtype):
+    def scatter(x, index, source):
+        extremes = [x.scatter_reduce(0, index, source, how) for how in ("amax", "amin")]
+        return *extremes, x.scatter(0, index, source)
+
+    source = torch.randn(90, 3) * 40
+    source[:3, 0] = (
+        torch.tensor([math.nan, -math.inf, -math.nan]) if dtype.is_floating_point else -128
+    )
+    check(
+        scatter, (torch.randn(70, 3) * 40).to(dtype), torch.randint(70, (90, 3)), source.to(dtype)
+    )
+
+
+def test_rows_that_a_mask_selects_take_one_row():
+    check(
+        lambda x, mask, row: x.index_put([mask], row),
+        randn(4, 5),
+        torch.rand(4) > 0.5,
+        torch.randn(5),
+    )
+
+
+def test_searching_long_sequences():
+    def search(bounds, x, order):
+        ascending = bounds.gather(1, order)
+        return (
+            torch.searchsorted(ascending, x),
+            torch.searchsorted(bounds, x, right=True, sorter=order),
+            torch.searchsorted(ascending[0], x),
+            torch.searchsorted(ascending[1], 3),
+        )
+
+    bounds, x = torch.randint(99, (2, 300)).float(), torch.randint(-5, 105, (2, 40)).float()
+    check(search, bounds, x, bounds.argsort())
+
+
+def test_linspace_truncates_its_ends_for_integers():
+    check(
+        lambda: [torch.linspace(4.3, -3, n, dtype=t) for n in (1, 50) for t in (torch.int64, None)]
+    )
+
+
+def test_fake_quantization():
+    def quantize(x, scale, zero):
+        return (
+            torch.fake_quantize_per_tensor_affine(x, 0.1, 2, -8, 7),
+            torch.fake_quantize_per_tensor_affine(x, scale[0], zero[0], -8, 7),
+            torch.fake_quantize_per_channel_affine(x, scale, zero, 0, -8, 7),
+        )
+
+    check(quantize, randn(3, 20), torch.rand(3) / 4, torch.tensor([1, 0, -3], dtype=torch.int32))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_rotary_embeddings_by_complex_products(dynamic):
+    def rotate(x, angles, table):
+        pairs, turns = (
+            torch.view_as_complex(x.unflatten(-1, (-1, 2))),
+            torch.polar(angles.exp(), angles),
+        )
+        return torch.view_as_real(pairs * table[: len(x), None] * turns).flatten(-2), turns * 2j - 1
+
+    twins, table = Twins(rotate, dynamic=dynamic), torch.randn(9, 4, dtype=torch.complex64)
+    for each in (table, table.conj()):
+        twins.check(randn(5, 3, 8), torch.randn(3, 4), each)
 
 
 def test_losses():

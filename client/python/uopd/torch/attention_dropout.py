@@ -21,7 +21,7 @@ _EFFICIENT = aten._scaled_dot_product_efficient_attention.default
 _CUDNN = aten._scaled_dot_product_cudnn_attention.default
 
 
-def _kept(seed: Tensor, like: Tensor, chance: float) -> Tensor:
+def kept_by_seed(seed: Tensor, like: Tensor, chance: float) -> Tensor:
     """From the SplitMix64 sequence. The masks make signed shifts logical."""
     bits = torch.arange(like.numel(), device=like.device).view(like.shape)
     bits = bits * (0x9E3779B97F4A7C15 - 2**64) + seed.view(torch.int64).reshape(-1)[0]
@@ -52,7 +52,7 @@ class _Attention:
     def gains(self, seed: Tensor) -> Tensor:
         """What dropout multiplies each weight by."""
         gain = 1 / (1 - self.chance) if self.chance < 1 else 0.0
-        return _kept(seed, self.scores, self.chance).float() * gain
+        return kept_by_seed(seed, self.scores, self.chance).float() * gain
 
     def for_each_key_head(self, x: Tensor) -> Tensor:
         return x.unflatten(1, (-1, self.repeats)).sum(2)

@@ -11,9 +11,11 @@ from typing import Any
 
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
 
 from uopd import settings
 from uopd.fallback import FallbackWarning
+from uopd.torch.checkpoints import partition_saving_draws
 from uopd.torch.decompositions import decompositions, unrolled_recurrence
 from uopd.torch.nodes import is_number, tensors_of
 from uopd.torch.partition import Partition, Symbols
@@ -32,6 +34,7 @@ def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **optio
     """The backend. It has no modes or options; it takes those meant for Inductor, and ignores them."""
     trace = aot_autograd(
         fw_compiler=CompiledGraph,
+        partition_fn=partition_saving_draws,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
@@ -47,6 +50,9 @@ class CompiledGraph:
         self._module = module
         self._lock = threading.Lock()
         self._run: Callable[..., Any] | None = None
+        # No program overwrites a saved activation, so PyTorch need not forbid `retain_graph`.
+        if metadata := getattr(TracingContext.try_get(), "fw_metadata", None):
+            metadata.bw_donated_idxs = []
 
     def __call__(self, arguments: list[Any]) -> Any:
         if self._run is None:

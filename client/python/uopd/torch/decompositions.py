@@ -14,7 +14,7 @@ import torch
 from torch import fx
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from uopd.torch import attention_dropout, fused_layers
+from uopd.torch import attention_dropout, checkpoints, fused_layers
 from uopd.torch.lowerings import find_lowering
 
 # Those of the core ATen set, and beyond it, that have no lowering here.
@@ -24,8 +24,9 @@ _ALSO = """
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
     as_strided_copy batch_norm_backward bucketize
     dist elu leaky_relu narrow_copy permute_copy
-    ldexp rrelu_with_noise_backward tril_indices triu_indices upsample_trilinear3d
-    unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d
+    ldexp rrelu_with_noise_backward
+    tril_indices triu_indices unbind_copy upsample_trilinear3d
+    upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d view_copy
 """
 
@@ -35,7 +36,9 @@ def decompositions() -> dict[Any, Any]:
     also = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO.split()])
     table = {**_core_aten_decompositions_post_autograd(), **also}
     kept = {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
-    return kept | attention_dropout.DECOMPOSITIONS | fused_layers.DECOMPOSITIONS
+    for family in (attention_dropout, checkpoints, fused_layers):
+        kept |= family.DECOMPOSITIONS
+    return kept
 
 
 @contextlib.contextmanager

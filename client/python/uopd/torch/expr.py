@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import torch
 
 from uopd.graph import GraphBuilder, Value
-from uopd.torch.sizes import Bounds, NeedsConstant, Size, Sizes, Symbol, constants, normalize
+from uopd.torch.sizes import Bounds, Size, Sizes, Symbol, constants, normalize
 from uopd.v1 import graph_pb2 as pb
 from uopd.v1.graph_pb2 import Node
 
@@ -46,14 +46,12 @@ def lowest(dtype: torch.dtype) -> float:
 
 
 def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...]:
+    """Of sizes that differ in form, the first."""
     result: list[Size] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
                 result[axis] = size
-            elif size != 1 and size != result[axis]:
-                # Equal by one of PyTorch's guards, but not by their form.
-                raise NeedsConstant(size, result[axis])
     return tuple(result)
 
 
@@ -261,10 +259,35 @@ class Expr:
         return self.sum(dims) / self.count(dims)
 
     def reshape(self, shape: Iterable[Size]) -> Expr:
-        return self._move(self.graph.builder.reshape, shape)
+        x, shape = self, tuple(map(normalize, shape))
+        if self.numel != normalize(math.prod(shape)):
+            first, last = (_common_prefix(self.shape[::step], shape[::step]) for step in (1, -1))
+            last = min(last, min(self.rank, len(shape)) - first)
+            x = (
+                self.merge_axes(first, self.rank - first - last)
+                if first < self.rank
+                else self.unsqueeze(-1)
+            )
+            middle = normalize(math.prod(shape[first : len(shape) - last]))
+            x = x.conform((middle, *x.shape[first + 1 :]), broadcasts=False)
+        return x._move(self.graph.builder.reshape, shape)
 
     def expand(self, shape: Iterable[Size]) -> Expr:
-        return self._move(self.graph.builder.expand, shape)
+        shape = tuple(map(normalize, shape))
+        return self.conform(shape)._move(self.graph.builder.expand, shape)
+
+    def conform(self, shape: Sequence[Size], broadcasts: bool = True) -> Expr:
+        """Gives the last axes these sizes, which PyTorch's guards have made equal to their own.
+
+        The compiler knows only their forms, such as n and 2 * (n // 2), so this pads by nothing.
+        """
+        x = self
+        for axis in range(-min(self.rank, len(shape)), 0):
+            own, size = self.shape[axis], shape[axis]
+            if own != size and (own != 1 or not broadcasts):
+                self.graph.sizes.require_equal(own, size)
+                x = x.pad_axis(axis, 0, size)
+        return x
 
     def pad(self, offsets: Iterable[Size], shape: Iterable[Size]) -> Expr:
         return self._move(self.graph.builder.pad, shape, offsets)
@@ -340,4 +363,10 @@ def _elementwise(op: Node.Op, *operands: Expr) -> Expr:
     for operand in operands:
         if operand.shape and operand.shape != shape:
             shape = broadcast(shape, operand.shape)
-    return Expr(graph, graph.builder.elementwise(op, *[x.value for x in operands]), shape)
+    values = [(x if x.shape == shape else x.conform(shape)).value for x in operands]
+    return Expr(graph, graph.builder.elementwise(op, *values), shape)
+
+
+def _common_prefix(a: Sequence[Size], b: Sequence[Size]) -> int:
+    differences = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differences, min(len(a), len(b)))

@@ -162,6 +162,14 @@ def enclosing_shape(
     return tuple(whole)
 
 
+def corner(flat: Expr, whole: Sequence[Size], order: Sequence[int], shape: Sequence[Size]) -> Expr:
+    """The tensor of `shape` within a vector that starts with its `enclosing_shape`."""
+    order = [*order, len(shape)]
+    x = flat.narrow(0, 0, math.prod(whole)).reshape([whole[axis] for axis in order])
+    x = x.permute([order.index(axis) for axis in range(len(whole))])
+    return x.shrink([0] * len(whole), [*shape, 1]).reshape(shape)
+
+
 def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether a strided tensor has no gaps and no overlaps."""
     expected = 1
@@ -178,6 +186,7 @@ def concat(parts: Sequence[Expr], dim: int) -> Expr:
         return parts[0]
     length = normalize(sum(part.shape[axis] for part in parts))
     shape = (*parts[0].shape[:axis], length, *parts[0].shape[axis + 1 :])
+    parts = [x.conform((*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in parts]
     if isinstance(length, int):
         return Expr(graph, graph.builder.concat([part.value for part in parts], axis), shape)
     result, start = parts[0].pad_axis(axis, 0, length), parts[0].shape[axis]

@@ -53,6 +53,20 @@ def is_mutation(node: fx.Node) -> bool:
     return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
 
 
+def is_random(node: fx.Node) -> bool:
+    """Attention counts only if it has dropout."""
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    names = [each.name for each in node.target._schema.arguments]  # type: ignore[union-attr]
+    given = dict(zip(names, node.args, strict=False)) | node.kwargs
+    return "dropout_p" not in names or bool(given.get("dropout_p"))
+
+
+def is_complex(node: fx.Node) -> bool:
+    """Whether it takes or gives a complex tensor."""
+    return any(x.is_complex() for each in (node, *node.all_input_nodes) for x in tensors_of(each))
+
+
 def base_of(node: fx.Node) -> fx.Node:
     while is_view(node):
         node = node.all_input_nodes[0]

@@ -154,6 +154,12 @@ class Partition:
             self._copies[node] = self._call(evaluate, self._values)
         return self._copies[node]
 
+    def _input(self, node: fx.Node) -> fx.Node:
+        """A conjugate view's memory does not hold its values."""
+        if example(node).is_complex():
+            return self._graph.call_function(torch.resolve_conj, (self._copy_of(node),))
+        return self._copy_of(node)
+
     def _close_segment(self) -> None:
         nodes, place, self._pending, self._place = self._pending, self._place, {}, None
         outputs, views = self._find_outputs(nodes)
@@ -161,7 +167,7 @@ class Partition:
         inputs = [node for node in sources if node not in nodes and not is_number(node)]
         if place and not all(map(is_view, nodes)):
             self.segments.append(Segment(list(nodes), inputs, outputs, place, self._symbols.ranges))
-            results = self._call(self.segments[-1], self._values, *map(self._copy_of, inputs))
+            results = self._call(self.segments[-1], self._values, *map(self._input, inputs))
             for i, node in enumerate(outputs):
                 self._copies[node] = self._graph.call_function(operator.getitem, (results, i))
         for node in views:
@@ -180,6 +186,8 @@ class Partition:
         is_fixed = base.op == "placeholder" or base in self._compiled
         is_fixed |= base.target is operator.getitem and base.args[0] in self._compiled
         if not is_fixed or not isinstance(view, torch.Tensor) or view.dtype != whole.dtype:
+            return None
+        if view.is_conj() or whole.is_conj() or view.is_neg():
             return None
         if base not in self._copies or view._has_symbolic_sizes_strides or symbols_in(base):
             return None

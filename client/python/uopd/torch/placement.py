@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from uopd.torch.nodes import aten, example, is_mutation, is_view, tensors_of
+from uopd.torch.nodes import aten, example, is_mutation, is_random, is_view, tensors_of
 
 _COPIES = (aten._to_copy, aten.copy, aten.copy_, torch.ops.prims.device_put)
 _CONVOLUTIONS = (aten.convolution, aten.convolution_backward)
@@ -42,7 +42,8 @@ def device_of(node: fx.Node) -> torch.device | None:
 
 def is_host_scalar(tensor: Any, device: torch.device) -> bool:
     """Whether a program on `device` takes the tensor by value."""
-    return device.type != "cpu" and tensor.device.type == "cpu" and tensor.dim() == 0
+    is_scalar = tensor.dim() == 0 and not tensor.is_complex()
+    return device.type != "cpu" and tensor.device.type == "cpu" and is_scalar
 
 
 def is_transfer(node: fx.Node) -> bool:
@@ -66,13 +67,9 @@ def move_scalars_to_their_users(graph: fx.Graph, compiled: Collection[fx.Node]) 
         if len(devices) != 1 or (device := devices.pop()) is None:
             continue
         sources = [x for source in node.all_input_nodes for x in tensors_of(source)]
-        if all(is_host_scalar(x, device) for x in (value, *sources)) and not _is_random(node):
+        if all(is_host_scalar(x, device) for x in (value, *sources)) and not is_random(node):
             with value.fake_mode:
                 node.meta["val"] = torch.empty((), dtype=value.dtype, device=device)
-
-
-def _is_random(node: fx.Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _allows_tf32(node: fx.Node) -> bool | None:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch import fx
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
@@ -16,7 +17,7 @@ from uopd.errors import SettingsError, UopdError
 from uopd.fallback import fall_back
 from uopd.torch.nodes import example, is_number, is_view, symbols_in, tensors_of
 from uopd.torch.placement import Place
-from uopd.torch.sizes import Bounds, NeedsConstant, Symbol, substitute, unwrap
+from uopd.torch.sizes import Bounds, NeedsConstant, Size, Symbol, substitute, unwrap, window_sizes
 from uopd.torch.translate import Translation
 from uopd.torch.variant import Variant
 
@@ -96,25 +97,34 @@ class Segment:
             if not is_view(node) or node in self._inputs
             for x in tensors_of(node)
         )
+        windows = {size: substitute(size, values) for size in window_sizes(sizes)}
+        fixed = {size: (value, value) for size, value in {**values, **windows}.items()}
         free = {s: v for s, v in values.items() if s not in self._constants and 0 <= v < 2**31}
 
-        def highs(headroom: int, least: int) -> dict[Symbol, int]:
-            powers = {s: headroom << (max(v, least) - 1).bit_length() for s, v in free.items()}
-            return {**values, **{s: int(min(p, self._ranges[s].upper)) for s, p in powers.items()}}
+        def around(share: float, headroom: int, least: int = _SMALL_SIZE) -> Bounds:
+            bounds = dict(fixed)
+            for symbol, value in free.items():
+                known, power = self._ranges[symbol], 1 << (max(value, least) - 1).bit_length()
+                low, high = max(value * share, known.lower, 0), min(headroom * power, known.upper)
+                bounds[symbol] = (int(low), int(high))
+            return bounds
 
-        def fits(high: Mapping[Symbol, int]) -> bool:
-            return sum(substitute(size, high) * n for size, n in stored.items()) <= _BUDGET_BYTES
+        def span(size: Size, bounds: Bounds) -> Any:
+            ranges = {symbol: ValueRanges(*bounds[symbol]) for symbol in values}
+            return bound_sympy(sympy.sympify(substitute(size, windows)), ranges)
 
-        roomy = (highs(headroom, _SMALL_SIZE) for headroom in _HEADROOMS)
-        high = next(filter(fits, roomy), highs(1, 1))
-        # A size such as n - 3 must not be negative anywhere within the bounds.
-        for share in (0, 0.5, 1):
-            low = {s: int(max(v * share, self._ranges[s].lower, 0)) for s, v in free.items()}
-            bounds = {s: (low.get(s, v), high[s]) for s, v in values.items()}
-            ranges = {s: ValueRanges(*ends) for s, ends in bounds.items()}
-            if all(isinstance(x, int) or bound_sympy(x, ranges).lower >= 0 for x in sizes):
+        total = sum(size * count for size, count in stored.items())
+
+        def widest(share: float) -> Bounds:
+            roomy = (around(share, headroom) for headroom in _HEADROOMS)
+            fitting = (each for each in roomy if span(total, each).upper <= _BUDGET_BYTES)
+            return next(fitting, around(share, 1, 1))
+
+        # Kernels need fewer checks if no size, such as n - 3, is negative within the bounds.
+        for bounds in map(widest, (0, 0.5, 1)):
+            if all(isinstance(size, int) or span(size, bounds).lower >= 0 for size in sizes):
                 return bounds
-        return {symbol: (value, value) for symbol, value in values.items()}
+        return widest(0)
 
     def _run_eagerly(self, values: Mapping[Symbol, int], inputs: Any) -> list[torch.Tensor]:
         results = dict(zip(self._inputs, inputs, strict=True))

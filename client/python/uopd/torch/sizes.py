@@ -16,7 +16,7 @@ from uopd.v1.graph_pb2 import INDEX, Node
 
 Symbol: TypeAlias = Any
 Size: TypeAlias = Any  # An int, or a sympy expression that is not a number.
-Bounds: TypeAlias = Mapping[Symbol, tuple[int, int]]
+Bounds: TypeAlias = Mapping[Symbol, tuple[int, int]]  # Also of `window_sizes`, where they meet.
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OPS = {
@@ -81,6 +81,15 @@ def quotient(a: Size, b: Size) -> Size | None:
     return normalize(ratio) if ratio.is_integer else None
 
 
+def window_sizes(sizes: Iterable[Size]) -> set[Size]:
+    """Quotients such as n // (n // 4), which is how PyTorch writes the 4 of `view(n // 4, 4)`.
+
+    They seldom change, and have no useful bounds, so programs treat them as constants.
+    """
+    quotients = {x for size in sizes if not isinstance(size, int) for x in size.atoms(FloorDiv)}
+    return {x for x in quotients if x.args[1].has(FloorDiv)}
+
+
 def unwrap(number: Any) -> Size:
     """A SymInt, SymFloat or SymBool as an expression; anything else as it is."""
     return normalize(number.node.expr) if isinstance(number, SYMBOLIC) else number
@@ -99,7 +108,7 @@ class Sizes:
         self._builder = builder
         self._values = values
         self._fixed = {symbol: low for symbol, (low, high) in bounds.items() if low == high}
-        self._ranges = {symbol: ValueRanges(*ends) for symbol, ends in bounds.items()}
+        self._ranges = {s: ValueRanges(*ends) for s, ends in bounds.items() if s.is_Symbol}
         self._nodes: dict[Size, Value] = {}
         self.variables: list[Symbol] = []  # In the order that the program takes them.
         self.signs: dict[Size, bool] = {}  # What is_negative has answered.
@@ -115,8 +124,20 @@ class Sizes:
             return size < 0
         return self.signs.setdefault(size, substitute(size, self._values) < 0)
 
+    def require_equal(self, a: Size, b: Size) -> None:
+        """If they are equal in the call being compiled, and not 1, PyTorch has guarded that."""
+        if (
+            substitute(a, self._values) != substitute(b, self._values)
+            or substitute(a, self._values) == 1
+        ):
+            raise NeedsConstant(a, b)
+
     def largest(self, size: Size) -> int:
-        return size if isinstance(size, int) else int(bound_sympy(size, self._ranges).upper)
+        if isinstance(size, int):
+            return size
+        if not (upper := bound_sympy(size, self._ranges).upper).is_Integer:
+            raise NeedsConstant(size)  # A divisor in it may be 0.
+        return int(upper)
 
     def dim(self, size: Size) -> Dim:
         size = normalize(size)

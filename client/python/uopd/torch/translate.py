@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,8 @@ from uopd.graph import Value
 from uopd.torch import movement
 from uopd.torch.expr import SIGNED_TYPES, WIRE_TYPES, Expr, Graph
 from uopd.torch.lowerings import Call, Result, find_lowering, indexing
-from uopd.torch.nodes import aten, base_of, example, is_mutation, is_number, tensors_of
+from uopd.torch.lowerings.complex_numbers import COMPLEX_LOWERINGS, PART_TYPES, Complex, from_pairs
+from uopd.torch.nodes import aten, base_of, example, is_complex, is_mutation, is_number, tensors_of
 from uopd.torch.placement import is_host_scalar
 from uopd.torch.sizes import Bounds, Size, Symbol, constants, normalize, substitute, symbols_of
 
@@ -36,11 +37,12 @@ def check_supported(node: fx.Node) -> None:
     for tensor in [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]:
         if tensor.device.type not in ("cpu", "cuda"):
             raise UnsupportedNode(node, f"on {tensor.device.type}")
-        if tensor.dtype not in WIRE_TYPES:
+        is_pair = tensor.dtype in PART_TYPES and node.target in COMPLEX_LOWERINGS
+        if not (is_pair or tensor.dtype in WIRE_TYPES):
             raise UnsupportedNode(node, f"for {tensor.dtype}")
         if tensor.layout != torch.strided or tensor.is_neg():
             raise UnsupportedNode(node, "for tensors that are not plainly strided")
-    special = node.target in STORAGE_OPS or is_mutation(node)
+    special = node.target in STORAGE_OPS or is_mutation(node) or is_complex(node)
     if not special and find_lowering(node.target) is None:
         raise UnsupportedNode(node, "")
 
@@ -121,7 +123,19 @@ class Translation:
     def _sizes(self, sizes: Sequence[Any]) -> tuple[Size, ...]:
         return tuple(map(self._graph.sizes.of, sizes))
 
-    def _declare(self, tensor: torch.Tensor, written: bool) -> tuple[Layout, Expr]:
+    def _zeros(self, shape: Sequence[Size], dtype: torch.dtype) -> Expr | Complex:
+        zeros = self._graph.full(shape, 0, PART_TYPES.get(dtype, dtype))
+        return Complex(zeros, zeros) if dtype.is_complex else zeros
+
+    def _buffer(
+        self, dtype: torch.dtype, elements: int, view: Callable[[Expr], Expr]
+    ) -> Expr | Complex:
+        if not dtype.is_complex:
+            return view(self._parameter(dtype, elements))
+        pairs = self._parameter(PART_TYPES[dtype], 2 * elements).reshape((elements, 2))
+        return from_pairs(pairs).map(view)
+
+    def _declare(self, tensor: torch.Tensor, written: bool) -> tuple[Layout, Expr | Complex]:
         """Tensors are used where they lie, but for two kinds that go through a dense copy.
 
         One that is written must have no gaps, and symbolic strides must visibly nest.
@@ -129,31 +143,31 @@ class Translation:
         dtype, sizes = tensor.dtype, self._graph.sizes
         shape, strides = self._sizes(tensor.shape), self._sizes(tensor.stride())
         if 0 in shape:
-            self._parameter(dtype, 1)
-            return Layout(dtype, shape, strides, (), 0), self._graph.full(shape, 0, dtype)
+            self._parameter(PART_TYPES.get(dtype, dtype), 1)
+            return Layout(dtype, shape, strides, (), 0), self._zeros(shape, dtype)
         order = movement.memory_order([substitute(each, self._values) for each in strides])
         dense = movement.dense_strides(shape, order)
         is_dense = all(a == b or n == 1 for a, b, n in zip(strides, dense, shape, strict=True))
         if not symbols_of(shape + strides) and (is_dense or not written):
-            flat = self._parameter(dtype, movement.span(shape, strides))
-            return Layout(dtype, shape, strides, strides, flat.numel), movement.strided(
-                flat, shape, strides
-            )
-        whole = None if written else movement.enclosing_shape(sizes, shape, strides, order)
-        buffer_strides = strides if is_dense or whole else dense
-        whole, order = (*shape, 1) if is_dense or not whole else whole, [*order, len(shape)]
-        flat = self._parameter(dtype, math.prod(map(sizes.largest, whole)))
-        x = flat.narrow(0, 0, math.prod(whole)).reshape([whole[axis] for axis in order])
-        x = x.permute([order.index(axis) for axis in range(len(whole))])
-        stored = [
-            size if stride != 0 else 1 for size, stride in zip(shape, buffer_strides, strict=True)
-        ]
-        x = x.shrink([0] * len(whole), [*stored, 1]).reshape(stored).expand(shape)
-        is_shrunk = bool(symbols_of([normalize(math.prod(whole))]))
-        return Layout(dtype, shape, strides, buffer_strides, flat.numel, is_shrunk), x
+            elements = movement.span(shape, strides)
+            x = self._buffer(dtype, elements, lambda flat: movement.strided(flat, shape, strides))
+            return Layout(dtype, shape, strides, strides, elements), x
+        enclosing = None if written else movement.enclosing_shape(sizes, shape, strides, order)
+        buffer_strides = strides if is_dense or enclosing else dense
+        whole = (*shape, 1) if is_dense or not enclosing else enclosing
+        stored = [n if stride != 0 else 1 for n, stride in zip(shape, buffer_strides, strict=True)]
+        elements = math.prod(map(sizes.largest, whole))
+        x = self._buffer(
+            dtype, elements, lambda flat: movement.corner(flat, whole, order, stored).expand(shape)
+        )
+        is_shrunk = not dtype.is_complex and bool(symbols_of([normalize(math.prod(whole))]))
+        return Layout(dtype, shape, strides, buffer_strides, elements, is_shrunk), x
 
-    def _assign(self, destination: Expr, x: Expr) -> None:
-        if 0 not in destination.shape:
+    def _assign(self, destination: Any, x: Any) -> None:
+        if isinstance(destination, Complex):
+            for parts in zip(destination, x, strict=True):
+                self._assign(*parts)
+        elif 0 not in destination.shape:
             value = x.to(destination.dtype).expand(destination.shape).value
             self._effects.append(self._graph.builder.assign(destination.value, value))
 
@@ -177,6 +191,8 @@ class Translation:
         made: Any = [None] * len(results)
         if fake is None or any(each and 0 not in each.shape for each in results):
             lowering = find_lowering(node.target) or functools.partial(self._use_storage, node)
+            if is_complex(node):
+                lowering = COMPLEX_LOWERINGS[node.target]
             args, options = _with_defaults(node.target, args, options)
             try:
                 made = lowering(Call(self._graph, results), *args, **options)
@@ -186,13 +202,15 @@ class Translation:
         fitted = [self._fit(x, result) for x, result in zip(made, results, strict=True)]
         return fitted if many else fitted[0]
 
-    def _fit(self, x: Expr | None, result: Result | None) -> Expr | None:
+    def _fit(self, x: Expr | Complex | None, result: Result | None) -> Any:
         if result is not None and 0 in result.shape:
-            return self._graph.full(result.shape, 0, result.dtype)
+            return self._zeros(result.shape, result.dtype)
         if result is None or x is None:
             return None
-        if x.shape != result.shape and x.numel != normalize(math.prod(result.shape)):
-            constants(x.shape + result.shape)  # They may be equal only by one of PyTorch's guards.
+        if isinstance(x, Complex):
+            return Complex(
+                *[self._fit(p, Result(result.shape, PART_TYPES[result.dtype])) for p in x]
+            )
         return x.to(result.dtype).reshape(result.shape)
 
     def _use_storage(self, node: fx.Node, op: Call, x: Expr, *args: Any) -> Expr:

@@ -84,7 +84,8 @@ class Variant:
         self.launcher = None if translation.graph is None else launcher_for(translation, place)
 
     def covers(self, values: Mapping[Symbol, int]) -> bool:
-        return all(low <= values[s] <= high for s, (low, high) in self._bounds.items()) and all(
+        bounds = self._bounds.items()
+        return all(low <= substitute(s, values) <= high for s, (low, high) in bounds) and all(
             (substitute(size, values) < 0) == negative for size, negative in self._signs.items()
         )
 

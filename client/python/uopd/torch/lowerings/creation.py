@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from uopd.torch.expr import Expr, Operand
+from uopd.torch.expr import Expr, Operand, compute_type
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.v1.graph_pb2 import Node
 
@@ -36,6 +36,19 @@ def arange(op: Call, *args: Operand, **options: Any) -> Expr:
     step = args[2] if len(args) > 2 else 1
     dtype = torch.float64 if op.dtype.is_floating_point else torch.int64
     return op.graph.iota(op.shape[0], dtype) * step + start
+
+
+@lowers(aten.linspace)
+def linspace(op: Call, start: Operand, end: Operand, steps: Operand, **options: Any) -> Expr:
+    """Each half counts from its own end. For integers the ends are truncated first."""
+    dtype = compute_type(op.dtype) if op.dtype.is_floating_point else torch.float64
+    start, end = (op.graph.scalar(x, op.dtype).to(dtype) for x in (start, end))
+    if steps == 1:
+        return start
+    position, last = op.graph.iota(steps), op.graph.scalar(steps - 1, torch.int64)
+    step = (end - start) / last.maximum(1).to(dtype)
+    rising, falling = start + step * position.to(dtype), end - step * (last - position).to(dtype)
+    return (position < ((last + 1) // 2).maximum(1)).where(rising, falling)
 
 
 def _register_window(name: Any, shape: Callable[..., Expr]) -> None:

@@ -127,6 +127,18 @@ def bernoulli(op: Call, x: Expr, chance: Operand = None, **options: Any) -> Expr
     return draw < draw.like(x if chance is None else chance)
 
 
+@lowers(aten.rrelu_with_noise_functional)
+def random_leaky_relu(
+    op: Call, x: Expr, noise: Expr, low: float, high: float, training: bool, generator: Any
+) -> tuple[Expr, Expr]:
+    """Also gives each element's slope."""
+    x = x.widen()
+    if not training:
+        return (x > 0).where(x, x * ((low + high) / 2)), noise
+    slopes = (x <= 0).where(uniform(op, x, low, high, generator=generator), 1)
+    return x * slopes, slopes
+
+
 @lowers(aten.native_dropout)
 def dropout(op: Call, x: Expr, chance: float, training: bool | None) -> tuple[Expr, Expr]:
     if training is False or chance == 0:
