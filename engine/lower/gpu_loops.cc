@@ -115,10 +115,8 @@ class BlockLowering {
     });
     builder_.Barrier();
     const UOp first = IndexMul(IndexDiv(thread_, group), warps);
-    const UOp part = builder_.NewRegister(value.dtype());
-    builder_.Emit({Store(part, Load(Index(shared, {IndexAdd(first, IndexMod(thread_, warps))})))});
+    value = builder_.Keep(Load(Index(shared, {IndexAdd(first, IndexMod(thread_, warps))})));
     builder_.Barrier();
-    value = Load(part);
     butterfly(warps);
     return value;
   }

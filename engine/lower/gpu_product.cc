@@ -11,15 +11,6 @@
 namespace uopd {
 namespace {
 
-UOps ClearedRegisters(NestBuilder& builder, DType type, int count) {
-  UOps registers;
-  UOps clears;
-  for (int i = 0; i < count; ++i)
-    clears.push_back(Store(registers.emplace_back(builder.NewRegister(type)), Const(type, 0)));
-  builder.Emit(std::move(clears));
-  return registers;
-}
-
 UOp LoadAt(const LocalTile& tile, const UOp& stage, const UOp& line, const UOp& term,
            int lanes = 1) {
   const UOp address = Vectorizer().Vector(tile.Address(stage, line, term));
@@ -45,7 +36,7 @@ class ThreadProduct : public BlockProduct {
         a_{a, WarpRow(plan, thread), IndexMod(IndexDiv(thread, 8), 4),
            4, plan.warp_rows,        plan.run()},
         b_{b, WarpColumn(plan, thread), IndexMod(thread, 8), 8, plan.warp_columns, plan.run()},
-        totals_(ClearedRegisters(builder, plan.storage, a_.count() * b_.count())) {}
+        totals_(builder.ClearedRegisters(plan.storage, a_.count() * b_.count())) {}
 
   void Accumulate(const UOp& stage, const UOp& /*next*/, const Filling& filling) override {
     filling.start_a();
@@ -127,7 +118,7 @@ class WarpProduct : public BlockProduct {
         columns_(plan.warp_columns),
         first_row_(WarpRow(plan, thread)),
         first_column_(WarpColumn(plan, thread)),
-        totals_(ClearedRegisters(builder, dtypes::kFloat32.Vec(4), rows_ / 16 * (columns_ / 8))) {
+        totals_(builder.ClearedRegisters(dtypes::kFloat32.Vec(4), rows_ / 16 * (columns_ / 8))) {
     for (UOps& registers : fragments_) {
       for (int line = 0; line < rows_ + columns_; line += 16)
         registers.push_back(builder.NewRegister(dtypes::kUInt32.Vec(4)));

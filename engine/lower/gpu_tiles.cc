@@ -135,9 +135,7 @@ class GpuTileLowering {
       VisitAt(IndexAdd(thread_, done), inner, copy.lanes,
               [&](const UOp& i, const UOp& j, const Lanes& vector) {
                 const UOp store = store_at(i, j, vector);
-                const UOp waiting = builder_.NewRegister(StoreValue(store).dtype());
-                builder_.Emit({Store(waiting, StoreValue(store))});
-                stores.push_back(Store(AccessIndex(store), Load(waiting)));
+                stores.push_back(Store(AccessIndex(store), builder_.Keep(StoreValue(store))));
               });
     }
     return stores;

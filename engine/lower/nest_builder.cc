@@ -115,6 +115,21 @@ UOp NestBuilder::NewRegister(DType type) {
   return Index(DefineReg(next_slot_++, type, 1), {IndexConst(0)});
 }
 
+UOps NestBuilder::ClearedRegisters(DType type, int count) {
+  UOps registers;
+  UOps clears;
+  for (int i = 0; i < count; ++i)
+    clears.push_back(Store(registers.emplace_back(NewRegister(type)), Const(type, 0)));
+  Emit(std::move(clears));
+  return registers;
+}
+
+UOp NestBuilder::Keep(const UOp& value) {
+  const UOp kept = NewRegister(value.dtype());
+  Emit({Store(kept, value)});
+  return Load(kept);
+}
+
 LoopNest NestBuilder::Finish() && { return std::move(nest_); }
 
 UOp LanePosition(const UOp& first, const Lanes& lanes) {

@@ -48,6 +48,10 @@ class NestBuilder {
   UOp NewLocal(DType element, int64_t size);
   // An Index of a new register.
   UOp NewRegister(DType type);
+  // The same for several, which are set to zero here.
+  UOps ClearedRegisters(DType type, int count);
+  // `value` as it is at this point, whatever is stored later.
+  UOp Keep(const UOp& value);
 
   LoopNest Finish() &&;
 

@@ -26,31 +26,26 @@ UOp Warp::First() const { return IndexMul(IndexDiv(thread_, kWarpThreads), kWarp
 
 UOp Warp::Lane() const { return IndexMod(thread_, kWarpThreads); }
 
-UOp Warp::Keep(const UOp& value) {
-  const UOp kept = builder_.NewRegister(value.dtype());
-  builder_.Emit({Store(kept, value)});
-  return Load(kept);
-}
-
 UOp Warp::Exchange(const UOp& value, absl::FunctionRef<UOp(const UOp&)> read) {
   UOp& buffer = exchanges_[value.dtype()];
   Share({value}, buffer);
   builder_.Barrier();
-  UOp result = Keep(read(buffer));
+  UOp result = builder_.Keep(read(buffer));
   builder_.Barrier();
   return result;
 }
 
 UOp Warp::Shuffle(const UOp& value, const UOp& lane) {
   const DType type = value.dtype();
-  if (!emulated_) return Keep(MakeIntrinsic(Intrinsic::kShuffle, type, {value, lane}));
+  if (!emulated_) return builder_.Keep(MakeIntrinsic(Intrinsic::kShuffle, type, {value, lane}));
   return Exchange(value, [&](const UOp& buffer) {
     return Load(Index(buffer, {(First() + lane) * type.lanes()}), type);
   });
 }
 
 UOp Warp::Ballot(const UOp& condition) {
-  if (!emulated_) return Keep(MakeIntrinsic(Intrinsic::kBallot, dtypes::kUInt32, {condition}));
+  if (!emulated_)
+    return builder_.Keep(MakeIntrinsic(Intrinsic::kBallot, dtypes::kUInt32, {condition}));
   const UOp bit = Shl(Cast(condition, dtypes::kUInt32), Cast(Lane(), dtypes::kUInt32));
   return Exchange(bit, [&](const UOp& buffer) {
     UOp bits = ConstLike(bit, 0);

@@ -39,7 +39,6 @@ class Warp {
   UOp First() const;
   // `read` of local memory that holds each thread's `value`, kept in a register.
   UOp Exchange(const UOp& value, absl::FunctionRef<UOp(const UOp& buffer)> read);
-  UOp Keep(const UOp& value);
 
   NestBuilder& builder_;
   UOp thread_;

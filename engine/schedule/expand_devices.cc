@@ -23,12 +23,9 @@ namespace uopd {
 namespace {
 
 constexpr OpSet kDeviceOps = {Op::kCopy, Op::kMulti, Op::kMStack, Op::kMSelect, Op::kAllreduce};
-constexpr OpSet kMarkers = {Op::kDetach, Op::kContiguousBackward, Op::kPrecast};
 constexpr OpSet kOnEachDevice =
     ops::kElementwise | kViews | kMarkers | OpSet{Op::kConcat, Op::kReduceAxis, Op::kContiguous};
 
-// The device of what depends on no buffer, and is computed wherever it is used.
-constexpr int64_t kAnywhere = -1;
 // From this many elements, an all-reduce takes two rounds so that each device sends less.
 constexpr int64_t kScatteredReduction = 1 << 14;
 

@@ -6,6 +6,9 @@
 
 namespace uopd {
 
+// The ops that mean something only to a client, and stand for their source.
+inline constexpr OpSet kMarkers = {Op::kDetach, Op::kContiguousBackward, Op::kPrecast};
+
 // The ops that only rearrange their first source.
 inline constexpr OpSet kViews = {Op::kReshape, Op::kExpand, Op::kPermute,   Op::kPad,
                                  Op::kShrink,  Op::kFlip,   Op::kBufferView};

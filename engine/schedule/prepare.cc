@@ -14,10 +14,10 @@
 namespace uopd {
 namespace {
 
-constexpr OpSet kMarkers = {Op::kDetach, Op::kContiguousBackward, Op::kPrecast, Op::kBind};
+constexpr OpSet kDropped = kMarkers | Op::kBind;
 constexpr OpSet kKernelLevel = {Op::kStore, Op::kLoad, Op::kEnd, Op::kIf, Op::kCustom};
 constexpr OpSet kTensorLevel =
-    ops::kElementwise | ops::kMovement | kMarkers |
+    ops::kElementwise | ops::kMovement | kDropped |
     OpSet{Op::kNoop,       Op::kSink,       Op::kGroup,    Op::kAfter,  Op::kConst,
           Op::kDevice,     Op::kParam,      Op::kAlloc,    Op::kBinary, Op::kDefineVar,
           Op::kBufferView, Op::kConcat,     Op::kAssign,   Op::kIota,   Op::kKernel,
@@ -84,7 +84,7 @@ bool HasManyParts(const UOp& node) {
 
 // Those of them that it is safe to store: all of each is read, and it is not mostly repetition.
 UOpSet ConcatsToStore(const UOps& nodes) {
-  constexpr OpSet kUnstored = kViews | kMarkers | ops::kElementwise | OpSet{Op::kConcat};
+  constexpr OpSet kUnstored = kViews | kDropped | ops::kElementwise | OpSet{Op::kConcat};
   constexpr double kMostRepeats = 16;
   constexpr double kSmall = 1 << 16;
   if (std::ranges::none_of(nodes, HasManyParts)) return {};
@@ -132,7 +132,7 @@ class Preparer {
   }
 
   UOp Rebuild(const UOp& node, UOpSpan sources) {
-    if (node.is(kMarkers)) return sources[0];
+    if (node.is(kDropped)) return sources[0];
     if (node.is(Op::kAlloc)) {
       return NewAlloc(Const(node.dtype().base(), 0), node.dtype().base(), node.shape());
     }
@@ -147,7 +147,7 @@ class Preparer {
 
  private:
   void NeedStorage(UOp view) {
-    constexpr OpSet kTransparent = kViews | kMarkers | OpSet{Op::kAfter, Op::kBitcast};
+    constexpr OpSet kTransparent = kViews | kDropped | OpSet{Op::kAfter, Op::kBitcast};
     while (view.is(kTransparent) && stored_.insert(view).second) view = UOp(view.source(0));
     stored_.insert(view);
   }
@@ -201,7 +201,7 @@ absl::Status Prepare(Workspace& work) {
   }
   Preparer preparer(work.target);
   if (absl::Status status = preparer.Survey(nodes); !status.ok()) return status;
-  if (work.graph.reaches(kMarkers |
+  if (work.graph.reaches(kDropped |
                          OpSet{Op::kAlloc, Op::kContiguous, Op::kBitcast, Op::kConcat})) {
     work.graph = RebuildOuterNodes(work.graph, [&](const UOp& node, UOpSpan sources) {
       return preparer.Rebuild(node, sources);

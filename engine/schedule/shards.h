@@ -10,6 +10,9 @@
 
 namespace uopd {
 
+// The device of what depends on no buffer, and is computed wherever it is used.
+inline constexpr int32_t kAnywhere = -1;
+
 // `x` on the device with this number.
 UOp CopyTo(const UOp& x, int64_t device);
 

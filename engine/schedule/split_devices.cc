@@ -9,12 +9,10 @@
 #include "engine/ir/shape.h"
 #include "engine/ir/traverse.h"
 #include "engine/program/status_macros.h"
+#include "engine/schedule/shards.h"
 
 namespace uopd {
 namespace {
-
-// The device of what depends on no buffer, and is computed wherever it is used.
-constexpr int32_t kAnywhere = -1;
 
 // No request has a kernel that is only this.
 UOp ExchangeBody() { return Sink({DeviceNode("exchange")}); }
