@@ -1,6 +1,7 @@
 #include "engine/compiler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 #include <utility>
@@ -42,6 +43,10 @@ absl::StatusOr<LoopNest> Lower(const KernelJob& job, const CompileOptions& optio
                      chosen);
 }
 
+double Cycles(const LoopNest& nest) {
+  return 1 + Iterations({nest.task}) * static_cast<double>(nest.task_cost);
+}
+
 }  // namespace
 
 Key ProgramKey(const UOp& graph, const CompileOptions& options) {
@@ -80,14 +85,17 @@ absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions&
 std::vector<Hints> CandidateSteps(const KernelJob& job, const CompileOptions& options,
                                   const Hints& around) {
   std::vector<Hints> seen(1);
-  if (!Lower(job, options, around, seen.data()).ok()) return {};
+  const absl::StatusOr<LoopNest> centre = Lower(job, options, around, seen.data());
+  if (!centre.ok()) return {};
   std::multimap<double, Hints> by_cost;
   for (Hints& steps : NeighbouringSteps(around, seen[0])) {
     Hints chosen;
     const absl::StatusOr<LoopNest> nest = Lower(job, options, steps, &chosen);
     if (!nest.ok() || std::ranges::count(seen, chosen) > 0) continue;
     seen.push_back(std::move(chosen));
-    by_cost.emplace(Iterations({nest->task}) * static_cast<double>(nest->task_cost),
+    // The model can't tell small differences, and the given order decides among those.
+    constexpr double kDiscernible = 1.08;
+    by_cost.emplace(std::trunc(std::log(Cycles(*nest) / Cycles(*centre)) / std::log(kDiscernible)),
                     std::move(steps));
   }
   std::vector<Hints> candidates;

@@ -103,7 +103,7 @@ LoopNest LowerForCpu(const FusedKernel& kernel, const Target& target, Steps& ste
   if (const auto tiles = kernel.row ? std::nullopt : PlanTiles(first, target, steps)) {
     return Named(LowerTiles(first, *tiles), TilesName(*tiles));
   }
-  if (const auto transpose = kernel.row ? std::nullopt : PlanTranspose(first, target)) {
+  if (const auto transpose = kernel.row ? std::nullopt : PlanTranspose(first, target, steps)) {
     return Named(LowerTranspose(first, *transpose), "transpose_" + Extents(first.ranges));
   }
   return Named(LowerLoops(kernel, target, steps), LoopsName(kernel));
@@ -144,7 +144,7 @@ absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const LowerOptions& options
   UOPD_RETURN_IF_ERROR(steps.Check());
   LoopNest lowered =
       on_cpu ? LowerForCpu(kernel, options.target, steps) : LowerForGpu(kernel, options, steps);
-  if (on_cpu) StreamLargeOutputs(lowered);
+  if (on_cpu) StreamLargeOutputs(lowered, steps);
   CountWork(kernel, lowered);
   if (chosen != nullptr) *chosen = steps.chosen();
   return lowered;

@@ -1,7 +1,6 @@
 #include "engine/lower/lower_buckets.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "engine/ir/accessors.h"
@@ -146,9 +145,8 @@ LoopNest LowerBuckets(const Nest& nest, const Buckets& buckets, const Target& ta
                       Steps& steps) {
   const int64_t most = std::min<int64_t>(MaxExtent(buckets.columns.back()), 256);
   const int64_t preferred = 4 * target.vector_bytes / std::max(buckets.value.dtype().bytes(), 4);
-  const auto lanes =
-      static_cast<uint64_t>(steps.Choose(steps::kLanes, std::min(preferred, most), most));
-  return BucketLowering(nest, buckets, static_cast<int>(std::bit_floor(lanes))).Run();
+  return BucketLowering(nest, buckets, steps.ChoosePowerOfTwo(steps::kLanes, preferred, 1, most))
+      .Run();
 }
 
 }  // namespace uopd

@@ -9,6 +9,7 @@
 #include "engine/ir/build.h"
 #include "engine/lower/accumulator.h"
 #include "engine/lower/interior.h"
+#include "engine/lower/lockstep.h"
 #include "engine/lower/prefetch.h"
 #include "engine/optimize/loop_plan.h"
 #include "engine/schedule/nest.h"
@@ -103,6 +104,7 @@ class LoopLowering {
                           [&](const UOp& position, const Lanes& lanes) {
                             if (on_vector_) on_vector_(position, lanes);
                             PrefetchIndirect(builder_, nest_, plan_, term, position, lanes);
+                            if (!reduction_) LookAhead(term, position, lanes);
                             if (plan_.unrolls_reduction)
                               PrefetchWindows(EachPoint(plan_.reduced, term)[0], position, lanes);
                             Point(plan_.vector.At(position, term), lanes);
@@ -169,8 +171,11 @@ class LoopLowering {
     builder_.Loops(plan_.reduced, bindings, [&](const Bindings& line) {
       builder_.VectorLoop(plan_.vector.size(), IndexConst(0), WholeVectorAxis(), plan_.lanes,
                           [&](const UOp& position, const Lanes& part) {
-                            if (points.size() > 1)
+                            if (points.size() > 1) {
                               PrefetchWindows(EachPoint(plan_.jammed, line)[0], position, part);
+                            } else {
+                              LookAhead(line, position, part);
+                            }
                             const UOps terms =
                                 Terms(EachPoint(plan_.jammed, plan_.vector.At(position, line)));
                             SplitOffInterior(builder_, terms, part, [&](const UOps& version) {
@@ -194,11 +199,19 @@ class LoopLowering {
     total.Add(term);
   }
 
+  void LookAhead(const Bindings& point, const UOp& position, const Lanes& lanes) {
+    if (plan_.lookahead == 1) return;
+    const UOps loops = Concatenated(plan_.outer, plan_.reduced);
+    PrefetchAhead(builder_, reduction_ ? NodesOf({reduction_}, Op::kLoad) : LoadsOf(nest_),
+                  loops.empty() ? UOp() : loops.back(), point, plan_.vector, position, lanes,
+                  plan_.lookahead);
+  }
+
   // Hardware loses track of a stream that is read at several places at once.
   void PrefetchWindows(const Bindings& tap, const UOp& position, const Lanes& lanes) {
     constexpr int64_t kElementsAhead = 768;
     PrefetchLoads(builder_, ReduceValue(reduction_), tap, plan_.vector, position, lanes,
-                  kElementsAhead);
+                  plan_.lookahead > 1 ? plan_.lookahead : kElementsAhead);
   }
 
   UOps Terms(const std::vector<Bindings>& points) const {
@@ -250,7 +263,8 @@ LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, Steps& step
         };
         LoopLowering(builder, kernel.nests[i], plans[i])
             .Whole(Bindings().With(kernel.row, row),
-                   i == busiest ? prefetch : LoopLowering::OnVector());
+                   i == busiest && steps.Switch(steps::kPrefetch, true) ? prefetch
+                                                                        : LoopLowering::OnVector());
       }
     });
     cycles *= static_cast<double>(rows);
@@ -259,6 +273,7 @@ LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, Steps& step
   }
   LoopNest nest = std::move(builder).Finish();
   nest.task_cost = SaturatingCount(cycles / Iterations({nest.task}) + 1);
+  RunInLockstep(nest, steps.Choose(steps::kLockstep, kernel.row ? 1 : plans[0].lockstep, 8));
   return nest;
 }
 

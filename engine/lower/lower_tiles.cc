@@ -22,6 +22,7 @@ class TileLowering {
         type_(reduce_.dtype()),
         a_(builder_, plan, type_),
         b_(builder_, plan, type_),
+        next_b_(plan),
         steps_(IndexMax(PartCount(plan.k.size(), plan.block_depth), IndexConst(1))),
         block_columns_(plan.block_tiles * plan.tile_columns()),
         sums_(builder_.NewLocal(type_, (steps_.vmax() > 1 ? plan.block_strips : 1) *
@@ -30,18 +31,18 @@ class TileLowering {
   LoopNest Run() && {
     const UOp all_strips = PartCount(plan_.m.size(), plan_.tile_rows);
     const UOp all_tiles = PartCount(plan_.n.size(), plan_.tile_columns());
-    Ints grid = MaxExtents(plan_.batch);
-    grid.push_back(CeilDiv(all_strips.vmax(), plan_.block_strips));
-    grid.push_back(CeilDiv(all_tiles.vmax(), plan_.block_tiles));
-    const UOps place = builder_.Tasks(grid);
-    const UOp& row_block = place[place.size() - 2];
+    grid_ = MaxExtents(plan_.batch);
+    grid_.push_back(CeilDiv(all_strips.vmax(), plan_.block_strips));
+    grid_.push_back(CeilDiv(all_tiles.vmax(), plan_.block_tiles));
+    place_ = builder_.Tasks(grid_);
+    const UOp& row_block = place_[place_.size() - 2];
     first_strip_ = IndexMul(row_block, plan_.block_strips);
     strips_ = PartLength(all_strips, row_block, plan_.block_strips);
-    first_tile_ = IndexMul(place.back(), plan_.block_tiles);
-    tiles_ = PartLength(all_tiles, place.back(), plan_.block_tiles);
+    first_tile_ = IndexMul(place_.back(), plan_.block_tiles);
+    tiles_ = PartLength(all_tiles, place_.back(), plan_.block_tiles);
 
     builder_.If(Conjoin(IndexLess(IndexConst(0), strips_), IndexLess(IndexConst(0), tiles_)), [&] {
-      builder_.InBatch(plan_.batch, place, [&](const Bindings& batch) {
+      builder_.InBatch(plan_.batch, place_, [&](const Bindings& batch) {
         builder_.Loop(steps_, [&](const UOp& number) { Step(batch, number); });
       });
     });
@@ -71,42 +72,69 @@ class TileLowering {
             PrefetchEpilogue(builder_, plan_, nest_, batch, IndexAdd(panel_first, strip),
                              IndexAdd(first_tile_, tile));
           });
-          const UOps totals = Tile(step, panel_first, strip, tile);
-          Save(totals, slot, tile, IndexLess(IndexConst(0), number));
+          const UOps totals = builder_.ClearedRegisters(type_.Vec(plan_.lanes),
+                                                        plan_.tile_rows * plan_.tile_vectors);
+          PrefetchingB(
+              step, number, IndexAdd(IndexMul(IndexAdd(start, strip), plan_.block_tiles), tile),
+              [&](const UOp& term) { AddTerm(totals, step, panel_first, strip, tile, term); });
+          AddEarlier(totals, slot, tile, IndexLess(IndexConst(0), number));
+          if (!plan_.direct) return Save(totals, slot, tile);
+          builder_.If(IndexLess(number, IndexAdd(steps_, -1)), [&] { Save(totals, slot, tile); });
+          builder_.If(is_last,
+                      [&] { FinishTile(totals, batch, IndexAdd(panel_first, strip), tile); });
         });
-        builder_.If(is_last, [&] { Finish(batch, IndexAdd(panel_first, strip), slot); });
+        if (plan_.direct) return;
+        builder_.If(is_last, [&] { FinishStrip(batch, IndexAdd(panel_first, strip), slot); });
       });
     });
   }
 
-  // Returns the registers that hold the tile's sums, row by row.
-  UOps Tile(const DepthStep& step, const UOp& panel_first, const UOp& strip, const UOp& tile) {
-    const DType vector = type_.Vec(plan_.lanes);
-    UOps totals;
-    UOps clears;
-    for (int i = 0; i < plan_.tile_rows * plan_.tile_vectors; ++i) {
-      clears.push_back(Store(totals.emplace_back(builder_.NewRegister(vector)), Const(vector, 0)));
-    }
-    builder_.Emit(std::move(clears));
-    builder_.Loop(step.depth, [&](const UOp& term) {
-      const Lanes lanes = builder_.NewLanes(plan_.lanes);
-      Vectorizer vectorizer(lanes);
-      UOps columns;
-      for (int64_t start = 0; start < plan_.tile_columns(); start += plan_.lanes) {
-        columns.push_back(
-            vectorizer.Vector(Load(b_.At(tile, term, LanePosition(IndexConst(start), lanes)))));
-      }
-      UOps updates;
-      for (int row = 0; row < plan_.tile_rows; ++row) {
-        const UOp a = vectorizer.Vector(a_.Element(step, panel_first, strip, row, term));
-        for (const UOp& b : columns) {
-          const UOp& total = totals[updates.size()];
-          updates.push_back(Store(total, MultiplyAdd(a, b, Load(total))));
-        }
-      }
-      builder_.Emit(std::move(updates));
+  // Loops over a step's terms. Meanwhile the block's tile numbered `part` asks for its share of
+  // what the next step will pack, which may be the next task's first.
+  void PrefetchingB(const DepthStep& step, const UOp& number, const UOp& part,
+                    NestBuilder::LoopBody body) {
+    if (next_b_.bursts() == 0) return builder_.Loop(step.depth, body);
+    Ints grid = grid_;
+    grid.push_back(steps_.vmax());
+    const UOps next = Unflatten(IndexAdd(Flatten(Concatenated(place_, {number}), grid), 1), grid);
+    DepthStep later = {.first = IndexMul(next.back(), plan_.block_depth)};
+    for (size_t i = 0; i < plan_.batch.size(); ++i)
+      later.batch = later.batch.With(plan_.batch[i], next[i]);
+    const UOp first_column = IndexMul(next[next.size() - 2], block_columns_);
+
+    constexpr int64_t kShortestChunk = 8;
+    const int64_t share = CeilDiv(next_b_.bursts(), plan_.block_strips * plan_.block_tiles);
+    const int64_t length = ChunkLength(
+        plan_.block_depth,
+        std::max(plan_.block_depth / share, std::min(kShortestChunk, plan_.block_depth)));
+    builder_.Loop(PartCount(step.depth, length), [&](const UOp& chunk) {
+      const UOp burst = IndexAdd(IndexMul(part, CeilDiv(plan_.block_depth, length)), chunk);
+      builder_.If(IndexLess(burst, IndexConst(next_b_.bursts())),
+                  [&] { next_b_.Burst(builder_, later, first_column, burst); });
+      builder_.Loop(PartLength(step.depth, chunk, length),
+                    [&](const UOp& i) { body(IndexAdd(IndexMul(chunk, length), i)); });
     });
-    return totals;
+  }
+
+  // `totals` are the registers of the tile's sums, row by row.
+  void AddTerm(const UOps& totals, const DepthStep& step, const UOp& panel_first, const UOp& strip,
+               const UOp& tile, const UOp& term) {
+    const Lanes lanes = builder_.NewLanes(plan_.lanes);
+    Vectorizer vectorizer(lanes);
+    UOps columns;
+    for (int64_t start = 0; start < plan_.tile_columns(); start += plan_.lanes) {
+      columns.push_back(
+          vectorizer.Vector(Load(b_.At(tile, term, LanePosition(IndexConst(start), lanes)))));
+    }
+    UOps updates;
+    for (int row = 0; row < plan_.tile_rows; ++row) {
+      const UOp a = vectorizer.Vector(a_.Element(step, panel_first, strip, row, term));
+      for (const UOp& b : columns) {
+        const UOp& total = totals[updates.size()];
+        updates.push_back(Store(total, MultiplyAdd(a, b, Load(total))));
+      }
+    }
+    builder_.Emit(std::move(updates));
   }
 
   // A product of narrow floats is exact in the sum's type, and is then rounded as the graph asks.
@@ -119,25 +147,61 @@ class TileLowering {
     return Index(sums_, {IndexAdd(IndexMul(row, block_columns_), column)});
   }
 
+  // An Index of the vector of sums that a tile's register numbered `i` holds.
+  UOp SumsOf(const UOp& slot, const UOp& tile, int64_t i) const {
+    const UOp column =
+        IndexAdd(IndexMul(tile, plan_.tile_columns()), i % plan_.tile_vectors * plan_.lanes);
+    const UOp place = SumAt(IndexAdd(slot, i / plan_.tile_vectors), column);
+    return Index(sums_, {Vectorizer().Vector(IndexIndices(place)[0])});
+  }
+
   // Each step sums from zero, which keeps a long sum's rounding errors small.
-  void Save(const UOps& totals, const UOp& slot, const UOp& tile, const UOp& has_earlier_steps) {
-    Vectorizer scalars;
-    UOps adds;
+  void AddEarlier(const UOps& totals, const UOp& slot, const UOp& tile, const UOp& has_earlier) {
+    builder_.If(has_earlier, [&] {
+      UOps adds;
+      for (const UOp& total : totals) {
+        const UOp earlier = Load(SumsOf(slot, tile, std::ssize(adds)), type_.Vec(plan_.lanes));
+        adds.push_back(Store(total, Load(total) + earlier));
+      }
+      builder_.Emit(std::move(adds));
+    });
+  }
+
+  void Save(const UOps& totals, const UOp& slot, const UOp& tile) {
     UOps saves;
-    for (int64_t i = 0; std::cmp_less(i, totals.size()); ++i) {
-      const UOp column =
-          IndexAdd(IndexMul(tile, plan_.tile_columns()), i % plan_.tile_vectors * plan_.lanes);
-      const UOp place = SumAt(IndexAdd(slot, i / plan_.tile_vectors), column);
-      const UOp index = Index(sums_, {scalars.Vector(IndexIndices(place)[0])});
-      const UOp total = Load(totals[i]);
-      adds.push_back(Store(totals[i], total + Load(index, total.dtype())));
-      saves.push_back(Store(index, total));
-    }
-    builder_.If(has_earlier_steps, [&] { builder_.Emit(std::move(adds)); });
+    for (const UOp& total : totals)
+      saves.push_back(Store(SumsOf(slot, tile, std::ssize(saves)), Load(total)));
     builder_.Emit(std::move(saves));
   }
 
-  void Finish(const Bindings& batch, const UOp& strip, const UOp& slot) {
+  void FinishTile(const UOps& totals, const Bindings& batch, const UOp& strip, const UOp& tile) {
+    const UOp first_column = IndexMul(IndexAdd(first_tile_, tile), plan_.tile_columns());
+    for (int i = 0; i < plan_.tile_rows; ++i) {
+      const UOp row = IndexAdd(a_.FirstRow(strip), i);
+      // A short last strip has rows past the end, or rows of the strip before it.
+      const UOp is_own =
+          plan_.m.IsMultipleOf(plan_.tile_rows)
+              ? BoolConst(true)
+              : Conjoin(IndexLess(IndexAdd(IndexMul(strip, plan_.tile_rows), -1), row),
+                        IndexLess(row, plan_.m.size()));
+      builder_.If(is_own, [&] {
+        for (int j = 0; j < plan_.tile_vectors; ++j) {
+          const UOp column = IndexAdd(first_column, j * plan_.lanes);
+          const bool exists = j == 0 || plan_.n.IsMultipleOf(plan_.tile_columns());
+          builder_.If(exists ? BoolConst(true) : IndexLess(column, plan_.n.size()), [&] {
+            const Lanes lanes = builder_.NewLanes(plan_.lanes);
+            const UOp sum = Placeholder(type_, lanes.lane);
+            Vectorizer vectorizer(lanes);
+            vectorizer.Set(sum, Load(totals[i * plan_.tile_vectors + j]));
+            const Bindings point = plan_.n.At(LanePosition(column, lanes), plan_.m.At(row, batch));
+            builder_.EmitStores(point.With(reduce_, sum)(nest_.stores), std::move(vectorizer));
+          });
+        }
+      });
+    }
+  }
+
+  void FinishStrip(const Bindings& batch, const UOp& strip, const UOp& slot) {
     const UOp first_row = IndexMul(strip, plan_.tile_rows);
     const UOp first_slot = IndexAdd(slot, IndexSub(first_row, a_.FirstRow(strip)));
     const UOp first_column = IndexMul(first_tile_, plan_.tile_columns());
@@ -163,9 +227,12 @@ class TileLowering {
   NestBuilder builder_;
   PackedA a_;
   PackedB b_;
+  BlockPrefetcher next_b_;
   UOp steps_;
   int64_t block_columns_;
   UOp sums_;  // Of the whole block if there are several steps, and otherwise of one strip.
+  Ints grid_;
+  UOps place_;  // The running task's, in `grid_`.
   UOp first_strip_;
   UOp strips_;
   UOp first_tile_;

@@ -12,9 +12,6 @@
 namespace uopd {
 namespace {
 
-// A block is several cache lines long both ways, and fits in the second-level cache.
-constexpr int64_t kBlockSide = 128;
-
 // One direction of a task's block.
 struct Side {
   Axis axis;
@@ -27,11 +24,10 @@ struct Side {
 
 LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
   const int lanes = plan.lanes;
-  const bool is_large = Iterations(nest.ranges) >= 1 << 19;
-  Side sides[] = {{Axis({plan.rows})}, {Axis({plan.columns})}};
+  Side sides[] = {{Axis({plan.rows}), plan.block_rows}, {Axis({plan.columns}), plan.block_columns}};
+  if (plan.interchange) std::swap(sides[0], sides[1]);
   Ints grid = MaxExtents(plan.batch);
   for (Side& side : sides) {
-    side.length = std::min(kBlockSide, RoundUp(side.axis.max_size(), lanes));
     grid.push_back(CeilDiv(side.axis.max_size(), side.length));
   }
   NestBuilder builder;
@@ -41,8 +37,8 @@ LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
     sides[i].first = IndexMul(block, sides[i].length);
     sides[i].count = PartLength(sides[i].axis.size(), block, sides[i].length);
   }
-  const Side& rows = sides[0];
-  const Side& columns = sides[1];
+  const Side& rows = sides[plan.interchange ? 1 : 0];
+  const Side& columns = sides[plan.interchange ? 0 : 1];
   const auto at = [&](const UOp& block, const UOp& row, const UOp& column) {
     return Index(block, {IndexAdd(IndexMul(row, columns.length + lanes), column)});
   };
@@ -62,7 +58,7 @@ LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
     TransposeSquare(square);
     // The next lines of the source, and as many of the destination, arrive meanwhile.
     UOps prefetches;
-    for (int i = 0; i < lanes && is_large; ++i) {
+    for (int i = 0; i < lanes && plan.prefetches; ++i) {
       const auto ahead = [&](const UOp& access, int64_t down, int64_t across) {
         const Bindings point =
             rows.axis.At(IndexAdd(IndexAdd(rows.first, row), down),

@@ -33,20 +33,20 @@ UOp CopyVector(const UOp& to, const UOp& factor, const Bindings& bindings, const
   return Vectorizer(lanes).Store(Store(to, axis.At(position, bindings)(value)));
 }
 
-// Covers the terms of `step` with whole vectors.
-void ForEachVectorOfTerms(NestBuilder& builder, const TilePlan& plan, const DepthStep& step,
+// Covers the terms of `step` with whole vectors of `width`.
+void ForEachVectorOfTerms(NestBuilder& builder, const DepthStep& step, int width,
                           NestBuilder::VectorBody body) {
-  builder.Loop(PartCount(step.depth, plan.lanes), [&](const UOp& vector) {
-    const Lanes lanes = builder.NewLanes(plan.lanes);
-    body(LanePosition(IndexMul(vector, plan.lanes), lanes), lanes);
+  builder.Loop(PartCount(step.depth, width), [&](const UOp& vector) {
+    const Lanes lanes = builder.NewLanes(width);
+    body(LanePosition(IndexMul(vector, width), lanes), lanes);
   });
 }
 
 // Copies one row of a factor for the terms of `step`.
-void CopyAlongDepth(NestBuilder& builder, const TilePlan& plan, const DepthStep& step,
+void CopyAlongDepth(NestBuilder& builder, const TilePlan& plan, const DepthStep& step, int width,
                     const UOp& factor, const Bindings& row, PackedB::Destination to) {
-  const bool all_exist = plan.k.IsMultipleOf(plan.lanes) && plan.block_depth % plan.lanes == 0;
-  ForEachVectorOfTerms(builder, plan, step, [&](const UOp& term, const Lanes& lanes) {
+  const bool all_exist = plan.k.IsMultipleOf(width) && plan.block_depth % width == 0;
+  ForEachVectorOfTerms(builder, step, width, [&](const UOp& term, const Lanes& lanes) {
     builder.Emit(
         {CopyVector(to(term), factor, row, plan.k, IndexAdd(step.first, term), lanes, all_exist)});
   });
@@ -79,8 +79,8 @@ void PackedB::PackAcross(const DepthStep& step, const UOp& first_tile, const UOp
     const Bindings row = plan_.k.At(IndexAdd(step.first, term), step.batch);
     const UOp first_column = IndexMul(IndexAdd(first_tile, tile), plan_.tile_columns());
     UOps stores;
-    for (int64_t start = 0; start < plan_.tile_columns(); start += plan_.lanes) {
-      const Lanes lanes = builder_.NewLanes(plan_.lanes);
+    for (int64_t start = 0; start < plan_.tile_columns(); start += plan_.pack_lanes) {
+      const Lanes lanes = builder_.NewLanes(plan_.pack_lanes);
       const UOp column = LanePosition(IndexConst(start), lanes);
       stores.push_back(CopyVector(At(tile, term, column), plan_.b, row, plan_.n,
                                   IndexAdd(first_column, column), lanes,
@@ -116,7 +116,7 @@ std::function<void(const Bindings&, PackedB::Destination)> PackedB::TabulateGate
   const UOp row = IndexMul(Flatten(taps, MaxExtents(taps)), stride);
   const UOp flag = Where(gate, Const(dtypes::kInt32, -1), Const(dtypes::kInt32, 0));
   builder_.Loops(taps, step.batch, [&](const Bindings& tap) {
-    ForEachVectorOfTerms(builder_, plan_, step, [&](const UOp& term, const Lanes& lanes) {
+    ForEachVectorOfTerms(builder_, step, plan_.lanes, [&](const UOp& term, const Lanes& lanes) {
       const UOp position = IndexAdd(step.first, term);
       const UOp value =
           ZeroUnless(IndexLess(position, plan_.k.size()), plan_.k.At(position, tap)(flag));
@@ -125,12 +125,13 @@ std::function<void(const Bindings&, PackedB::Destination)> PackedB::TabulateGate
     });
   });
   return [this, &step, table, row](const Bindings& column, Destination to) {
-    ForEachVectorOfTerms(builder_, plan_, step, [&](const UOp& term, const Lanes& lanes) {
-      const UOp open = Lt(Load(Index(table, {IndexAdd(column(row), term)})), 0);
-      const UOp address = plan_.k.At(IndexAdd(step.first, term), column)(AddressOf(plan_.b));
-      const UOp value = Cast(Load(Index(BufferOf(plan_.b), {address}, open)), type_);
-      builder_.Emit({Vectorizer(lanes).Store(Store(to(term), value))});
-    });
+    ForEachVectorOfTerms(
+        builder_, step, plan_.pack_lanes, [&](const UOp& term, const Lanes& lanes) {
+          const UOp open = Lt(Load(Index(table, {IndexAdd(column(row), term)})), 0);
+          const UOp address = plan_.k.At(IndexAdd(step.first, term), column)(AddressOf(plan_.b));
+          const UOp value = Cast(Load(Index(BufferOf(plan_.b), {address}, open)), type_);
+          builder_.Emit({Vectorizer(lanes).Store(Store(to(term), value))});
+        });
   };
 }
 
@@ -153,7 +154,7 @@ void PackedB::PackAlong(const DepthStep& step, const UOp& first_tile, const UOp&
       if (copy_by_table) {
         copy_by_table(place, to);
       } else {
-        CopyAlongDepth(builder_, plan_, step, plan_.b, place, to);
+        CopyAlongDepth(builder_, plan_, step, plan_.pack_lanes, plan_.b, place, to);
       }
     });
     builder_.Loop(PartCount(step.depth, lanes), [&](const UOp& square) {
@@ -212,7 +213,7 @@ void PackedA::Pack(const DepthStep& step, const UOp& first_strip, const UOp& str
   if (plan_.a_packing == Packing::kAlongDepth) {
     builder_.Loop(IndexConst(plan_.tile_rows), [&](const UOp& row) {
       const UOp position = Clamped(IndexAdd(FirstRow(first_strip), row), plan_.m, plan_.tile_rows);
-      CopyAlongDepth(builder_, plan_, step, plan_.a, plan_.m.At(position, step.batch),
+      CopyAlongDepth(builder_, plan_, step, plan_.lanes, plan_.a, plan_.m.At(position, step.batch),
                      [&](const UOp& term) { return At(IndexConst(0), row, term); });
     });
   } else if (plan_.a_packing == Packing::kAcrossDepth) {

@@ -96,6 +96,23 @@ void PrefetchLoads(NestBuilder& builder, const UOp& expression, const Bindings& 
   builder.Emit(std::move(prefetches));
 }
 
+void PrefetchAhead(NestBuilder& builder, UOpSpan loads, const UOp& loop, const Bindings& point,
+                   const Axis& axis, const UOp& position, const Lanes& lanes, int64_t iterations) {
+  for (const UOp& load : loads) {
+    if (!IsLarge(load) || !RunsAlong(load, axis)) continue;
+    const int64_t stride = loop ? Linear(AddressOf(load)).ScaleOf(loop) : 0;
+    const int64_t ahead = stride == 0 || axis.max_size() > iterations
+                              ? iterations
+                              : stride * (iterations / axis.max_size());
+    const Bindings first = axis.At(lanes.lane ? IndexSub(position, lanes.lane) : position, point);
+    UOps prefetches;
+    for (int64_t lane = 0; lane < lanes.count(); lane += LineElements(load)) {
+      prefetches.push_back(PrefetchAt(load, first, ahead + lane));
+    }
+    builder.Emit(std::move(prefetches));
+  }
+}
+
 void PrefetchNextPanel(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
                        const DepthStep& step, const UOp& first_strip, const UOp& part) {
   const UOp load =
@@ -148,6 +165,50 @@ void PrefetchEpilogue(NestBuilder& builder, const TilePlan& plan, const Nest& ne
     }
     builder.Emit(std::move(prefetches));
   });
+}
+
+BlockPrefetcher::BlockPrefetcher(const TilePlan& plan)
+    : plan_(plan), along_depth_(plan.b_packing == TilePlan::Packing::kAlongDepth) {
+  if (!plan.prefetches_b) return;
+  load_ =
+      DominantAccess(NodesOf({plan.b}, Op::kLoad), Concatenated(plan.n.ranges(), plan.k.ranges()));
+  if (!load_ || !IsLarge(load_) || AddressOf(load_).reaches(Op::kLoad)) return;
+  const Axis& along = along_depth_ ? plan.k : plan.n;
+  const Axis& across = along_depth_ ? plan.n : plan.k;
+  const int64_t columns = plan.block_tiles * plan.tile_columns();
+  const int64_t length = std::min(along_depth_ ? plan.block_depth : columns, along.max_size());
+  constexpr int64_t kMostTaps = 64;
+  if (const int64_t taps = MaxExtent(UOpSpan(across.ranges()).subspan(1)); taps <= kMostTaps)
+    taps_ = taps;
+  const auto address = [&](int64_t position, int64_t tap) {
+    return along.At(IndexConst(position), across.At(IndexConst(tap)))(AddressOf(load_));
+  };
+  const int64_t span =
+      ConstInt(IndexSub(address(length - 1, taps_ - 1), address(0, 0))).value_or(-1) + 1;
+  const int64_t line = LineElements(load_);
+  if (span <= 0 || span > line * length) return;
+  constexpr int64_t kLongestBurst = 8;
+  const int64_t lines = CeilDiv(span, line) + (span % line != 0 ? 1 : 0);
+  runs_ = CeilDiv(along_depth_ ? columns : plan.block_depth, taps_);
+  bursts_per_run_ = CeilDiv(lines, kLongestBurst);
+  burst_lines_ = CeilDiv(lines, bursts_per_run_);
+}
+
+void BlockPrefetcher::Burst(NestBuilder& builder, const DepthStep& step, const UOp& first_column,
+                            const UOp& number) const {
+  const UOp run = IndexMul(IndexDiv(number, bursts_per_run_), taps_);
+  const Bindings point =
+      plan_.n.At(along_depth_ ? IndexAdd(first_column, run) : first_column,
+                 plan_.k.At(along_depth_ ? step.first : IndexAdd(step.first, run), step.batch));
+  const int64_t line = LineElements(load_);
+  const UOp start = IndexAdd(point(AddressOf(load_)),
+                             IndexMul(IndexMod(number, bursts_per_run_), burst_lines_ * line));
+  UOps prefetches;
+  for (int64_t i = 0; i < burst_lines_; ++i) {
+    prefetches.push_back(
+        Prefetch(Index(BufferOf(load_), {Vectorizer().Vector(IndexAdd(start, i * line))})));
+  }
+  builder.Emit(std::move(prefetches));
 }
 
 }  // namespace uopd

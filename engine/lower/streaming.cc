@@ -12,12 +12,13 @@ namespace {
 
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kLastCacheBytes = 32 << 20;
+constexpr int64_t kNearCacheBytes = 2 << 20;
 // Each partly written line holds one of a core's few write buffers.
 constexpr size_t kMostStreams = 4;
 
-bool IsBeyondCache(const UOp& buffer) {
+bool IsLarger(const UOp& buffer, int64_t bytes) {
   return buffer.is(Op::kParam) && buffer.arg_as<ParamArg>().alias_group == 0 &&
-         buffer.dtype().ptr_size() > kLastCacheBytes / buffer.dtype().bytes();
+         buffer.dtype().ptr_size() > bytes / buffer.dtype().bytes();
 }
 
 // Whether the iterations of `loop` make `store` write one whole line after another.
@@ -49,7 +50,7 @@ struct Survey {
         expressions.push_back(repeats ? RangeEnd(statement.control) : statement.control);
       for (const UOp& store : statement.stores) {
         expressions.push_back(store);
-        if (IsPrefetch(store) || !IsBeyondCache(BufferOf(store))) continue;
+        if (IsPrefetch(store) || !IsLarger(BufferOf(store), kNearCacheBytes)) continue;
         UOps& buffers = FillsLines(store, loop) ? stored : unsuited;
         if (std::ranges::count(buffers, BufferOf(store)) == 0) buffers.push_back(BufferOf(store));
       }
@@ -69,17 +70,22 @@ void DropPrefetches(std::vector<Statement>& body, const UOps& buffers) {
 
 }  // namespace
 
-void StreamLargeOutputs(LoopNest& nest) {
+void StreamLargeOutputs(LoopNest& nest, Steps& steps) {
   Survey survey;
   survey.Visit(nest.body, {});
   if (survey.stored.empty()) return;
   for (const UOp& buffer : survey.unsuited) std::erase(survey.stored, buffer);
+  bool has_windows = false;
   for (const UOp& load : NodesOf(survey.expressions, Op::kLoad)) {
     // A loop over padded windows runs slower with such stores.
-    if (const UOp gate = IndexGate(AccessIndex(load)); gate && gate.dtype().is_vector()) return;
+    const UOp gate = IndexGate(AccessIndex(load));
+    has_windows |= gate && gate.dtype().is_vector();
     std::erase(survey.stored, BufferOf(load));
   }
-  if (survey.stored.size() > kMostStreams) return;
+  if (survey.stored.empty() || survey.stored.size() > kMostStreams) return;
+  const bool is_beyond_cache = std::ranges::any_of(
+      survey.stored, [](const UOp& buffer) { return IsLarger(buffer, kLastCacheBytes); });
+  if (!steps.Switch(steps::kStreaming, is_beyond_cache && !has_windows)) return;
   nest.streamed = survey.stored;
   DropPrefetches(nest.body, nest.streamed);
 }

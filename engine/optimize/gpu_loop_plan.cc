@@ -60,8 +60,7 @@ class NestPlanner {
       lanes /= 2;
     }
     if (is_row_) return lanes;
-    return PowerOfTwoWithin(static_cast<double>(steps_.Choose(steps::kLanes, lanes, lanes)), 1,
-                            lanes);
+    return steps_.ChoosePowerOfTwo(steps::kLanes, lanes, 1, lanes);
   }
 
   void PlanElementwise() {
@@ -175,8 +174,7 @@ GpuLoopPlan PlanGpuLoops(const FusedKernel& kernel, const Target& target, Steps&
   const int most = target.max_threads;
   const int preferred = PowerOfTwoWithin(kernel.row ? longest / 8 : longest, kWarpThreads,
                                          std::min(most, kernel.row ? 512 : 256));
-  GpuLoopPlan plan = {PowerOfTwoWithin(
-      static_cast<double>(steps.Choose(steps::kThreads, preferred, most)), kWarpThreads, most)};
+  GpuLoopPlan plan = {steps.ChoosePowerOfTwo(steps::kThreads, preferred, kWarpThreads, most)};
   for (const Nest& nest : kernel.nests) {
     plan.nests.push_back(
         NestPlanner(nest, plan.threads, static_cast<bool>(kernel.row), target, steps).Run());

@@ -52,12 +52,6 @@ GpuTilePlan::Copy PlanCopy(const UOp& factor, const Axis& outer, const GpuTilePl
   return copy;
 }
 
-int ChoosePowerOfTwo(Steps& steps, absl::string_view step, int preferred, int least, int most) {
-  return PowerOfTwoWithin(
-      static_cast<double>(steps.Choose(step, std::clamp(preferred, least, most), most)), least,
-      most);
-}
-
 void HalveBlock(GpuTilePlan& plan) { (plan.rows >= plan.columns ? plan.rows : plan.columns) /= 2; }
 
 double Blocks(const GpuTilePlan& plan) {
@@ -71,8 +65,8 @@ void ChooseBlock(GpuTilePlan& plan, Steps& steps) {
   plan.columns = PowerOfTwoWithin(1.4 * Iterations(plan.n.ranges()), kLeastSide, 128);
   while (Blocks(plan) < kEnoughBlocks && std::max(plan.rows, plan.columns) > kLeastSide)
     HalveBlock(plan);
-  plan.rows = ChoosePowerOfTwo(steps, steps::kBlockRows, plan.rows, kLeastSide, kMostSide);
-  plan.columns = ChoosePowerOfTwo(steps, steps::kBlockColumns, plan.columns, kLeastSide, kMostSide);
+  plan.rows = steps.ChoosePowerOfTwo(steps::kBlockRows, plan.rows, kLeastSide, kMostSide);
+  plan.columns = steps.ChoosePowerOfTwo(steps::kBlockColumns, plan.columns, kLeastSide, kMostSide);
 }
 
 void ChoosePipeline(GpuTilePlan& plan, const Target& target, Steps& steps) {
@@ -80,8 +74,8 @@ void ChoosePipeline(GpuTilePlan& plan, const Target& target, Steps& steps) {
   const int least_depth = 4 * plan.run();
   const bool goes_deep = (plan.tensor_cores ? is_direct : plan.rows * plan.columns <= 64 * 64) &&
                          plan.k.max_size() >= 4 * least_depth;
-  plan.depth = ChoosePowerOfTwo(steps, steps::kBlockDepth, (goes_deep ? 2 : 1) * least_depth,
-                                least_depth, 4 * least_depth);
+  plan.depth = steps.ChoosePowerOfTwo(steps::kBlockDepth, (goes_deep ? 2 : 1) * least_depth,
+                                      least_depth, 4 * least_depth);
   constexpr int kMostStages = 6;
   plan.stages =
       std::max(2, static_cast<int>(steps.Choose(steps::kStages, is_direct ? 3 : 2, kMostStages)));
@@ -112,8 +106,8 @@ void ChooseWarps(GpuTilePlan& plan, const Target& target, Steps& steps) {
       plan.depth * std::max(plan.rows / plan.a_copy.lanes, plan.columns / plan.b_copy.lanes);
   const int preferred = std::max({128, bytes / (is_lean ? kMostSumBytes : kMostSumBytes / 2),
                                   std::min(copies / kMostCopies, 256)});
-  const int threads = ChoosePowerOfTwo(
-      steps, steps::kThreads, preferred, std::max(kWarpThreads, bytes / kMostSumBytes),
+  const int threads = steps.ChoosePowerOfTwo(
+      steps::kThreads, preferred, std::max(kWarpThreads, bytes / kMostSumBytes),
       std::min({target.max_threads, 512, sums / (kLeastWarpSide * kLeastWarpSide) * kWarpThreads}));
   plan.warp_rows = plan.rows;
   plan.warp_columns = plan.columns;

@@ -13,6 +13,7 @@ namespace {
 
 // In fewer iterations, unrolling saves less time than it takes to compile.
 constexpr double kWorthUnrolling = 1 << 17;
+constexpr double kCachedElements = 1 << 22;
 constexpr int64_t kStreams = 8;
 
 int UnrollFactor(double ops, double iterations) {
@@ -106,9 +107,13 @@ class Planner {
       }
     }
     if (best.vector_is_reduced && iterations_ >= kWorthUnrolling) ChooseJammed(best);
+    if (ReadsOneStream(best)) {
+      best.lockstep = kStreams / 2;
+      best.lanes = std::min(best.lanes, 2 * native_lanes_);
+    }
     constexpr int kMostLanes = 256;
-    best.lanes = static_cast<int>(std::bit_floor(static_cast<uint64_t>(steps.Choose(
-        steps::kLanes, best.lanes, std::min<int64_t>(best.vector.max_size(), kMostLanes)))));
+    best.lanes = steps.ChoosePowerOfTwo(steps::kLanes, best.lanes, 1,
+                                        std::min<int64_t>(best.vector.max_size(), kMostLanes));
     const auto without_vector = [&](UOps ranges) {
       for (const UOp& range : best.vector.ranges()) std::erase(ranges, range);
       return ranges;
@@ -119,6 +124,10 @@ class Planner {
     for (const UOp& range : best.jammed.empty() ? UOps() : best.outer) {
       if (IsTap(range) && std::erase(best.outer, range) > 0) best.outer.push_back(range);
     }
+    if (best.outer.size() > 1 && steps.Switch(steps::kInterchange, false))
+      std::swap(best.outer.back(), best.outer[best.outer.size() - 2]);
+    if (!best.vector.empty() && iterations_ >= kWorthUnrolling)
+      best.lookahead = steps.Choose(steps::kLookahead, 1, 1 << 14);
     best.serial = serial_;
     best.unrolls_reduction = unrolls_reduction_ && !best.vector_is_reduced;
     best.reduced = without_vector(reduced_);
@@ -127,9 +136,20 @@ class Planner {
   }
 
  private:
+  // A sum along memory is one stream, and a core needs a few to read at full speed.
+  bool ReadsOneStream(const LoopPlan& plan) const {
+    constexpr int64_t kShortestRow = 256;
+    return plan.vector_is_reduced && plan.jammed.empty() && term_.ops <= 4 &&
+           Iterations(parallel_) * Iterations(reduced_) > kCachedElements &&
+           plan.vector.max_size() >= kShortestRow && MaxExtent(parallel_) >= 64 &&
+           std::ranges::all_of(parallel_, HasConstantExtent) &&
+           std::ranges::count_if(term_.accesses, [&](const UOp& load) {
+             return Footprint(load, Concatenated(parallel_, reduced_)) > kCachedElements;
+           }) == 1;
+  }
+
   // Each term of a sum across memory is a stream of its own, and hardware prefetches only a few.
   bool ReadsTooManyStreams(const LoopPlan& plan) const {
-    constexpr double kCachedElements = 1 << 22;
     if (plan.vector_is_reduced || plan.vector.max_size() <= plan.lanes ||
         iterations_ <= kCachedElements || MaxExtent(reduced_) <= 2 * kStreams ||
         !std::ranges::all_of(UOpSpan(reduced_).subspan(1), HasConstantExtent)) {

@@ -22,8 +22,10 @@ struct LoopPlan {
   // If positive, terms are taken this many at a time along the vector axis, and sums wait in
   // memory.
   int64_t streams = 0;
-  int lanes = 1;      // A power of two; more than a register's unrolls the loop.
-  double cycles = 0;  // For the whole nest, roughly.
+  int64_t lookahead = 1;  // If above 1, loads are prefetched this many iterations early.
+  int64_t lockstep = 1;   // How many of its tasks had best run as one.
+  int lanes = 1;          // A power of two; more than a register's unrolls the loop.
+  double cycles = 0;      // For the whole nest, roughly.
 };
 
 // How many vectors an elementwise loop should take at once, so that their latencies overlap.

@@ -1,6 +1,7 @@
 #include "engine/optimize/steps.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -9,6 +10,13 @@
 namespace uopd {
 
 namespace {
+
+// In the order in which a search tries them.
+constexpr absl::string_view kAll[] = {
+    steps::kInterchange, steps::kDirect,       steps::kPrefetch,  steps::kLanes,
+    steps::kTileVectors, steps::kLockstep,     steps::kTaskSize,  steps::kThreads,
+    steps::kBlockDepth,  steps::kBlockColumns, steps::kBlockRows, steps::kLookahead,
+    steps::kTileRows,    steps::kStages,       steps::kPackLanes, steps::kStreaming};
 
 template <typename List>
 auto Find(List& hints, absl::string_view step) {
@@ -33,11 +41,14 @@ int64_t Steps::Choose(absl::string_view step, int64_t preferred, int64_t most) {
   return amount;
 }
 
+int Steps::ChoosePowerOfTwo(absl::string_view step, int64_t preferred, int64_t least,
+                            int64_t most) {
+  most = std::max(least, most);
+  const int64_t amount = Choose(step, std::clamp(preferred, least, most), most);
+  return static_cast<int>(std::bit_floor<uint64_t>(std::max(amount, least)));
+}
+
 absl::Status Steps::Check() const {
-  constexpr absl::string_view kAll[] = {
-      steps::kLanes,       steps::kTaskSize,  steps::kTileRows,
-      steps::kTileVectors, steps::kBlockRows, steps::kBlockColumns,
-      steps::kBlockDepth,  steps::kThreads,   steps::kStages};
   for (const Hint& hint : hints_) {
     if (std::ranges::count(kAll, hint.step) == 0 || hint.amount < 1) {
       return absl::InvalidArgumentError(absl::StrCat(
@@ -50,20 +61,39 @@ absl::Status Steps::Check() const {
 
 std::vector<Hints> NeighbouringSteps(const Hints& steps, const Hints& chosen) {
   std::vector<Hints> neighbours;
-  for (const auto& [step, amount] : chosen) {
+  const auto amount_of = [&](absl::string_view step) {
+    const auto found = Find(chosen, step);
+    return found != chosen.end() ? found->amount : 0;
+  };
+  for (const absl::string_view step : kAll) {
+    const int64_t amount = amount_of(step);
+    if (amount == 0) continue;
+    const auto add = [&](std::initializer_list<int64_t> amounts) {
+      for (const int64_t each : amounts) neighbours.push_back(With(steps, step, each));
+    };
     if (step == steps::kTileRows || step == steps::kStages) {
-      for (const int change : {-1, 1}) neighbours.push_back(With(steps, step, amount + change));
+      add({amount - 1, amount + 1});
     } else if (step == steps::kTileVectors) {
       // The tile keeps its share of the registers.
-      const int64_t registers = amount * Find(chosen, steps::kTileRows)->amount;
-      for (const int64_t vectors : {std::max<int64_t>(amount - 1, 1), amount + 1}) {
+      const int64_t registers = amount * amount_of(steps::kTileRows);
+      for (const int64_t vectors : {amount + 1, std::max<int64_t>(amount - 1, 1)}) {
         neighbours.push_back(
             With(With(steps, step, vectors), steps::kTileRows, registers / vectors));
       }
+    } else if (step == steps::kTaskSize) {
+      add({amount * 16, amount * 4, (amount + 3) / 4});
+    } else if (step == steps::kLookahead) {
+      add({amount == 1 ? 512 : amount * 4, amount / 4});
     } else {
-      const int64_t factor = step == steps::kTaskSize ? 4 : 2;
-      neighbours.push_back(With(steps, step, amount * factor));
-      neighbours.push_back(With(steps, step, (amount + factor - 1) / factor));
+      add({amount * 2, (amount + 1) / 2});
+    }
+    if (step == steps::kBlockColumns) {
+      // A wider block that is no larger, or else one of the same shape.
+      const int64_t depth = amount_of(steps::kBlockDepth);
+      const Hints wider = With(steps, step, amount * 2);
+      neighbours.push_back(depth > 0
+                               ? With(wider, steps::kBlockDepth, depth / 2)
+                               : With(wider, steps::kBlockRows, amount_of(steps::kBlockRows) * 2));
     }
   }
   return neighbours;

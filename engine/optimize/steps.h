@@ -22,6 +22,14 @@ class Steps {
   // The hinted amount, brought within [1, most], or else `preferred`.
   int64_t Choose(absl::string_view step, int64_t preferred, int64_t most);
 
+  // The same within [least, most], and then rounded down to a power of two.
+  int ChoosePowerOfTwo(absl::string_view step, int64_t preferred, int64_t least, int64_t most);
+
+  // For a step that is a switch: 1 is off and 2 is on.
+  bool Switch(absl::string_view step, bool preferred) {
+    return Choose(step, preferred ? 2 : 1, 2) == 2;
+  }
+
   // The first amount that each step was given.
   const Hints& chosen() const { return chosen_; }
 
@@ -44,9 +52,18 @@ inline constexpr absl::string_view kTileVectors = "tile_vectors";  // Across a r
 inline constexpr absl::string_view kBlockRows = "block_rows";      // Of one task's outputs.
 inline constexpr absl::string_view kBlockColumns = "block_columns";
 inline constexpr absl::string_view kBlockDepth = "block_depth";  // Terms that are packed at once.
+inline constexpr absl::string_view kPackLanes = "pack_lanes";    // Of the loads that pack B.
+inline constexpr absl::string_view kLookahead = "lookahead";     // Of prefetches, in iterations.
+inline constexpr absl::string_view kLockstep = "lockstep";       // Tasks whose loops run as one.
+// Switches.
+inline constexpr absl::string_view kDirect = "direct";      // Outputs are stored from the tile.
+inline constexpr absl::string_view kPrefetch = "prefetch";  // Of the next block or row.
+inline constexpr absl::string_view kInterchange = "interchange";  // Of the last two outer loops.
+inline constexpr absl::string_view kStreaming = "streaming";      // Stores go past the caches.
 }  // namespace steps
 
-// `steps` with one of the amounts that were `chosen` for them changed a little, in each way.
+// `steps` with one of the amounts that were `chosen` for them changed a little, in each way, or two
+// that belong together. Those that most often gain come first.
 std::vector<Hints> NeighbouringSteps(const Hints& steps, const Hints& chosen);
 
 }  // namespace uopd

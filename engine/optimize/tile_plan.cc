@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "engine/ir/accessors.h"
@@ -50,15 +51,34 @@ void ChooseGateTable(TilePlan& plan, PackingCosts& costs) {
   plan.gate_table = std::move(taps);
 }
 
-PackingCosts ChoosePackings(TilePlan& plan, DType type) {
+// To load a vector's worth of `factor` along `axis`, in pieces of `lanes`.
+double CopyCycles(const TilePlan& plan, const UOp& factor, const Axis& axis, int lanes) {
+  const double fill = std::min(1.0, Iterations(axis.ranges()) / plan.lanes);
+  const double piece = 1 + AccessCycles(NodesOf({factor}, Op::kLoad), axis, lanes, plan.lanes);
+  return piece * plan.lanes / lanes / fill;
+}
+
+// Half vectors may be loaded from one row of an image, where whole ones would be gathered.
+int PreferredPackLanes(const TilePlan& plan, const Axis& axis) {
+  const int half = plan.lanes / 2;
+  const bool is_better =
+      half >= 4 && axis.ranges().size() > 1 &&
+      CopyCycles(plan, plan.b, axis, half) < 0.9 * CopyCycles(plan, plan.b, axis, plan.lanes);
+  return is_better ? half : plan.lanes;
+}
+
+PackingCosts ChoosePackings(TilePlan& plan, DType type, Steps& steps) {
   const auto cycles = [&](const UOp& factor, const Axis& axis) {
-    const double fill = std::min(1.0, Iterations(axis.ranges()) / plan.lanes);
-    return (1 + AccessCycles(NodesOf({factor}, Op::kLoad), axis, plan.lanes, plan.lanes)) / fill;
+    return CopyCycles(plan, factor, axis, plan.lanes);
   };
   constexpr double kTranspose = 4;
-  const double across = cycles(plan.b, plan.n);
-  const double along = cycles(plan.b, plan.k) + kTranspose;
+  const int lanes_across = PreferredPackLanes(plan, plan.n);
+  const int lanes_along = PreferredPackLanes(plan, plan.k);
+  const double across = CopyCycles(plan, plan.b, plan.n, lanes_across);
+  const double along = CopyCycles(plan, plan.b, plan.k, lanes_along) + kTranspose;
   plan.b_packing = along < across ? Packing::kAlongDepth : Packing::kAcrossDepth;
+  plan.pack_lanes = steps.ChoosePowerOfTwo(
+      steps::kPackLanes, along < across ? lanes_along : lanes_across, 1, plan.lanes);
   const int64_t taps = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
   if (plan.b_packing == Packing::kAcrossDepth && taps <= kMostTaps) plan.taps = taps;
 
@@ -72,6 +92,9 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type) {
     const double columns = 1.5 * cycles(plan.a, plan.m);
     plan.a_packing = rows <= columns ? Packing::kAlongDepth : Packing::kAcrossDepth;
     costs.a = std::min(rows, columns) / plan.lanes + kFetchPerByte * type.bytes();
+    // Each term's few lines lie far from the last one's, where no hardware prefetches them.
+    constexpr double kScatteredFetch = 1.5;
+    if (plan.a_packing == Packing::kAcrossDepth) costs.a += kScatteredFetch;
   }
   return costs;
 }
@@ -137,56 +160,84 @@ int64_t PreferredDepth(const TilePlan& plan, int64_t deepest) {
   return CeilDiv(depth, CeilDiv(depth, deepest));
 }
 
-void ChooseBlocks(TilePlan& plan, const Target& target, Steps& steps, DType type,
-                  const PackingCosts& costs) {
-  // A strip of A takes a third of the first-level cache, leaving the rest to B's stream.
-  const int64_t deepest =
-      target.l1_bytes / 3 / (int64_t{std::max(plan.tile_rows, 5)} * type.bytes());
+double TaskCycles(const TilePlan& plan, const PackingCosts& costs) {
+  const auto s = static_cast<double>(plan.block_strips);
+  const auto t = static_cast<double>(plan.block_tiles);
   const int64_t depth = plan.k.max_size();
-  const int64_t unit = plan.taps > 1 ? plan.taps : plan.lanes;
-  plan.block_depth = RoundUp(steps.Choose(steps::kBlockDepth, PreferredDepth(plan, deepest),
-                                          std::min<int64_t>(depth, 4096)),
-                             unit);
+  constexpr double kStrip = 40;  // Starting on new rows of A and of the output.
+  // Leaving a tile's loop, and adding to the sums of the steps before.
+  const double step = 12 + 1.5 * plan.tile_rows * plan.tile_vectors;
+  return static_cast<double>(depth) *
+             (s * t * TileCycles(plan.tile_rows, plan.tile_vectors) +
+              t * plan.tile_vectors * costs.b + s * plan.tile_rows * costs.a + costs.table) +
+         s * plan.tile_rows * (kStrip + 2 * t * plan.tile_vectors) +
+         s * t * step * static_cast<double>(CeilDiv(depth, plan.block_depth) - 1);
+}
 
+// Gives the plan the best block for its depth, and returns the cycles of the whole contraction.
+double FitBlock(TilePlan& plan, const Target& target, DType type, const PackingCosts& costs) {
   const int64_t strips = CeilDiv(plan.m.max_size(), plan.tile_rows);
   const int64_t tiles = CeilDiv(plan.n.max_size(), plan.tile_columns());
   const int64_t half_cache = target.l2_bytes / 2 / type.bytes();
   const int64_t most_tiles =
       std::min<int64_t>(half_cache / (plan.block_depth * plan.tile_columns()), 64);
-  const auto task_cycles = [&](int64_t block_strips, int64_t block_tiles) {
-    const auto s = static_cast<double>(block_strips);
-    const auto t = static_cast<double>(block_tiles);
-    constexpr double kStrip = 40;  // Starting on new rows of A and of the output.
-    return static_cast<double>(depth) *
-               (s * t * TileCycles(plan.tile_rows, plan.tile_vectors) +
-                t * plan.tile_vectors * costs.b + s * plan.tile_rows * costs.a + costs.table) +
-           s * plan.tile_rows * (kStrip + 2 * t * plan.tile_vectors);
-  };
-  double best = std::numeric_limits<double>::infinity();
+  std::tuple<double, int64_t, int64_t> best = {std::numeric_limits<double>::infinity(), 1, 1};
   for (const int64_t block_tiles : EvenSizes(tiles, most_tiles)) {
+    plan.block_tiles = block_tiles;
     // Partial sums wait in scratch memory between steps.
     const int64_t most_strips =
         2 * half_cache / (block_tiles * plan.tile_columns() * plan.tile_rows);
     for (const int64_t block_strips :
-         EvenSizes(strips, depth > plan.block_depth ? most_strips : 512)) {
+         EvenSizes(strips, plan.k.max_size() > plan.block_depth ? most_strips : 512)) {
+      plan.block_strips = block_strips;
       const double tasks = Iterations(plan.batch) *
                            static_cast<double>(CeilDiv(strips, block_strips)) *
                            static_cast<double>(CeilDiv(tiles, block_tiles));
-      const double cycles = ParallelCycles(tasks, task_cycles(block_strips, block_tiles));
-      if (cycles >= best) continue;
-      best = cycles;
-      plan.block_strips = block_strips;
-      plan.block_tiles = block_tiles;
+      const double cycles = ParallelCycles(tasks, TaskCycles(plan, costs));
+      if (cycles < std::get<0>(best)) best = {cycles, block_strips, block_tiles};
     }
   }
-  plan.block_strips = std::min(
-      strips, CeilDiv(steps.Choose(steps::kBlockRows, plan.block_strips * plan.tile_rows, 4096),
-                      plan.tile_rows));
-  plan.block_tiles = std::min(
-      tiles,
-      CeilDiv(steps.Choose(steps::kBlockColumns, plan.block_tiles * plan.tile_columns(), 2048),
-              plan.tile_columns()));
-  plan.task_cycles = task_cycles(plan.block_strips, plan.block_tiles);
+  plan.block_strips = std::get<1>(best);
+  plan.block_tiles = std::get<2>(best);
+  return std::get<0>(best);
+}
+
+void ChooseBlocks(TilePlan& plan, const Target& target, Steps& steps, DType type,
+                  const PackingCosts& costs) {
+  const int64_t unit = plan.taps > 1 ? plan.taps : plan.lanes;
+  const auto fit = [&](int64_t depth) {
+    plan.block_depth = RoundUp(depth, unit);
+    return FitBlock(plan, target, type, costs);
+  };
+  // A strip of A takes a third of the first-level cache, leaving the rest to B's stream.
+  const int64_t deepest =
+      target.l1_bytes / 3 / (int64_t{std::max(plan.tile_rows, 5)} * type.bytes());
+  int64_t depth = PreferredDepth(plan, deepest);
+  // Shallower steps allow a wider block, which packs A less often.
+  const int64_t shallow = PreferredDepth(plan, deepest / 2);
+  if (plan.a_packing != Packing::kNone && fit(shallow) < fit(depth)) depth = shallow;
+  fit(steps.Choose(steps::kBlockDepth, depth, std::min<int64_t>(plan.k.max_size(), 4096)));
+
+  const int64_t rows = steps.Choose(steps::kBlockRows, plan.block_strips * plan.tile_rows, 4096);
+  const int64_t columns =
+      steps.Choose(steps::kBlockColumns, plan.block_tiles * plan.tile_columns(), 2048);
+  plan.block_strips =
+      CeilDiv(std::min(rows, std::max<int64_t>(plan.m.max_size(), 1)), plan.tile_rows);
+  plan.block_tiles =
+      CeilDiv(std::min(columns, std::max<int64_t>(plan.n.max_size(), 1)), plan.tile_columns());
+  plan.task_cycles = TaskCycles(plan, costs);
+}
+
+// After a short sum, a trip through memory counts. But each register needs a copy of the code.
+bool PrefersDirect(const Nest& nest, const TilePlan& plan) {
+  constexpr int64_t kLongestSum = 64;
+  constexpr double kFewestOutputs = 1 << 17;
+  const UOp& value = StoreValue(nest.stores[0]);
+  return plan.k.max_size() <= kLongestSum && Iterations(nest.ranges) >= kFewestOutputs &&
+         nest.stores.size() == 1 && std::ranges::all_of(value.sources(), [&](const UOp& source) {
+           return value == ReductionOf(nest) || source == ReductionOf(nest) ||
+                  source.is(Op::kConst);
+         });
 }
 
 }  // namespace
@@ -197,12 +248,15 @@ std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, Steps&
   const DType type = ReductionOf(nest).dtype();
   TilePlan plan = {*matrices};
   plan.lanes = target.vector_bytes / type.bytes();
-  const PackingCosts costs = ChoosePackings(plan, type);
+  const PackingCosts costs = ChoosePackings(plan, type, steps);
   // One register holds an element of A. An unfused product needs another, and a rounded one more.
   const bool fused = target.has_fma && type.is_float();
   ChooseTile(plan, target, steps, plan.a.dtype() != type ? 6 : fused ? 1 : 2);
   ChooseBlocks(plan, target, steps, type, costs);
 
+  plan.direct =
+      plan.n.IsMultipleOf(plan.lanes) && steps.Switch(steps::kDirect, PrefersDirect(nest, plan));
+  plan.prefetches_b = steps.Switch(steps::kPrefetch, false);
   plan.epilogue_lanes = plan.lanes * UnrollFactor(nest.stores, Iterations(nest.ranges));
   if (plan.block_tiles * plan.tile_columns() % plan.epilogue_lanes != 0 ||
       MaxExtent(plan.n.ranges().back()) % plan.epilogue_lanes != 0)

@@ -32,7 +32,12 @@ struct TilePlan : Matrices {
   // that is packed along k, its gate is tabulated for these ranges of n, the only ones it uses.
   std::optional<UOps> gate_table;
 
+  // The last step finishes each tile from its registers, and not each strip from memory.
+  bool direct = false;
+  bool prefetches_b = false;
+
   int lanes = 1;
+  int pack_lanes = 1;      // Of B's loads. Fewer may keep within one row of an image.
   int epilogue_lanes = 1;  // Divides a block's columns.
   int tile_rows = 1;
   int tile_vectors = 1;

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "engine/schedule/nest.h"
+#include "engine/symbolic/index.h"
 
 namespace uopd {
 
-std::optional<TransposePlan> PlanTranspose(const Nest& nest, const Target& target) {
+std::optional<TransposePlan> PlanTranspose(const Nest& nest, const Target& target, Steps& steps) {
   if (nest.ranges.size() < 2 || IsSealed(nest) || ReductionOf(nest)) return std::nullopt;
   TransposePlan plan = {.batch = nest.ranges, .columns = nest.ranges.back()};
   plan.batch.pop_back();
@@ -29,6 +30,18 @@ std::optional<TransposePlan> PlanTranspose(const Nest& nest, const Target& targe
   }
   if (plan.loads.empty()) return std::nullopt;
   std::erase(plan.batch, plan.rows);
+  const auto side = [&](absl::string_view step, const UOp& range) {
+    // A block is several cache lines long both ways, and fits in the second-level cache.
+    constexpr int64_t kBlockSide = 128;
+    constexpr int64_t kLongestSide = 1024;
+    return RoundUp(steps.Choose(step, std::min(kBlockSide, MaxExtent(range)),
+                                std::min(kLongestSide, MaxExtent(range))),
+                   plan.lanes);
+  };
+  plan.block_rows = side(steps::kBlockRows, plan.rows);
+  plan.block_columns = side(steps::kBlockColumns, plan.columns);
+  plan.prefetches = steps.Switch(steps::kPrefetch, Iterations(nest.ranges) >= 1 << 19);
+  plan.interchange = steps.Switch(steps::kInterchange, false);
   return plan;
 }
 

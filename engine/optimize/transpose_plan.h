@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "engine/optimize/steps.h"
 #include "engine/program/target.h"
 #include "engine/schedule/workspace.h"
 
@@ -16,10 +17,14 @@ struct TransposePlan {
   UOp columns;
   UOps loads;
   int lanes = 1;
+  int64_t block_rows = 1;  // Multiples of `lanes`.
+  int64_t block_columns = 1;
+  bool prefetches = false;
+  bool interchange = false;  // Successive tasks go down the rows, and not across the columns.
 };
 
 // None if the nest has no such loads, or is too small in either direction.
-std::optional<TransposePlan> PlanTranspose(const Nest& nest, const Target& target);
+std::optional<TransposePlan> PlanTranspose(const Nest& nest, const Target& target, Steps& steps);
 
 }  // namespace uopd
 

@@ -102,6 +102,37 @@ TEST(Contraction, AnyStepsGiveTheSameSums) {
   }
 }
 
+TEST(Contraction, TilesThatStoreDirectlyAndPrefetchGiveTheSameSums) {
+  for (int64_t i = 1; i <= 8; ++i) {
+    const Hints hints = {{"direct", 2},
+                         {"prefetch", 2},
+                         {"tile_rows", i},
+                         {"tile_vectors", 1 + i % 3},
+                         {"pack_lanes", i},
+                         {"block_rows", 9 * i},
+                         {"block_columns", 200 / i},
+                         {"block_depth", 40 * i}};
+    CheckProduct({i == 8 ? 5 : 61, 208, 203, i % 2 == 1, i % 4 >= 2, hints}, HostTarget());
+  }
+}
+
+TEST(Contraction, ARowThatTwoStripsShareIsAddedToOnce) {
+  for (const int64_t rows : {13, 7}) {
+    Job job({{"direct", 2}, {"tile_rows", 6}});
+    const UOp size = rows == 13 ? IndexConst(13) : DefineVar("n", 6, 13);
+    const UOp a = Shrink(job.Input({13, 24}), {0, 0}, {size, 24});
+    const UOp product = reference::Matmul(a, job.Input({24, 32}));
+    const UOp total = Shrink(job.Input({13, 32}), {0, 0}, {size, 32});
+    job.Effect(Assign(total, total + product));
+    Floats expected = job[2];
+    for (int64_t i = 0; i < rows * 32 * 24; ++i)
+      expected[i / 24] += job[0][i / 24 / 32 * 24 + i % 24] * job[1][i % 24 * 32 + i / 24 % 32];
+    EXPECT_THAT(job.Run(HostTarget(), rows == 13 ? Ints() : Ints{rows}),
+                ElementsAre(StartsWith("contract")));
+    EXPECT_EQ(job[2], expected);
+  }
+}
+
 TEST(Contraction, AnUnknownStepIsNamed) {
   const UOp x = Param(1, dtypes::kFloat32, 64);
   const UOp graph =
@@ -142,11 +173,11 @@ struct Convolution {
 };
 
 // The forward pass and both gradients, in one graph.
-void CheckConvolution(const Convolution& c, const Target& target) {
+void CheckConvolution(const Convolution& c, const Target& target, const Hints& steps = {}) {
   SCOPED_TRACE(absl::StrCat(c.side, " ", c.size, " ", c.stride, " ", target.vector_bytes));
   const int64_t pad = c.size / 2;
   const int64_t out = (c.side + 2 * pad - c.size) / c.stride + 1;
-  Job job;
+  Job job(steps);
   const UOp x = job.Input({c.batch, c.inputs, c.side, c.side});
   const UOp windows =
       reference::Windows(reference::PadAxis(reference::PadAxis(x, 2, pad, pad), 3, pad, pad),
@@ -198,6 +229,15 @@ TEST(Contraction, ConvolutionsAndTheirGradientsAreTiled) {
                                  {2, 12, 10, 9, 1, 2}}) {
       CheckConvolution(c, target);
     }
+  }
+}
+
+TEST(Contraction, WindowsArePackedInNarrowerPieces) {
+  CheckConvolution({4, 16, 8, 24, 3, 2}, HostTarget());
+  for (const int64_t lanes : {1, 2, 4}) {
+    CheckConvolution(
+        {4, 16, 8, 24, 3, 2}, HostTarget(),
+        {{"pack_lanes", lanes}, {"prefetch", 2}, {"direct", 2}, {"lockstep", lanes + 1}});
   }
 }
 

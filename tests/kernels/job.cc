@@ -7,7 +7,9 @@
 #include <random>
 
 #include "engine/compiler.h"
+#include "engine/ir/canonical.h"
 #include "engine/ir/shape.h"
+#include "engine/program/status_macros.h"
 #include "engine/runtime/open_device.h"
 
 namespace uopd {
@@ -17,6 +19,17 @@ namespace {
 Device& OpenCl() {
   static Device* const kDevice = OpenDevice("opencl").value().release();
   return *kDevice;
+}
+
+absl::StatusOr<Program> CompileWith(const UOp& graph, const CompileOptions& options,
+                                    const Hints& steps) {
+  if (steps.empty()) return Compile(graph, options);
+  UOPD_ASSIGN_OR_RETURN(const CanonicalGraph canonical, Canonicalize(graph));
+  UOPD_ASSIGN_OR_RETURN(ProgramPlan plan, PlanProgram(canonical.graph, options));
+  for (const KernelJob& job : plan.jobs) {
+    UOPD_ASSIGN_OR_RETURN(plan.program.kernels.emplace_back(), CompileKernel(job, options, steps));
+  }
+  return plan.program;
 }
 
 absl::Span<char> BytesOf(Floats& buffer) {
@@ -41,7 +54,7 @@ size_t Job::Output(const UOp& value, const Ints& largest_shape) {
 
 std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
   absl::StatusOr<Program> program =
-      Compile(Sink(effects_), {.target = target, .tf32 = target.has_tensor_cores});
+      CompileWith(Sink(effects_), {.target = target, .tf32 = target.has_tensor_cores}, steps_);
   EXPECT_EQ(program.status(), absl::OkStatus());
   if (!program.ok()) return {};
   program->target = ParseTarget(target.name).value();  // A test may have changed its sizes.

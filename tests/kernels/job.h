@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/ir/build.h"
@@ -17,6 +18,9 @@ using Floats = std::vector<float>;
 // products are exact in any order.
 class Job {
  public:
+  // Every kernel is compiled with `steps`.
+  explicit Job(Hints steps = {}) : steps_(std::move(steps)) {}
+
   // Parameters are numbered in the order they are made.
   UOp Input(const Ints& shape);
   // Returns the parameter's number.
@@ -29,6 +33,7 @@ class Job {
   Floats& operator[](size_t parameter) { return buffers_[parameter]; }
 
  private:
+  Hints steps_;
   std::vector<Floats> buffers_;
   UOps effects_;
 };

@@ -30,6 +30,48 @@ TEST(LargeLoops, SumsAcrossMemoryTakeAFewTermsAtATime) {
   }
 }
 
+TEST(LargeLoops, SumsAlongMemoryTakeAFewRowsAtATime) {
+  constexpr int64_t kRows = 4099;
+  constexpr int64_t kColumns = 1031;
+  Job job;
+  const UOp matrix = job.Input({kRows, kColumns});
+  const UOp vector = Expand(job.Input({1, kColumns}), {kRows, kColumns});
+  const UOp total = job.Input({kRows});
+  job.Effect(Assign(total, total + ReduceAway(Op::kAdd, matrix * vector, {1})));
+  Floats expected = job[2];
+  for (int64_t i = 0; i < kRows * kColumns; ++i)
+    expected[i / kColumns] += job[0][i] * job[1][i % kColumns];
+  job.Run();
+  EXPECT_EQ(job[2], expected);
+}
+
+TEST(LargeLoops, AnyStepsGiveTheSameValues) {
+  const Ints shape = {7, 83, 17, 64};
+  const auto outputs = [&](const Hints& steps) {
+    Job job(steps);
+    const UOp x = job.Input(shape);
+    const UOp y = job.Input(shape);
+    job.Effect(Assign(y, y + x));
+    const size_t heads = job.Output(Permute(x, {0, 2, 1, 3}));
+    const size_t transposed = job.Output(Permute(Reshape(x, {7 * 83, 17 * 64}), {1, 0}));
+    const size_t centred = job.Output(x - Expand(ReduceAxis(Op::kMax, x, {2, 3}), shape));
+    job.Run();
+    return std::vector{job[1], job[heads], job[transposed], job[centred]};
+  };
+  const std::vector<Floats> expected = outputs({});
+  for (int64_t i = 1; i <= 4; ++i) {
+    EXPECT_TRUE(expected == outputs({{"lockstep", i + 1},
+                                     {"lookahead", 100 * i},
+                                     {"interchange", 1 + i % 2},
+                                     {"prefetch", 1 + i / 3},
+                                     {"streaming", 2},
+                                     {"task_size", 3000 * i},
+                                     {"block_rows", 50 * i},
+                                     {"block_columns", 300 / i}}))
+        << i;
+  }
+}
+
 TEST(LargeLoops, AnOutputBeyondTheCachesIsWrittenWhole) {
   constexpr int64_t kRows = 4100;
   constexpr int64_t kColumns = 2048;
