@@ -12,8 +12,10 @@ namespace {
 
 constexpr size_t kPrograms = 512;
 
+}  // namespace
+
 // A GPU's kernels have no cost model, so they count as what a CPU would need at its best.
-double Cycles(const Kernel& kernel, const Target& target) {
+double EstimatedCycles(const Kernel& kernel, const Target& target) {
   if (target.device == DeviceKind::kCpu) {
     return static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost);
   }
@@ -22,8 +24,6 @@ double Cycles(const Kernel& kernel, const Target& target) {
   return static_cast<double>(kernel.flops) / kFlopsPerCycle +
          static_cast<double>(kernel.bytes_accessed) / kBytesPerCycle;
 }
-
-}  // namespace
 
 std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
   std::vector<std::shared_ptr<History::Request>> requests = history.Requests();
@@ -43,7 +43,7 @@ std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
       if (is_new) kernels.push_back({.kernel = kernel, .request = request});
       HotKernel& hot = kernels[position->second];
       hot.launches += runs;
-      hot.cycles += runs * Cycles(kernel, program->target);
+      hot.cycles += runs * EstimatedCycles(kernel, program->target);
     }
   }
   std::ranges::sort(kernels, std::greater(), &HotKernel::cycles);

@@ -18,6 +18,8 @@ struct HotKernel {
   std::shared_ptr<History::Request> request;  // One that has the kernel.
 };
 
+double EstimatedCycles(const Kernel& kernel, const Target& target);
+
 // The kernels of the programs that were used lately, the costliest first.
 std::vector<HotKernel> HotKernels(const History& history, Cache& cache);
 

@@ -1,6 +1,7 @@
 #include "server/tuning/search.h"
 
 #include <algorithm>
+#include <cmath>
 #include <future>
 #include <map>
 #include <utility>
@@ -16,10 +17,9 @@ namespace {
 
 constexpr size_t kBeamWidth = 2;
 // Of the default kernel's time, or of an earlier winner's.
-constexpr double kWorthHaving = 0.97;
+constexpr double kWorthHaving = 0.98;
 // Small gains may add up.
 constexpr double kWorthFollowing = 0.99;
-constexpr double kShareToWin = 0.8;
 
 struct Contender {
   std::string steps;
@@ -30,6 +30,16 @@ struct Contender {
 
 double Ratio(const v1::TrialResult& result) {
   return result.candidate_seconds() / result.reference_seconds();
+}
+
+// A candidate that is no faster wins this many pairs in at most one trial of thirty.
+bool IsBeyondNoise(const v1::TrialResult& trial) {
+  const double pairs = std::max(trial.pairs(), 11U);
+  return trial.share_won() >= 0.5 + 1.3 / std::sqrt(pairs) - 1 / pairs;
+}
+
+bool DelaysNeighbours(const v1::TrialResult& trial) {
+  return trial.delay_seconds() > (trial.reference_seconds() - trial.candidate_seconds()) / 2;
 }
 
 class Search {
@@ -91,10 +101,17 @@ class Search {
       const bool is_holder = contender.steps == holder;
       if (sound == kBeamWidth || (!is_holder && contender.ratio >= to_beat)) break;
       UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial,
-                            tools_.trial(contender.kernel, /*thorough=*/true));
+                            tools_.trial(contender.kernel, Look::kSecond));
       if (Rejects(contender.steps, trial)) continue;
+      const bool is_faster =
+          Ratio(trial) < to_beat && IsBeyondNoise(trial) && !DelaysNeighbours(trial);
+      if (is_faster && !is_holder) {
+        UOPD_ASSIGN_OR_RETURN(const v1::TrialResult values,
+                              tools_.trial(contender.kernel, Look::kValues));
+        if (Rejects(contender.steps, values)) continue;
+      }
       ++sound;
-      if (!is_holder && (Ratio(trial) >= to_beat || trial.share_won() < kShareToWin)) continue;
+      if (!is_faster && !is_holder) continue;
       to_beat = std::min(to_beat, Ratio(trial) * (is_holder ? kWorthHaving : 1));
       result_.seconds_before = trial.reference_seconds();
       result_.seconds_after = trial.candidate_seconds();
@@ -117,9 +134,11 @@ class Search {
   absl::Status TakeFirstLook(const std::string& steps, absl::StatusOr<Kernel> kernel) {
     if (absl::IsCancelled(kernel.status())) return kernel.status();
     seen_.insert(steps);
-    if (!kernel.ok() || !codes_.emplace(kernel->code, kernel->tasks).second)
+    if (!kernel.ok() || kernel->tasks < tools_.fewest_tasks ||
+        !codes_.emplace(kernel->code, kernel->tasks).second) {
       return absl::OkStatus();
-    UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial, tools_.trial(*kernel, /*thorough=*/false));
+    }
+    UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial, tools_.trial(*kernel, Look::kFirst));
     ++result_.candidates;
     if (Rejects(steps, trial)) return absl::OkStatus();
     result_.seconds_before = result_.seconds_after = trial.reference_seconds();

@@ -14,6 +14,9 @@ struct Choice {
   double share_won = 1;
   std::string fault;
   std::vector<std::string> neighbours;
+  int pairs = 11;
+  double delay = 0;
+  int64_t tasks = 8;
 };
 
 using Choices = std::map<std::string, Choice>;
@@ -23,22 +26,28 @@ SearchResult SearchAmong(const Choices& choices, const std::optional<std::string
   const auto about = [&](const std::string& steps) {
     return choices.contains(steps) ? choices.at(steps) : Choice();
   };
-  const auto trial = [&](const Kernel& kernel, bool thorough) {
+  const auto trial = [&](const Kernel& kernel, Look look) {
     --trials_left;
     const Choice choice = about(kernel.code);
     v1::TrialResult result;
-    if (thorough) result.set_fault(choice.fault);
+    if (look == Look::kValues) result.set_fault(choice.fault);
     result.set_reference_seconds(1);
-    result.set_candidate_seconds(thorough ? choice.second_timing : choice.first_timing);
+    result.set_candidate_seconds(look == Look::kFirst ? choice.first_timing : choice.second_timing);
+    result.set_pairs(choice.pairs);
+    result.set_delay_seconds(choice.delay);
     result.set_share_won(choice.share_won);
     return result;
   };
   return SearchKernel({}, earlier, guess,
                       {.neighbours = [&](const std::string& at) { return about(at).neighbours; },
-                       .compile = [](const std::string& steps) { return Kernel{.code = steps}; },
+                       .compile =
+                           [&](const std::string& steps) {
+                             return Kernel{.code = steps, .tasks = about(steps).tasks};
+                           },
                        .compiles_at_once = 2,
                        .trial = trial,
-                       .has_time = [&](double) { return trials_left > 0; }})
+                       .has_time = [&](double) { return trials_left > 0; },
+                       .fewest_tasks = 8})
       .value();
 }
 
@@ -58,6 +67,25 @@ TEST(Search, LuckAndNoiseDoNotWin) {
                                            {"noisy", {0.9, 0.9, 0.6}}});
   EXPECT_FALSE(result.winner);
   EXPECT_EQ(result.seconds_after, result.seconds_before);
+}
+
+TEST(Search, ManyPairsNeedASmallerShareOfWins) {
+  for (const int pairs : {11, 200}) {
+    const Choice close = {0.9, 0.9, 0.65, "", {}, pairs};
+    EXPECT_EQ(SearchAmong({{"close", close}}, "close").winner.has_value(), pairs == 200);
+  }
+}
+
+TEST(Search, ACandidateThatPassesItsCostToTheNextKernelDoesNotWin) {
+  for (const double delay : {0.02, 0.15}) {
+    const Choice hasty = {.first_timing = 0.8, .second_timing = 0.8, .delay = delay};
+    EXPECT_EQ(SearchAmong({{"hasty", hasty}}, "hasty").winner.has_value(), delay == 0.02);
+  }
+}
+
+TEST(Search, ACandidateWithTooFewTasksIsNotTried) {
+  const Choice serial = {.first_timing = 0.5, .second_timing = 0.5, .tasks = 7};
+  EXPECT_EQ(SearchAmong({{"serial", serial}}, "serial").candidates, 0);
 }
 
 TEST(Search, TheBeamAlsoFollowsTheSecondBest) {

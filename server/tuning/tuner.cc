@@ -10,10 +10,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "engine/ir/accessors.h"
-#include "engine/ir/traverse.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
+#include "server/tuning/excerpt.h"
 
 namespace uopd {
 namespace {
@@ -29,46 +28,25 @@ constexpr absl::Duration kLongestIdlePause = absl::Minutes(10);
 constexpr double kFewestCycles = 20'000;
 constexpr int64_t kMostBufferBytes = 1 << 30;
 constexpr int kFirstLookPairs = 3;
-constexpr int kThoroughPairs = 11;
-constexpr int kRunsToConfirm = 4 * kThoroughPairs;
+constexpr int kSecondLookPairs = 11;
+constexpr int kRunsToConfirm = 4 * kSecondLookPairs;
 
-// A program that launches the kernel once, on buffers of its own. It lacks the kernel.
-Program LoneLaunch(const UOp& ast, const Program& whole, const Launch& launch) {
-  Program program = {.target = whole.target, .launches = {{}}};
-  program.parameters.resize(launch.buffers.size());
-  for (const UOp& u : Toposort(ast)) {
-    if (!u.is({Op::kParam, Op::kRefparam}) || ParamSlot(u) >= std::ssize(launch.buffers)) continue;
-    const DType type = u.dtype();
-    program.parameters[ParamSlot(u)] = {.bytes = type.ptr_size() * type.bytes(),
-                                        .dtype = std::string(ScalarTypeName(type.scalar())),
-                                        .read = true,
-                                        .written = true};
-  }
-  for (int32_t i = 0; i < std::ssize(launch.buffers); ++i) {
-    program.launches[0].buffers.push_back({.index = i});
-  }
-  for (const int32_t variable : launch.variables) {
-    program.launches[0].variables.push_back(static_cast<int32_t>(program.variables.size()));
-    program.variables.push_back(whole.variables[variable]);
-  }
-  return program;
+// A client with the worker's model of CPU may have more threads to keep busy.
+int64_t FewestTasks(const Kernel& default_kernel, const Target& target) {
+  constexpr int64_t kPlenty = 512;
+  return target.device == DeviceKind::kCpu ? std::min(default_kernel.tasks, kPlenty) / 2 : 0;
 }
 
-// The least bound that the kernel checks a loaded index against, or 0. Indices that reach only a
-// few rows of a table would make a gather seem to run from the cache.
-uint32_t IndexBound(const UOp& ast) {
-  std::set<int64_t> bounds;
-  for (const UOp& u : Toposort(ast)) {
-    if (!u.is(Op::kCmplt) || u.source(0).dtype() != dtypes::kIndex) continue;
-    const int64_t bound = ConstInt(u.source(1)).value_or(0);
-    if (bound > 1 && bound <= INT32_MAX && u.source(0).reaches(Op::kLoad)) bounds.insert(bound);
-  }
-  return bounds.empty() ? 0 : static_cast<uint32_t>(*bounds.begin());
-}
-
-std::string WithKernel(Program program, const Kernel& kernel) {
-  program.kernels = {kernel};
-  return SerializeProgram(program);
+v1::Trial TrialOf(const Excerpt& excerpt, const Kernel& candidate, Look look) {
+  v1::Trial trial;
+  trial.set_reference(SerializeProgram(excerpt.program));
+  trial.set_candidate(SerializeProgram(excerpt.With(candidate)));
+  trial.set_subject(excerpt.subject);
+  trial.set_first_look(look != Look::kValues);
+  if (look == Look::kValues) return trial;
+  trial.set_seconds(look == Look::kFirst ? 0.02 : 0.15);
+  trial.set_fewest_pairs(look == Look::kFirst ? kFirstLookPairs : kSecondLookPairs);
+  return trial;
 }
 
 }  // namespace
@@ -77,7 +55,8 @@ std::string WithKernel(Program program, const Kernel& kernel) {
 struct Tuner::Planned {
   Key key;
   CompileOptions options;
-  EncodedPlan plan;
+  EncodedPlan plan;  // With the default kernels in place.
+  UOps asts;
 };
 
 Tuner::Tuner(ProgramSource& programs, Cache& cache, CompilerPool& compilers, Dispatcher& dispatcher,
@@ -133,29 +112,41 @@ absl::StatusOr<v1::TrialResult> Tuner::RunTrial(const Task& task, const v1::Tria
   return GaveUpError();
 }
 
+absl::StatusOr<Tuner::Planned> Tuner::Plan(const History::Request& asked, GaveUp gave_up) {
+  UOPD_ASSIGN_OR_RETURN(const GraphRequest request, GraphRequest::Parse(asked.bytes, {}));
+  UOPD_ASSIGN_OR_RETURN(Frame answer,
+                        RunStep(PlanStep(request.graph(), request.options()), gave_up));
+  Planned planned = {.key = request.key(), .options = request.options()};
+  UOPD_ASSIGN_OR_RETURN(planned.plan, PlanFromAnswer(std::move(answer)));
+  const std::optional<Entry> entry = cache_.disk().Read(asked.key);
+  if (!entry) return absl::NotFoundError("its program has left the cache");
+  UOPD_ASSIGN_OR_RETURN(planned.plan.program, DeserializeProgram(entry->payload));
+  if (!std::ranges::equal(planned.plan.jobs, planned.plan.program.kernels, {}, &EncodedJob::key,
+                          &Kernel::key)) {
+    return absl::InternalError("the plan and the program differ in their kernels");
+  }
+  for (const EncodedJob& job : planned.plan.jobs) {
+    UOPD_ASSIGN_OR_RETURN(planned.asts.emplace_back(), DecodeTrustedGraph(job.ast));
+  }
+  return planned;
+}
+
 absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgress& earlier,
                                            Planned& planned, Limits limits, GaveUp gave_up) {
   const auto run = [&](const Frame& step) { return RunStep(step, gave_up); };
   const Kernel& kernel = task.hot.kernel;
   if (planned.key != task.hot.request->key) {
-    UOPD_ASSIGN_OR_RETURN(const GraphRequest request,
-                          GraphRequest::Parse(task.hot.request->bytes, {}));
-    UOPD_ASSIGN_OR_RETURN(Frame answer, run(PlanStep(request.graph(), request.options())));
-    UOPD_ASSIGN_OR_RETURN(planned.plan, PlanFromAnswer(std::move(answer)));
-    planned.key = request.key();
-    planned.options = request.options();
+    UOPD_ASSIGN_OR_RETURN(planned, Plan(*task.hot.request, gave_up));
   }
-  const EncodedPlan& plan = planned.plan;
-  const auto job = std::ranges::find(plan.jobs, kernel.key, &EncodedJob::key);
-  const auto launch =
-      std::ranges::find(plan.program.launches, job - plan.jobs.begin(), &Launch::kernel);
-  if (launch == plan.program.launches.end())
-    return absl::InternalError("the plan lacks the kernel");
-  UOPD_ASSIGN_OR_RETURN(const UOp ast, DecodeTrustedGraph(job->ast));
-  const Program shell = LoneLaunch(ast, plan.program, *launch);
-  int64_t bytes = 0;
-  for (const Parameter& parameter : shell.parameters) bytes += parameter.bytes;
-  if (bytes > kMostBufferBytes || planned.options.allow_custom_code) {
+  const Program& whole = planned.plan.program;
+  const auto job = std::ranges::find(planned.plan.jobs, kernel.key, &EncodedJob::key);
+  const auto number = job - planned.plan.jobs.begin();
+  const size_t launch =
+      std::ranges::find(whole.launches, number, &Launch::kernel) - whole.launches.begin();
+  if (launch == whole.launches.size()) return absl::InternalError("the plan lacks the kernel");
+  const UOp& ast = planned.asts[number];
+  const Excerpt alone = Alone(whole, planned.asts, launch);
+  if (alone.bytes() > kMostBufferBytes || planned.options.allow_custom_code) {
     return SearchResult{.progress = {.finished = true}};
   }
 
@@ -169,15 +160,18 @@ absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgres
     UOPD_ASSIGN_OR_RETURN(const std::string compiled, KernelFromAnswer(std::move(answer)));
     return DeserializeKernel(compiled);
   };
-  const auto trial = [&](const Kernel& candidate, bool thorough) {
-    v1::Trial request;
-    request.set_reference(WithKernel(shell, kernel));
-    request.set_candidate(WithKernel(shell, candidate));
-    request.set_seconds(thorough ? 0.15 : 0.02);
-    request.set_fewest_pairs(thorough ? kThoroughPairs : kFirstLookPairs);
-    request.set_first_look(!thorough);
-    request.set_integer_bound(IndexBound(ast));
-    return RunTrial(task, request, gave_up);
+  const auto trial = [&](const Kernel& candidate, Look look) {
+    // A worker with little room gets fewer of the neighbours.
+    for (int64_t room = kMostBufferBytes;;) {
+      const Excerpt excerpt =
+          look == Look::kSecond ? AmongNeighbours(whole, planned.asts, launch, room) : alone;
+      v1::Trial request = TrialOf(excerpt, candidate, look);
+      request.set_integer_bound(IndexBound(ast));
+      absl::StatusOr<v1::TrialResult> result = RunTrial(task, request, gave_up);
+      if (!absl::IsResourceExhausted(result.status()) || excerpt.program.launches.size() == 1)
+        return result;
+      room = excerpt.bytes() / 2;
+    }
   };
   const auto has_time = [&](double seconds_of_a_run) {
     return absl::Now() <
@@ -190,7 +184,8 @@ absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgres
   const int compiles_at_once = std::clamp(compilers_.processes() - 1, 1, 16);
   UOPD_ASSIGN_OR_RETURN(SearchResult result,
                         SearchKernel(kernel, earlier, winners.StepsThatWon(family, task.model),
-                                     {neighbours, compile, compiles_at_once, trial, has_time}));
+                                     {neighbours, compile, compiles_at_once, trial, has_time,
+                                      FewestTasks(kernel, whole.target)}));
   if (result.winner) winners.Record(*result.winner, task.model, family, result.progress.best);
   return result;
 }

@@ -47,6 +47,7 @@ class Tuner {
   };
 
   absl::StatusOr<std::vector<Task>> ListTasks();
+  absl::StatusOr<Planned> Plan(const History::Request& asked, GaveUp gave_up);
   absl::StatusOr<SearchResult> Search(const Task& task, const SearchProgress& earlier,
                                       Planned& planned, Limits limits, GaveUp gave_up);
   // Searches and stores. True if there is more to try.

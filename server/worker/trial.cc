@@ -11,7 +11,6 @@
 namespace uopd {
 namespace {
 
-constexpr size_t kFewestPairs = 3;
 // A kernel that works in place may shrink its values with each run, and subnormals are slow. So
 // runs are few, and small buffers, which get the most, are filled anew for each trial.
 constexpr size_t kMostPairs = 200;
@@ -20,6 +19,13 @@ constexpr int64_t kRefilledBytes = 16 << 20;
 double Median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
+}
+
+// Whether a candidate that has won `won` of these pairs is not worth the rest of `planned`.
+bool IsLost(const std::vector<double>& ratios, size_t won, size_t planned) {
+  constexpr double kFarBehind = 1.08;
+  return 2 * (ratios.size() - won) > std::max(planned, ratios.size()) ||
+         (2 * ratios.size() >= planned - 1 && std::ranges::min(ratios) > kFarBehind);
 }
 
 }  // namespace
@@ -83,7 +89,7 @@ absl::Status TrialBench::Prepare(const v1::Trial& trial) {
   add_case(Noise::kCoarse, /*at_most=*/true);
   add_case(Noise::kPositive, /*at_most=*/true);
   UOPD_RETURN_IF_ERROR(Fill(cases_.back()));
-  UOPD_RETURN_IF_ERROR(Time(*reference_).status());
+  UOPD_RETURN_IF_ERROR(Time(*reference_, trial).status());
   reference_bytes_ = reference;
   return absl::OkStatus();
 }
@@ -119,13 +125,17 @@ absl::Status TrialBench::Check(const Executable& candidate) const {
 }
 
 // By the device's own clock, which on a GPU leaves out the wait for the driver.
-absl::StatusOr<double> TrialBench::Time(const Executable& program) const {
+absl::StatusOr<TrialBench::Timing> TrialBench::Time(const Executable& program,
+                                                    const v1::Trial& trial) const {
   std::vector<LaunchTime> launches;
   UOPD_RETURN_IF_ERROR(program.Run(regions_, cases_.back().variables, &launches));
   on_progress_();
-  int64_t nanoseconds = 1;
-  for (const LaunchTime& launch : launches) nanoseconds += launch.nanoseconds;
-  return 1e-9 * static_cast<double>(nanoseconds);
+  Timing timing = {.subject = 1e-9};
+  for (size_t i = 0; i < launches.size(); ++i) {
+    (!trial.has_subject() || i == trial.subject() ? timing.subject : timing.others) +=
+        1e-9 * static_cast<double>(launches[i].nanoseconds);
+  }
+  return timing;
 }
 
 absl::StatusOr<v1::TrialResult> TrialBench::Try(const v1::Trial& trial) const {
@@ -133,25 +143,33 @@ absl::StatusOr<v1::TrialResult> TrialBench::Try(const v1::Trial& trial) const {
   UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Executable> candidate,
                         device_.Load(std::move(program)));
   // Either way, the first run is not timed.
-  UOPD_RETURN_IF_ERROR(trial.first_look() ? Time(*candidate).status() : Check(*candidate));
+  UOPD_RETURN_IF_ERROR(trial.first_look() ? Time(*candidate, trial).status() : Check(*candidate));
 
   const Executable* const programs[] = {reference_.get(), candidate.get()};
-  std::vector<double> times[2];
-  double won = 0;
+  std::vector<double> references;
+  std::vector<double> ratios;
+  std::vector<double> delays;
+  size_t won = 0;
   double spent = 0;
-  const size_t fewest = std::max<size_t>(kFewestPairs, trial.fewest_pairs());
+  const size_t fewest = std::max<size_t>(1, trial.fewest_pairs());
   for (size_t pair = 0; pair < fewest || (spent < trial.seconds() && pair < kMostPairs); ++pair) {
-    if (trial.first_look() && pair >= 2 && won == 0 && spent > trial.seconds() / 4) break;
+    Timing times[2];
     for (const size_t side : {pair % 2, 1 - pair % 2}) {  // They take turns at going first.
-      UOPD_ASSIGN_OR_RETURN(times[side].emplace_back(), Time(*programs[side]));
-      spent += times[side].back();
+      UOPD_ASSIGN_OR_RETURN(times[side], Time(*programs[side], trial));
+      spent += times[side].subject + times[side].others;
     }
-    won += times[1].back() < times[0].back();
+    references.push_back(times[0].subject);
+    ratios.push_back(times[1].subject / times[0].subject);
+    delays.push_back(times[1].others - times[0].others);
+    won += ratios.back() < 1;
+    if (trial.first_look() && spent > trial.seconds() / 4 && IsLost(ratios, won, fewest)) break;
   }
   v1::TrialResult result;
-  result.set_reference_seconds(Median(times[0]));
-  result.set_candidate_seconds(Median(times[1]));
-  result.set_share_won(won / static_cast<double>(times[0].size()));
+  result.set_reference_seconds(Median(references));
+  result.set_candidate_seconds(Median(references) * Median(ratios));
+  result.set_share_won(static_cast<double>(won) / static_cast<double>(ratios.size()));
+  result.set_pairs(ratios.size());
+  result.set_delay_seconds(Median(delays));
   return result;
 }
 

@@ -34,6 +34,10 @@ class TrialBench {
     // The pieces that the reference changes, by buffer and offset.
     std::map<std::pair<size_t, int64_t>, std::string> changes;
   };
+  struct Timing {
+    double subject = 0;
+    double others = 0;
+  };
   using PieceVisitor =
       absl::FunctionRef<absl::Status(size_t buffer, int64_t offset, const std::string& piece)>;
 
@@ -43,7 +47,7 @@ class TrialBench {
   absl::Status Apply(const Executable& program, const Case& inputs, PieceVisitor visit) const;
   absl::Status RecordChanges();
   absl::Status Check(const Executable& candidate) const;
-  absl::StatusOr<double> Time(const Executable& program) const;
+  absl::StatusOr<Timing> Time(const Executable& program, const v1::Trial& trial) const;
   absl::StatusOr<v1::TrialResult> Try(const v1::Trial& trial) const;
 
   Device& device_;

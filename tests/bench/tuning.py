@@ -18,7 +18,7 @@ from uopd.user_daemon import find_program
 
 # Each subject runs about this long first, so that the daemon takes them to cost about the same.
 USE_SECONDS = 0.2
-FEWEST_PAIRS = 5
+FEWEST_PAIRS = 40
 
 
 def uop(*words):
