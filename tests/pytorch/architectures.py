@@ -67,6 +67,14 @@ TRANSFORMERS = {
     "falcon": (_DECODER, text),
     "mixtral": (_EXPERTS | {"num_local_experts": 4}, text),
     "qwen3_moe": (_EXPERTS | {"num_experts": 4, "moe_intermediate_size": 8}, text),
+    "llama4_text": (_EXPERTS | {"num_local_experts": 4, "intermediate_size_mlp": 24}, text),
+    "qwen3_next": (
+        _EXPERTS
+        | {"num_experts": 4, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 8}
+        | {"linear_key_head_dim": 4, "linear_value_head_dim": 4, "head_dim": 8}
+        | {"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+        text,
+    ),
     "mamba": (_DECODER | {"state_size": 4}, text),
     "roberta": (_TEXT, text),
     "deberta-v2": (_TEXT | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"]}, text),

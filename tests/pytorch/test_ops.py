@@ -162,6 +162,16 @@ def test_grouped_products_with_empty_and_uneven_groups():
     assert_close(*[outputs_and_gradients(f, (x, weights)) for f in (compiled, by_parts)], 1e-2)
 
 
+def test_triangular_systems():
+    def solve(a, b):
+        return (
+            torch.linalg.solve_triangular(a, b, upper=False, unitriangular=True),
+            torch.linalg.solve_triangular(a, b.mT, upper=True, left=False),
+        )
+
+    check(solve, (torch.randn(2, 11, 11) / 3 + 2 * torch.eye(11)).requires_grad_(), randn(11, 3))
+
+
 def test_sampling_follows_the_weights():
     def draw(weights):
         return weights.multinomial(5000, True), weights.expand(5000, 4).multinomial(2)

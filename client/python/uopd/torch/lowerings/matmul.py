@@ -1,11 +1,15 @@
-"""Matrix products."""
+"""Matrix products, and triangular systems."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from uopd.errors import UnsupportedError
 from uopd.torch.expr import Expr, Operand, broadcast, compute_type
 from uopd.torch.lowerings.table import Call, aten, lowers
+from uopd.torch.sizes import constants
+
+_LARGEST_SOLVED = 128
 
 
 def wide_products(a: Expr, b: Expr) -> Expr:
@@ -54,3 +58,23 @@ def integer_matmul(op: Call, a: Expr, b: Expr) -> Expr:
 @lowers(aten._weight_int8pack_mm)
 def matmul_by_scaled_integers(op: Call, x: Expr, weight: Expr, scales: Expr) -> Expr:
     return product(x, transposed(weight.to(x.dtype))) * scales.widen()
+
+
+@lowers(aten.linalg_solve_triangular.default)
+def solve_triangular(
+    op: Call, a: Expr, b: Expr, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Expr:
+    """For the small systems of linear attention, by way of the inverse.
+
+    That starts as the diagonal's. Each pass joins pairs of diagonal blocks, by two products.
+    """
+    (size,), a = constants(a.shape[-1:]), a.widen()
+    if size > _LARGEST_SOLVED:
+        raise UnsupportedError(f"with more than {_LARGEST_SOLVED} unknowns")
+    row, column = (op.graph.positions(a.shape, axis) for axis in (-2, -1))
+    inverse = row.eq(column).where(a.like(1).expand(a.shape) if unitriangular else 1 / a, 0)
+    for level in range((size - 1).bit_length()):
+        early, late = (x // 2**level for x in ((row, column) if upper else (column, row)))
+        joins = late.eq(early + 1) & (early % 2).eq(0)
+        inverse = joins.where(-product(product(inverse, joins.where(a, 0)), inverse), inverse)
+    return product(inverse, b.widen()) if left else product(b.widen(), inverse)
