@@ -83,8 +83,9 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
 // uopd_run for a framework's own tensors. The arrays have an entry for each of the program's
 // parameters and variables. The caller vouches that, with these variables, the graph names nothing
 // past a buffer's first `extents` bytes. The rest is never written, and need exist only if the
-// graph reads the buffer. On CUDA the program is queued on `stream` and not waited for, and `arena`
-// is device memory of its arena_bytes, on a 64-byte boundary. Other devices ignore both.
+// graph reads the buffer and does not shrink it as docs/ir.md describes. On CUDA the program is
+// queued on `stream` and not waited for, and `arena` is device memory of its arena_bytes, on a
+// 64-byte boundary. Other devices ignore both.
 int uopd_submit(const struct uopd_program* program, void* const* buffers, const int64_t* extents,
                 const int64_t* variables, void* arena, void* stream);
 

@@ -57,7 +57,7 @@ def is_random(node: fx.Node) -> bool:
     """Attention counts only if it has dropout."""
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
-    names = [each.name for each in node.target._schema.arguments]  # type: ignore[union-attr]
+    names = [each.name for each in node.target._schema.arguments]
     given = dict(zip(names, node.args, strict=False)) | node.kwargs
     return "dropout_p" not in names or bool(given.get("dropout_p"))
 
