@@ -260,34 +260,33 @@ class Expr:
 
     def reshape(self, shape: Iterable[Size]) -> Expr:
         x, shape = self, tuple(map(normalize, shape))
-        if self.numel != normalize(math.prod(shape)):
-            first, last = (_common_prefix(self.shape[::step], shape[::step]) for step in (1, -1))
-            last = min(last, min(self.rank, len(shape)) - first)
-            x = (
-                self.merge_axes(first, self.rank - first - last)
-                if first < self.rank
-                else self.unsqueeze(-1)
+        if _differ_in_form(self.numel, normalize(math.prod(shape))):
+            # Only the axes between those that the two shapes share are flattened.
+            first = _common_prefix(self.shape, shape)
+            last = _common_prefix(self.shape[first:][::-1], shape[first:][::-1])
+            own, wanted = (
+                math.prod(each[first : len(each) - last]) for each in (self.shape, shape)
             )
-            middle = normalize(math.prod(shape[first : len(shape) - last]))
-            x = x.conform((middle, *x.shape[first + 1 :]), broadcasts=False)
+            x = self.reshape((*shape[:first], own, *shape[len(shape) - last :]))
+            x = x._restate(first, normalize(wanted))
         return x._move(self.graph.builder.reshape, shape)
 
     def expand(self, shape: Iterable[Size]) -> Expr:
         shape = tuple(map(normalize, shape))
         return self.conform(shape)._move(self.graph.builder.expand, shape)
 
-    def conform(self, shape: Sequence[Size], broadcasts: bool = True) -> Expr:
-        """Gives the last axes these sizes, which PyTorch's guards have made equal to their own.
-
-        The compiler knows only their forms, such as n and 2 * (n // 2), so this pads by nothing.
-        """
+    def conform(self, shape: Sequence[Size]) -> Expr:
+        """Ready to broadcast to `shape`, whose sizes may equal its own only by PyTorch's guards."""
         x = self
         for axis in range(-min(self.rank, len(shape)), 0):
-            own, size = self.shape[axis], shape[axis]
-            if own != size and (own != 1 or not broadcasts):
-                self.graph.sizes.require_equal(own, size)
-                x = x.pad_axis(axis, 0, size)
+            if self.shape[axis] != 1 and _differ_in_form(self.shape[axis], shape[axis]):
+                x = x._restate(axis, shape[axis])
         return x
+
+    def _restate(self, axis: int, size: Size) -> Expr:
+        """The compiler knows only sizes' forms, such as n and 2 * (n // 2), so this pads by nothing."""
+        self.graph.sizes.require_equal(self.shape[axis], size)
+        return self.pad_axis(axis, 0, size)
 
     def pad(self, offsets: Iterable[Size], shape: Iterable[Size]) -> Expr:
         return self._move(self.graph.builder.pad, shape, offsets)
@@ -365,6 +364,10 @@ def _elementwise(op: Node.Op, *operands: Expr) -> Expr:
             shape = broadcast(shape, operand.shape)
     values = [(x if x.shape == shape else x.conform(shape)).value for x in operands]
     return Expr(graph, graph.builder.elementwise(op, *values), shape)
+
+
+def _differ_in_form(a: Size, b: Size) -> bool:
+    return a != b and 0 not in (a, b) and not (isinstance(a, int) and isinstance(b, int))
 
 
 def _common_prefix(a: Sequence[Size], b: Sequence[Size]) -> int:

@@ -126,10 +126,7 @@ class Sizes:
 
     def require_equal(self, a: Size, b: Size) -> None:
         """If they are equal in the call being compiled, and not 1, PyTorch has guarded that."""
-        if (
-            substitute(a, self._values) != substitute(b, self._values)
-            or substitute(a, self._values) == 1
-        ):
+        if not substitute(a, self._values) == substitute(b, self._values) != 1:
             raise NeedsConstant(a, b)
 
     def largest(self, size: Size) -> int:
