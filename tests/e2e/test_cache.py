@@ -60,3 +60,4 @@ def test_a_size_that_keeps_changing_is_named_once(own_daemon):
         list(map(client.compile, map(doubling, range(101, 141))))
     (warning,) = warnings
     assert "117" in str(warning.message)
+    assert warning.filename == __file__
