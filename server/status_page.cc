@@ -17,6 +17,7 @@ namespace {
 using Row = std::vector<std::string>;
 
 constexpr size_t kRows = 20;
+constexpr size_t kLongestUnbroken = 32;
 constexpr char kHead[] = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta http-equiv="refresh" content="10">
 <meta name="viewport" content="width=device-width"><title>uopd</title>
@@ -25,13 +26,18 @@ constexpr char kHead[] = R"(<!doctype html>
 body { max-width: 72em; margin: 1.5em auto; padding: 0 1em }
 h2 { font-size: 1.1em; margin: 1.6em 0 .4em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: .2em 1.5em .2em 0; border-bottom: 1px solid #8884; overflow-wrap: anywhere }
+th, td { text-align: left; padding: .2em 1.5em .2em 0; border-bottom: 1px solid #8884; white-space: nowrap }
+td.long { white-space: normal; overflow-wrap: anywhere }
 </style>
 <h1>uopd</h1><a href="metrics">Metrics</a>
 )";
 
 std::string Escaped(absl::string_view text) {
-  return absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
+  std::string visible;
+  for (const char c : text) {
+    visible += absl::ascii_iscntrl(c) ? absl::CHexEscape({&c, 1}) : std::string(1, c);
+  }
+  return absl::StrReplaceAll(visible, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
 }
 
 std::string Table(absl::string_view title, const Row& heading, const std::vector<Row>& rows) {
@@ -41,7 +47,10 @@ std::string Table(absl::string_view title, const Row& heading, const std::vector
   for (const std::string& name : heading) absl::StrAppend(&html, "<th>", name);
   for (const Row& row : rows) {
     html += "\n<tr>";
-    for (const std::string& cell : row) absl::StrAppend(&html, "<td>", Escaped(cell));
+    for (const std::string& cell : row) {
+      absl::StrAppend(&html, cell.size() > kLongestUnbroken ? "<td class=long>" : "<td>",
+                      Escaped(cell));
+    }
   }
   return html + "</table>\n";
 }

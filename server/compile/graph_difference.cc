@@ -1,5 +1,6 @@
 #include "server/compile/graph_difference.h"
 
+#include <algorithm>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -7,8 +8,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "engine/ir/accessors.h"
+#include "engine/ir/float_format.h"
 #include "engine/ir/print.h"
 #include "engine/ir/traverse.h"
 
@@ -23,11 +27,39 @@ enum class Change : uint8_t {
   kType,
   kParameterShape,
   kParameterSize,
+  kCast,
   kShape,
+  kView,
   kConstant,
   kAxesOrBounds,
   kArguments,
 };
+
+constexpr Op kIncidental[] = {Op::kCast, Op::kExpand, Op::kReshape};
+
+bool IsIncidental(const UOp& u) { return std::ranges::count(kIncidental, u.op()) > 0; }
+
+// Of two nodes with different ops, the one that only its own graph has. Null if there is none.
+UOp* Unmatched(UOp& a, UOp& b) {
+  for (const Op op : kIncidental) {
+    if (a.is(op) != b.is(op)) return a.is(op) ? &a : &b;
+  }
+  return nullptr;
+}
+
+// A float as its author wrote it: 0.1, though float32 holds 0.10000000149011612.
+std::string ConstantText(const UOp& u) {
+  if (!u.is(Op::kConst) || !u.dtype().is_float()) return ArgToString(u.arg());
+  const double value = ConstValue(u).AsFloat();
+  for (int digits = 1; digits <= 9; ++digits) {
+    double shorter = 0;
+    if (absl::SimpleAtod(absl::StrFormat("%.*g", digits, value), &shorter) &&
+        RoundToFloat(shorter, u.dtype().scalar()) == value) {
+      return Scalar(shorter).ToString();
+    }
+  }
+  return ArgToString(u.arg());
+}
 
 uint64_t Mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9e3779b97f4a7c15;
@@ -66,14 +98,23 @@ std::pair<Miss::Cause, std::string> Tell(Change change, const UOp& now, const UO
       return {Miss::SHAPE, parameter(now.source(0)) + shapes};
     case Change::kParameterSize:
       return {Miss::SHAPE, parameter(now) + shapes};
+    case Change::kCast:
+      return {Miss::DTYPE, now.is(Op::kCast)
+                               ? "a cast to " + type + " is new"
+                               : "a cast to " + before.dtype().base().ToString() + " is gone"};
+    case Change::kView:
+      return {Miss::SHAPE, "a tensor" + shapes};
     case Change::kShape:
       return {Miss::SHAPE, node + shapes};
     case Change::kConstant:
       if (now.is(Op::kBinary)) return {Miss::CONSTANT, "a table of " + type + " has new values"};
-      return {Miss::CONSTANT,
-              absl::StrCat("a constant of type ", type, " is ", ArgToString(now.arg()), " and was ",
-                           ArgToString(before.arg()))};
+      return {Miss::CONSTANT, absl::StrCat("a constant of type ", type, " is ", ConstantText(now),
+                                           " and was ", ConstantText(before))};
     case Change::kAxesOrBounds:
+      if (now.is(Op::kDefineVar)) {
+        return {Miss::SHAPE, absl::StrCat("a variable runs from ", now.vmin(), " to ", now.vmax(),
+                                          " and ran from ", before.vmin(), " to ", before.vmax())};
+      }
       return {Miss::SHAPE, absl::StrCat(Describe(now), " was ", Describe(before))};
     case Change::kArguments:
       break;
@@ -83,12 +124,17 @@ std::pair<Miss::Cause, std::string> Tell(Change change, const UOp& now, const UO
 
 }  // namespace
 
-uint64_t Skeleton(const UOp& root) {
-  absl::flat_hash_map<const void*, uint64_t> hashes;
+std::array<uint64_t, 2> Skeletons(const UOp& root) {
+  absl::flat_hash_map<const void*, std::array<uint64_t, 2>> hashes;
   for (const UOp& u : Toposort(root)) {
-    uint64_t hash = Mix(1, static_cast<uint64_t>(u.op()));
-    for (const UOp& source : u.sources()) hash = Mix(hash, hashes.at(source.id()));
-    hashes[u.id()] = hash;
+    uint64_t exact = Mix(1, static_cast<uint64_t>(u.op()));
+    uint64_t loose = Mix(2, static_cast<uint64_t>(u.op()));
+    for (const UOp& source : u.sources()) {
+      exact = Mix(exact, hashes.at(source.id())[0]);
+      loose = Mix(loose, hashes.at(source.id())[1]);
+    }
+    if (IsIncidental(u)) loose = hashes.at(u.source(0).id())[1];
+    hashes[u.id()] = {exact, loose};
   }
   return hashes.at(root.id());
 }
@@ -101,18 +147,24 @@ GraphDifference CompareGraphs(const UOp& now, const UOp& before) {
   absl::flat_hash_set<const void*> seen;
   std::vector<std::tuple<UOp, UOp, uint64_t>> pending = {{now, before, 1}};
   while (!pending.empty()) {
-    const auto [a, b, path] = std::move(pending.back());
+    auto [a, b, path] = std::move(pending.back());
     pending.pop_back();
+    const auto note = [&](Change change) {
+      ++difference.count;
+      if (most_telling && change >= *most_telling) return;
+      most_telling = change;
+      std::tie(difference.cause, difference.detail) = Tell(change, a, b);
+      difference.place = path;
+    };
+    constexpr int kMostSkipped = 8;
+    for (int skipped = 0; skipped < kMostSkipped && Unmatched(a, b) != nullptr; ++skipped) {
+      UOp& extra = *Unmatched(a, b);
+      note(extra.is(Op::kCast) ? Change::kCast : Change::kView);
+      extra = UOp(extra.source(0));
+    }
     if (a == b || a.op() != b.op() || a.sources().size() != b.sources().size()) continue;
     if (!seen.insert(a.id()).second) continue;
-    if (const std::optional<Change> change = ChangeOf(a, b)) {
-      ++difference.count;
-      if (!most_telling || *change < *most_telling) {
-        most_telling = change;
-        std::tie(difference.cause, difference.detail) = Tell(*change, a, b);
-        difference.place = path;
-      }
-    }
+    if (const std::optional<Change> change = ChangeOf(a, b)) note(*change);
     for (size_t i = a.sources().size(); i-- > 0;) {
       pending.emplace_back(a.source(i), b.source(i), Mix(path, i + 1));
     }

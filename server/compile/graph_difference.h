@@ -1,6 +1,7 @@
 #ifndef UOPD_SERVER_COMPILE_GRAPH_DIFFERENCE_H_
 #define UOPD_SERVER_COMPILE_GRAPH_DIFFERENCE_H_
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -9,8 +10,10 @@
 
 namespace uopd {
 
-// A hash of the ops and how they connect, which sizes, constants and types do not change.
-uint64_t Skeleton(const UOp& root);
+// Hashes of the ops and how they connect, which sizes, constants and types do not change. The
+// second leaves out casts, reshapes and expands, which come and go with half precision or a size
+// of 1.
+std::array<uint64_t, 2> Skeletons(const UOp& root);
 
 struct GraphDifference {
   // Of the most telling difference: a new shape brings new constants with it, but not the reverse.
@@ -20,7 +23,7 @@ struct GraphDifference {
   int64_t count = 0;  // Of the nodes that differ in themselves.
 };
 
-// For two canonical graphs with the same skeleton.
+// For two canonical graphs that share a skeleton.
 GraphDifference CompareGraphs(const UOp& now, const UOp& before);
 
 }  // namespace uopd

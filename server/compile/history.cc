@@ -55,9 +55,7 @@ LedgerRow RowOf(const GraphRequest& request) {
           ShortHash(CompilerFingerprint())};
 }
 
-Key SkeletonKey(const GraphRequest& request) {
-  return Sha256(absl::StrCat(Skeleton(request.graph())));
-}
+Key SkeletonKey(uint64_t skeleton) { return Sha256(absl::StrCat(skeleton)); }
 
 Miss Because(Miss::Cause cause, absl::string_view detail) {
   Miss miss;
@@ -89,7 +87,7 @@ History::History(const std::string& ledger_path)
     : ledger_(open(ledger_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)),
       requests_(kRequestBytes),
       variants_(kIndexItems),
-      by_skeleton_(kIndexItems) {}
+      by_skeleton_(2 * kIndexItems) {}
 
 History::~History() {
   if (ledger_ >= 0) close(ledger_);
@@ -109,7 +107,8 @@ Miss History::CompareWithLedger(const GraphRequest& request) const {
 
 Miss History::CompareWithNearest(const GraphRequest& request) {
   Miss miss = Because(Miss::NEW_GRAPH, "no recent request had the same operations");
-  const Key skeleton = SkeletonKey(request);
+  const auto [exact, loose] = Skeletons(request.graph());
+  const Key skeleton = SkeletonKey(by_skeleton_.Peek(SkeletonKey(exact)) ? exact : loose);
   int64_t fewest = std::numeric_limits<int64_t>::max();
   for (const Key& key : by_skeleton_.Peek(skeleton).value_or(std::vector<Key>())) {
     const std::shared_ptr<Request> earlier = requests_.Peek(key).value_or(nullptr);
@@ -148,11 +147,13 @@ void History::Remember(const GraphRequest& request, absl::string_view bytes) {
                 std::make_shared<Request>(key, request.options().target.name, std::string(bytes)),
                 std::ssize(bytes) + kRequestOverhead);
 
-  const Key skeleton = SkeletonKey(request);
-  std::vector<Key> latest = by_skeleton_.Peek(skeleton).value_or(std::vector<Key>());
-  latest.insert(latest.begin(), key);
-  latest.resize(std::min(latest.size(), kNeighbours));
-  by_skeleton_.Put(skeleton, std::move(latest), 1);
+  for (const uint64_t hash : Skeletons(request.graph())) {
+    const Key skeleton = SkeletonKey(hash);
+    std::vector<Key> latest = by_skeleton_.Peek(skeleton).value_or(std::vector<Key>());
+    latest.insert(latest.begin(), key);
+    latest.resize(std::min(latest.size(), kNeighbours));
+    by_skeleton_.Put(skeleton, std::move(latest), 1);
+  }
 }
 
 void History::Touch(const Key& key, const Key& variant) {
