@@ -116,9 +116,10 @@ std::string KernelFamily(const KernelJob& job) {
 }
 
 absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
-                                                 const CompileOptions& options) {
+                                                 const CompileOptions& options,
+                                                 const Hints& steps) {
   KernelDescription description;
-  UOPD_ASSIGN_OR_RETURN(const LoopNest nest, Lower(job, options, {}, &description.steps));
+  UOPD_ASSIGN_OR_RETURN(const LoopNest nest, Lower(job, options, steps, &description.steps));
   description.listings.emplace_back("Loops", PrintLoops(nest));
   if (options.target.device != DeviceKind::kCpu) {
     UOPD_ASSIGN_OR_RETURN(std::string source, GpuKernelSource(nest, options.target));

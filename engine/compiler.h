@@ -54,13 +54,14 @@ std::vector<Hints> CandidateSteps(const KernelJob& job, const CompileOptions& op
 // The same for kernels that differ only in their sizes and constants.
 std::string KernelFamily(const KernelJob& job);
 
-// What CompileKernel makes of a job by default, for people to read.
+// What CompileKernel makes of a job, for people to read.
 struct KernelDescription {
   Hints steps;
   std::vector<std::pair<std::string, std::string>> listings;  // Names and texts, the loops first.
 };
 absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
-                                                 const CompileOptions& options);
+                                                 const CompileOptions& options,
+                                                 const Hints& steps = {});
 
 // Verifies, canonicalizes, plans and compiles on this thread, with no cache.
 absl::StatusOr<Program> Compile(const UOp& graph, const CompileOptions& options);

@@ -1,7 +1,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <csignal>
 #include <cstdio>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -19,19 +22,6 @@
 namespace uopd::cli {
 namespace {
 
-void ShowProgress(absl::Duration budget, const std::atomic<int>& searched,
-                  const absl::Notification& done) {
-  constexpr int kWidth = 40;
-  const absl::Time start = absl::Now();
-  do {
-    const double share = std::min(1.0, absl::FDivDuration(absl::Now() - start, budget));
-    absl::FPrintF(stderr, "\r[%-*s] %3.0f%%, %d kernels searched", kWidth,
-                  std::string(static_cast<size_t>(share * kWidth), '#'), 100 * share,
-                  searched.load());
-  } while (!done.WaitForNotificationWithTimeout(absl::Milliseconds(200)));
-  absl::FPrintF(stderr, "\r\033[K");
-}
-
 Record Describe(const v1::TunedKernel& kernel) {
   const double after = kernel.seconds_after();
   return {{"kernel", Cell::Text(kernel.name())},
@@ -45,16 +35,57 @@ Record Describe(const v1::TunedKernel& kernel) {
           {"device_model", Cell::Text(kernel.device_model())}};
 }
 
-// A search that goes on is reported again.
-void Merge(v1::TunedKernel kernel, std::vector<v1::TunedKernel>& kernels) {
-  for (v1::TunedKernel& earlier : kernels) {
-    if (earlier.key() != kernel.key() || earlier.device_model() != kernel.device_model()) continue;
-    kernel.set_candidates(kernel.candidates() + earlier.candidates());
-    kernel.set_rejected(kernel.rejected() + earlier.rejected());
-    earlier = std::move(kernel);
-    return;
+// What a search has reported so far. Thread-safe.
+class Findings {
+ public:
+  // A search that goes on is reported again.
+  void Add(v1::TunedKernel kernel) {
+    const std::scoped_lock lock(mutex_);
+    for (v1::TunedKernel& earlier : kernels_) {
+      if (earlier.key() != kernel.key() || earlier.device_model() != kernel.device_model())
+        continue;
+      kernel.set_candidates(kernel.candidates() + earlier.candidates());
+      kernel.set_rejected(kernel.rejected() + earlier.rejected());
+      earlier = std::move(kernel);
+      return;
+    }
+    kernels_.push_back(std::move(kernel));
   }
-  kernels.push_back(std::move(kernel));
+
+  std::vector<Record> Records() const {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Record> records(kernels_.size());
+    std::ranges::transform(kernels_, records.begin(), Describe);
+    return records;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<v1::TunedKernel> kernels_;
+};
+
+std::atomic<bool> interrupted;
+
+// Shows progress on a terminal until `done`. After Ctrl-C it prints the findings, whose winners the
+// daemon keeps, and ends the process, which ends the search.
+void Attend(absl::Duration budget, const Findings& findings, bool json,
+            const absl::Notification& done) {
+  constexpr int kWidth = 40;
+  const bool has_terminal = isatty(STDERR_FILENO) != 0;
+  const absl::Time start = absl::Now();
+  do {
+    if (!has_terminal) continue;
+    const double share = std::min(1.0, absl::FDivDuration(absl::Now() - start, budget));
+    absl::FPrintF(stderr, "\r[%-*s] %3.0f%%, %d kernels searched", kWidth,
+                  std::string(static_cast<size_t>(share * kWidth), '#'), 100 * share,
+                  findings.Records().size());
+  } while (!done.WaitForNotificationWithTimeout(absl::Milliseconds(200)) && !interrupted);
+  if (has_terminal) absl::FPrintF(stderr, "\r\033[K");
+  if (!interrupted) return;
+  PrintTable(findings.Records(), json);
+  std::fflush(stdout);
+  std::signal(SIGINT, SIG_DFL);
+  std::raise(SIGINT);
 }
 
 }  // namespace
@@ -67,25 +98,22 @@ absl::Status Tune(const CommandLine& line) {
     return absl::InvalidArgumentError("--budget is '" + text + "', not a time such as 20s or 5m");
   }
   UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
-  std::vector<v1::TunedKernel> kernels;
-  std::atomic<int> searched = 0;
+  if (std::signal(SIGINT, [](int) { interrupted = true; }) == SIG_IGN) std::signal(SIGINT, SIG_IGN);
+  Findings findings;
   absl::Notification done;
-  std::thread bar([&] {
-    if (isatty(STDERR_FILENO) != 0) ShowProgress(budget, searched, done);
-  });
-  const absl::Status status = client.Tune(budget, [&](const v1::TunedKernel& kernel) {
-    Merge(kernel, kernels);
-    searched = static_cast<int>(kernels.size());
-  });
+  std::thread attendant([&] { Attend(budget, findings, line.Has("json"), done); });
+  const absl::Status status =
+      client.Tune(budget, [&](const v1::TunedKernel& kernel) { findings.Add(kernel); });
   done.Notify();
-  bar.join();
-  std::vector<Record> records(kernels.size());
-  std::ranges::transform(kernels, records.begin(), Describe);
+  attendant.join();
+  const std::vector<Record> records = findings.Records();
   if (status.ok() || !records.empty()) PrintTable(records, line.Has("json"));
   if (status.ok() && records.empty() && !line.Has("json")) {
     absl::PrintF(
-        "No kernel was searched: each is done, is too short or has no worker for its target, or "
-        "the budget was too small for one.\n");
+        "No kernel was searched. Either no program has been asked for since the daemon started; "
+        "or\n"
+        "each kernel is done, is too short or has no worker for its target; or the budget ran out\n"
+        "first, as it does while the workers run jobs.\n");
   }
   return status;
 }

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
 #include "client/cli/graph_file.h"
 #include "client/cli/viz/page.h"
@@ -23,20 +25,46 @@ bool IsKey(const std::string& operand) {
          !std::filesystem::exists(operand, ignored);
 }
 
-absl::StatusOr<viz::Story> StoryOfRequest(const CommandLine& line, const Key& key,
+absl::StatusOr<Program> FetchProgram(const client::Client& client, const Key& key) {
+  UOPD_ASSIGN_OR_RETURN(const v1::GetProgramResponse stored, client.GetProgram(key.bytes()));
+  return DeserializeProgram(stored.program());
+}
+
+absl::StatusOr<viz::Story> StoryOfRequest(const CommandLine& line,
                                           const v1::GetGraphResponse& request) {
   CompileOptions options = {.stable_sigmoid = request.options().stable_sigmoid(),
                             .allow_custom_code = line.Has("allow_custom_code"),
                             .tf32 = request.options().tf32()};
   UOPD_ASSIGN_OR_RETURN(options.target, ParseTarget(request.target()));
   UOPD_ASSIGN_OR_RETURN(const UOp graph, DecodeGraph(request.graph()));
-  UOPD_ASSIGN_OR_RETURN(viz::Story story, viz::WatchCompile(graph, options));
-  if (story.key != key) {
-    story.notes.emplace_back(
-        "This is the key's graph, compiled afresh. The daemon's program differs: it is tuned, or "
-        "has other options or another version of the compiler.");
+  std::vector<Hints> tuned_steps;
+  for (const v1::Hints& hints : request.steps()) {
+    Hints& steps = tuned_steps.emplace_back();
+    for (const v1::Hints::Hint& hint : hints.hints()) steps.push_back({hint.step(), hint.amount()});
   }
-  return story;
+  return viz::WatchCompile(graph, options, tuned_steps);
+}
+
+// Says how a story that was compiled here stands to what the daemon serves.
+void CompareWithDaemon(const client::Client& client, const v1::GetGraphResponse& request,
+                       viz::Story& story) {
+  const absl::StatusOr<Program> served = FetchProgram(client, story.key);
+  if (!served.ok()) {
+    story.notes.push_back(absl::StrCat(
+        "This is the key's graph, compiled afresh. The daemon says: ", served.status().message()));
+  } else if (!std::ranges::equal(served->kernels, story.program.kernels, {}, &Kernel::code,
+                                 &Kernel::code)) {
+    story.notes.emplace_back(
+        "This is the key's graph, compiled afresh. The daemon's code differs: it has another "
+        "version of the compiler, or no longer knows the steps that tuning chose.");
+  }
+  const absl::StatusOr<Key> latest = Key::FromBytes(request.latest_key());
+  if (!latest.ok() || *latest == story.key) return;
+  const absl::StatusOr<Program> later = FetchProgram(client, *latest);
+  if (later.ok() && served.ok() && later->kernels != served->kernels) {
+    story.notes.push_back("Since tuning, new jobs get other kernels. For those: uop viz " +
+                          latest->Hex());
+  }
 }
 
 absl::StatusOr<viz::Story> StoryOfKey(const CommandLine& line, const std::string& hex) {
@@ -48,10 +76,19 @@ absl::StatusOr<viz::Story> StoryOfKey(const CommandLine& line, const std::string
     UOPD_ASSIGN_OR_RETURN(key, Key::FromBytes(shown.entry().key()));
   }
   const absl::StatusOr<v1::GetGraphResponse> request = client.GetGraph(key->bytes());
-  if (request.ok()) return StoryOfRequest(line, *key, *request);
-  UOPD_ASSIGN_OR_RETURN(const v1::GetProgramResponse stored, client.GetProgram(key->bytes()));
-  UOPD_ASSIGN_OR_RETURN(Program program, DeserializeProgram(stored.program()));
-  return viz::StoryOfProgram(*key, std::move(program));
+  if (!request.ok()) {
+    absl::StatusOr<Program> program = FetchProgram(client, *key);
+    if (absl::IsNotFound(program.status())) {
+      return absl::NotFoundError(hex + " is the key of no program, nor of a recent one's kernel");
+    }
+    UOPD_RETURN_IF_ERROR(program.status());
+    return viz::StoryOfProgram(*key, *std::move(program));
+  }
+  UOPD_ASSIGN_OR_RETURN(viz::Story story, StoryOfRequest(line, *request));
+  story.first_kernel = *key;
+  story.key = Key::FromBytes(request->program_key()).value_or(*key);  // Older daemons send none.
+  CompareWithDaemon(client, *request, story);
+  return story;
 }
 
 absl::StatusOr<viz::Story> StoryOfFile(const CommandLine& line, const std::string& path) {

@@ -49,17 +49,6 @@ std::string StepsToText(const Hints& steps) {
   });
 }
 
-absl::StatusOr<Hints> StepsFromText(absl::string_view text) {
-  Hints steps;
-  for (const absl::string_view item : absl::StrSplit(text, ',', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> parts = absl::StrSplit(item, '=');
-    if (!absl::SimpleAtoi(parts.second, &steps.emplace_back(Hint{parts.first}).amount)) {
-      return absl::InvalidArgumentError(absl::StrCat("'", item, "' is not a step"));
-    }
-  }
-  return steps;
-}
-
 std::string Code(absl::StatusCode code) { return {static_cast<char>(code)}; }
 
 absl::Status StatusOf(const Frame& answer) {
@@ -145,6 +134,17 @@ absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer) {
     plan.jobs.push_back({key, std::move(answer[i + 1])});
   }
   return plan;
+}
+
+absl::StatusOr<Hints> StepsFromText(absl::string_view text) {
+  Hints steps;
+  for (const absl::string_view item : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> parts = absl::StrSplit(item, '=');
+    if (!absl::SimpleAtoi(parts.second, &steps.emplace_back(Hint{parts.first}).amount)) {
+      return absl::InvalidArgumentError(absl::StrCat("'", item, "' is not a step"));
+    }
+  }
+  return steps;
 }
 
 Frame KernelStep(const EncodedJob& job, const CompileOptions& options, const std::string& steps) {

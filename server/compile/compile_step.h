@@ -35,6 +35,8 @@ Frame PlanStep(const UOp& graph, const CompileOptions& options);
 absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer);
 
 // Optimization steps are text, such as "lanes=8,tile_rows=4". None means the defaults.
+absl::StatusOr<Hints> StepsFromText(absl::string_view text);
+
 Frame KernelStep(const EncodedJob& job, const CompileOptions& options,
                  const std::string& steps = "");
 // As SerializeKernel writes it.

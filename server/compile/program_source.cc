@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -10,6 +11,7 @@
 #include "cache/derived_key.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
+#include "server/compile/compile_step.h"
 
 namespace uopd {
 namespace {
@@ -180,6 +182,59 @@ absl::Status ProgramSource::GetProgram(absl::string_view key, v1::GetProgramResp
   program_counts_.Count(program.origin);
   response.set_program(*program.payload);
   *response.mutable_signature() = *signature;
+  return absl::OkStatus();
+}
+
+std::shared_ptr<History::Request> ProgramSource::LatestWithKernel(const Key& kernel) {
+  if (!cache_.Find(EntryKind::kKernel, kernel)) return nullptr;
+  for (const std::shared_ptr<History::Request>& request : history_.Requests()) {
+    const std::optional<Entry> entry = cache_.disk().Read(request->key);
+    if (!entry) continue;
+    const absl::StatusOr<Program> program = DeserializeProgram(entry->payload);
+    if (program.ok() && std::ranges::count(program->kernels, kernel, &Kernel::key) > 0) {
+      return request;
+    }
+  }
+  return nullptr;
+}
+
+absl::Status ProgramSource::GetGraph(absl::string_view key_bytes, GaveUp gave_up,
+                                     v1::GetGraphResponse& response) {
+  UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(key_bytes));
+  std::shared_ptr<History::Request> known = history_.Find(key);
+  const bool names_program = known != nullptr;
+  if (!names_program) known = LatestWithKernel(key);
+  v1::CompileRequest source;
+  if (known == nullptr || !source.ParseFromString(known->bytes)) {
+    return absl::NotFoundError("no recent request has the key " + key.Hex());
+  }
+  response.mutable_graph()->Swap(source.mutable_graph());
+  response.mutable_options()->Swap(source.mutable_options());
+  response.set_target(known->target);
+
+  Key latest = known->key;
+  if (const std::optional<Cached> plain = cache_.Find(EntryKind::kProgram, known->key)) {
+    const std::string& model =
+        source.device_model().empty() ? options_.device_model : source.device_model();
+    UOPD_ASSIGN_OR_RETURN(const Variant variant, winners_.Select({known->key, plain->payload},
+                                                                 model, std::nullopt, gave_up));
+    latest = variant.key;
+    history_.Touch(known->key, latest);
+  }
+  response.set_latest_key(std::string(latest.bytes()));
+  response.set_program_key(std::string((names_program ? key : latest).bytes()));
+  const absl::StatusOr<Cached> served = FindProgram(response.program_key());
+  const auto program = served.ok() ? DeserializeProgram(*served->payload) : served.status();
+  if (!program.ok()) return absl::OkStatus();  // Its graph is still worth having.
+  for (const Kernel& kernel : program->kernels) {
+    UOPD_ASSIGN_OR_RETURN(const Hints steps, StepsFromText(winners_.StepsOf(kernel)));
+    v1::Hints& hints = *response.add_steps();
+    for (const auto& [step, amount] : steps) {
+      v1::Hints::Hint& hint = *hints.add_hints();
+      hint.set_step(step);
+      hint.set_amount(amount);
+    }
+  }
   return absl::OkStatus();
 }
 

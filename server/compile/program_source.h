@@ -36,6 +36,7 @@ class ProgramSource {
   absl::Status Compile(absl::string_view bytes, absl::string_view request_id, GaveUp gave_up,
                        v1::CompileResponse& response);
   absl::Status GetProgram(absl::string_view key, v1::GetProgramResponse& response);
+  absl::Status GetGraph(absl::string_view key, GaveUp gave_up, v1::GetGraphResponse& response);
   // Not counted as a hit.
   absl::StatusOr<Cached> FindProgram(absl::string_view key);
 
@@ -58,6 +59,8 @@ class ProgramSource {
                                                                  const Cached& program);
   absl::Status Respond(const Recalled& recalled, const Cached& program, GaveUp gave_up,
                        v1::CompileResponse& response);
+  // Null if no recent request's program has the kernel.
+  std::shared_ptr<History::Request> LatestWithKernel(const Key& kernel);
 
   const Options options_;
   Cache& cache_;

@@ -24,6 +24,9 @@ Key WinnerKey(const Key& kernel, absl::string_view model) {
   return DerivedKey("winner", kernel, model);
 }
 
+// By the kernel's bytes, since a job may keep a winner that a better one has replaced.
+Key StepsKey(absl::string_view kernel) { return DerivedKey("steps", {}, kernel); }
+
 Key EditionKey(absl::string_view model) { return DerivedKey("edition", {}, model); }
 
 Key FamilyKey(absl::string_view family, absl::string_view model) {
@@ -38,6 +41,7 @@ Winners::Winners(Cache& cache)
 void Winners::Record(const Kernel& winner, absl::string_view model, absl::string_view family,
                      absl::string_view steps) {
   const std::string bytes = SerializeKernel(winner);
+  cache_.Put({EntryKind::kTuning, StepsKey(bytes), std::string(steps)});
   cache_.Put({EntryKind::kKernel, WinnerKey(winner.key, model), bytes});
   cache_.Put({EntryKind::kTuning, FamilyKey(family, model), std::string(steps)});
   cache_.Put({EntryKind::kTuning, EditionKey(model), Sha256(bytes).Hex()});
@@ -49,6 +53,11 @@ std::optional<std::string> Winners::StepsThatWon(absl::string_view family,
   const std::optional<Cached> steps = cache_.Find(EntryKind::kTuning, FamilyKey(family, model));
   if (!steps) return std::nullopt;
   return *steps->payload;
+}
+
+std::string Winners::StepsOf(const Kernel& kernel) {
+  const auto steps = cache_.Find(EntryKind::kTuning, StepsKey(SerializeKernel(kernel)));
+  return steps ? *steps->payload : "";
 }
 
 // Stored as the best steps and then those that lost, each ending a line; or as nothing, once the

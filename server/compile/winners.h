@@ -31,6 +31,8 @@ class Winners {
   void Record(const Kernel& winner, absl::string_view model, absl::string_view family,
               absl::string_view steps);
   std::optional<std::string> StepsThatWon(absl::string_view family, absl::string_view model);
+  // Empty for a kernel that is no winner.
+  std::string StepsOf(const Kernel& kernel);
 
   void SaveProgress(const Key& kernel, absl::string_view model, const SearchProgress& progress);
   SearchProgress ProgressOf(const Key& kernel, absl::string_view model);

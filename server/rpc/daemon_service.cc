@@ -111,17 +111,8 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status GetGraph(Context* context, const v1::GetGraphRequest* request,
                         v1::GetGraphResponse* response) override {
-    return gate_.Serve(*context, {"GetGraph"}, [&](const Call&) -> absl::Status {
-      UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(request->key()));
-      const auto known = programs_.history().Find(key);
-      v1::CompileRequest source;
-      if (known == nullptr || !source.ParseFromString(known->bytes)) {
-        return absl::NotFoundError("no recent request has the key " + key.Hex());
-      }
-      response->mutable_graph()->Swap(source.mutable_graph());
-      response->mutable_options()->Swap(source.mutable_options());
-      response->set_target(known->target);
-      return absl::OkStatus();
+    return gate_.Serve(*context, {"GetGraph"}, [&](const Call& call) {
+      return programs_.GetGraph(request->key(), call.gave_up, *response);
     });
   }
 

@@ -5,8 +5,10 @@ import ctypes
 import hashlib
 import json
 import os
+import re
 import signal
 import struct
+import subprocess
 
 import numpy as np
 
@@ -17,7 +19,8 @@ from uopd import runtime
 from uopd.client import Client
 from uopd.graph import GraphBuilder
 from uopd.settings import Settings
-from uopd.v1.graph_pb2 import FLOAT32, Node
+from uopd.user_daemon import find_program
+from uopd.v1.graph_pb2 import FLOAT32, INT32, Node
 
 MODEL = "Model T"
 KERNEL, TUNING = 2, 3
@@ -31,21 +34,39 @@ def record(kind, key, payload):
     return struct.pack("<I", len(body) + 8) + body + struct.pack("<Q", xxh3(body, len(body)))
 
 
-def plant_winner(daemon, model=MODEL):
-    """Imports what a search stores when it wins: here, a kernel that adds 2 in place of 1."""
+def kernel_key(daemon, graph):
+    key = daemon.stub.compile(graph).key
+    return daemon.stub.call("ShowEntry", key_prefix=key.hex()).kernels[0].key
 
-    def kernel_key(addend):
-        key = daemon.stub.compile(sums(addend)).key
-        return daemon.stub.call("ShowEntry", key_prefix=key.hex()).kernels[0].key
 
-    default, other = kernel_key(1), kernel_key(2)
+def plant_winner(daemon, model=MODEL, graph=None, steps=b""):
+    """Imports what a search stores when it wins: `graph`'s kernel, or else one that adds 2, in
+    place of the one that adds 1."""
+    default, other = kernel_key(daemon, sums(1)), kernel_key(daemon, graph or sums(2))
     archive = daemon.stub.export()
     start = archive.index(struct.pack("<IB", 1, KERNEL) + other)
     (size,) = struct.unpack_from("<I", archive, start - 4)
+    kernel = archive[start + 37 : start + size - 8]
     winner = hashlib.sha256(b"winner\0" + default + model.encode()).digest()
     edition = hashlib.sha256(b"edition\0" + bytes(32) + model.encode()).digest()
-    records = record(KERNEL, winner, archive[start + 37 : start + size - 8])
-    daemon.stub.import_archive(HEADER + records + record(TUNING, edition, b"1") + bytes(4))
+    records = record(KERNEL, winner, kernel) + record(TUNING, edition, b"1")
+    if steps:
+        records += record(TUNING, hashlib.sha256(b"steps\0" + bytes(32) + kernel).digest(), steps)
+    daemon.stub.import_archive(HEADER + records + bytes(4))
+
+
+def viz(daemon, key):
+    """What the key's page shows: its one kernel, and its notes."""
+    page = daemon.folder / "page.html"
+    done = run("uop", "viz", key.hex()[:16], "-o", page, "--no_run", f"--address={daemon.address}")
+    assert done.returncode == 0, done.stderr
+    story = json.loads(re.search(r'id="story">(.*?)</script>', page.read_text(), re.DOTALL)[1])
+    (kernel,) = story["kernels"]
+    return kernel, " ".join(story["notes"])
+
+
+def kinds(daemon):
+    return [entry.kind for batch in daemon.stub.call("ListEntries") for entry in batch.entries]
 
 
 def ask(daemon, job="", model=MODEL):
@@ -122,6 +143,35 @@ def test_winners_travel_in_exports(start):
     check_sums(ask(copy), 2)
 
 
+def test_a_page_shows_the_kernels_that_its_key_is_served_with(start):
+    daemon = start.daemon()
+    g = GraphBuilder()
+    x, out = (g.parameter(INT32, INPUT.shape) for _ in range(2))
+    value = g.contiguous(g.elementwise(Node.ADD, x, g.constant(1, INT32)))
+    narrow = g.build(g.assign(out, value))
+    narrow.nodes[value.index].hints.hints.add(step="lanes", amount=2)
+    plain, early = ask(daemon, model="").key, ask(daemon, "early", model="").key
+    kernel = kernel_key(daemon, sums(1))
+    assert viz(daemon, early)[1] == ""
+
+    plant_winner(daemon, runtime.device_model(), narrow, b"lanes=2")
+    shown, notes = viz(daemon, plain)
+    assert "lanes=2" not in shown["steps"]
+    latest = ask(daemon, model="").key
+    assert notes.endswith(f"uop viz {latest.hex()}")
+    assert viz(daemon, early)[1] == notes
+    for key in (latest, kernel, ask(daemon, "late", model="").key):
+        shown, notes = viz(daemon, key)
+        assert (shown["tunedSteps"], notes) == (["lanes=2"], "")
+        assert "lanes=2" in shown["steps"]
+
+
+def test_a_page_says_when_the_daemon_serves_other_code(start):
+    daemon = start.daemon()
+    plant_winner(daemon)
+    assert "The daemon's code differs" in viz(daemon, ask(daemon).key)[1]
+
+
 def matmul(n):
     g = GraphBuilder()
     out, a, b = (g.parameter(FLOAT32, shape) for shape in [(n, 1, n), (n, n, 1), (1, n, n)])
@@ -144,16 +194,29 @@ def test_a_search_times_candidates_and_leaves_a_right_program(start):
     out = np.zeros_like(a)
     run_here(daemon.stub.compile(matmul(100)), out, a, b)
     np.testing.assert_allclose(out, a @ b, atol=1e-3)
+    shown, notes = viz(daemon, daemon.stub.compile(matmul(100)).key)
+    assert (bool(shown["tunedSteps"]), notes) == (daemon.stat("kernels_tuned") > 0, "")
+
+
+def test_an_interrupted_search_prints_what_it_found(start):
+    daemon = start.daemon("--local_workers=1")
+    for n in range(100, 110):
+        daemon.stub.compile(matmul(n))
+    words = ["tune", "--json", f"--address={daemon.address}"]
+    command = [find_program("uop"), *words, "--budget=1h"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as search:
+        # A winner leaves four entries, so more mean that the first kernel has been reported.
+        eventually(lambda: kinds(daemon).count(TUNING) > 4, seconds=300)
+        search.send_signal(signal.SIGINT)
+        assert 0 < len(json.loads(search.communicate()[0])) < 10
+    assert search.returncode == -signal.SIGINT
+    assert run("uop", *words, "--budget=0.5s").returncode == 0  # The first one has ended.
 
 
 def test_an_idle_daemon_searches_by_itself(start):
     daemon = start.daemon("--local_workers=1", "--tune=idle")
     daemon.stub.compile(matmul(100))
-
-    def kinds():
-        return [e.kind for batch in daemon.stub.call("ListEntries") for e in batch.entries]
-
-    eventually(lambda: TUNING in kinds(), seconds=300)
+    eventually(lambda: TUNING in kinds(daemon), seconds=300)
     check_sums_in(Session(daemon.stub), 1)
     assert daemon.stop() == 0
 

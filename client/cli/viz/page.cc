@@ -75,6 +75,7 @@ Cell KernelCell(const Program& program, const Kernel& kernel, const Story::Kerne
                  {"compileMs", Milliseconds(story.compile_seconds)},
                  {"runMs", Milliseconds(story.run_seconds)},
                  {"steps", List(story.description.steps, step)},
+                 {"tunedSteps", List(story.tuned_steps, step)},
                  {"listings", List(story.description.listings, listing)},
                  {"pictures", List(story.pictures, Number)}});
 }
@@ -88,6 +89,7 @@ std::string RenderPage(const Story& story) {
   };
   const std::string json = cli::ToJson(Record{{"title", Text(story.title)},
                                               {"key", Text(story.key.Hex())},
+                                              {"firstKernel", Text(story.first_kernel.Hex())},
                                               {"target", Text(program.target.name)},
                                               {"arenaBytes", Number(program.arena_bytes)},
                                               {"boxHeight", Number(Picture::kBoxHeight)},

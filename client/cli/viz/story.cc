@@ -94,13 +94,14 @@ absl::Status TimePasses(const UOp& graph, const CompileOptions& options, Story& 
   for (size_t i = 0; i < plan.jobs.size(); ++i) {
     start = Clock::now();
     UOPD_ASSIGN_OR_RETURN(story.program.kernels.emplace_back(),
-                          CompileKernel(plan.jobs[i], options));
+                          CompileKernel(plan.jobs[i], options, story.kernels[i].tuned_steps));
     story.passes.back().seconds += story.kernels[i].compile_seconds = SecondsSince(start);
   }
   return absl::OkStatus();
 }
 
-absl::Status TracePasses(const UOp& graph, const CompileOptions& options, Story& story) {
+absl::Status TracePasses(const UOp& graph, const CompileOptions& options,
+                         const std::vector<Hints>& tuned_steps, Story& story) {
   const RuleLog log;
   Album album;
   const auto observer = [&](absl::string_view name, UOpSpan state) {
@@ -114,8 +115,9 @@ absl::Status TracePasses(const UOp& graph, const CompileOptions& options, Story&
   UOPD_ASSIGN_OR_RETURN(const ProgramPlan plan, PlanProgram(graph, options, observer));
   UOps asts;
   for (const KernelJob& job : plan.jobs) {
-    UOPD_ASSIGN_OR_RETURN(KernelDescription description, DescribeKernel(job, options));
-    story.kernels.push_back({std::move(description), album.Add(job.ast)});
+    Hints steps = tuned_steps.size() == plan.jobs.size() ? tuned_steps[asts.size()] : Hints();
+    UOPD_ASSIGN_OR_RETURN(KernelDescription description, DescribeKernel(job, options, steps));
+    story.kernels.push_back({std::move(description), std::move(steps), album.Add(job.ast)});
     asts.push_back(job.ast);
   }
   observer("compile_kernels", asts);
@@ -125,12 +127,13 @@ absl::Status TracePasses(const UOp& graph, const CompileOptions& options, Story&
 
 }  // namespace
 
-absl::StatusOr<Story> WatchCompile(const UOp& graph, const CompileOptions& options) {
+absl::StatusOr<Story> WatchCompile(const UOp& graph, const CompileOptions& options,
+                                   const std::vector<Hints>& tuned_steps) {
   const Clock::time_point start = Clock::now();
   UOPD_ASSIGN_OR_RETURN(const CanonicalGraph canonical, Canonicalize(graph));
   const double canonicalize_seconds = SecondsSince(start);
   Story story = {.key = ProgramKey(canonical.graph, options)};
-  UOPD_RETURN_IF_ERROR(TracePasses(canonical.graph, options, story));
+  UOPD_RETURN_IF_ERROR(TracePasses(canonical.graph, options, tuned_steps, story));
   story.passes[0].seconds = canonicalize_seconds;
   UOPD_RETURN_IF_ERROR(TimePasses(canonical.graph, options, story));
   for (const CanonicalGraph::Variable& variable : canonical.variables) {
@@ -147,8 +150,7 @@ absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program) {
   Story story = {.key = key, .program = std::move(program)};
   story.notes.emplace_back(
       "The daemon has this program's code, but no longer its graph. For the passes, loops and "
-      "steps, give "
-      "uop viz the graph's file; UOPD_DUMP_GRAPHS saves those of a job.");
+      "steps, give uop viz the graph's file; UOPD_DUMP_GRAPHS saves those of a job.");
   for (const Variable& variable : story.program.variables) story.variables.push_back(variable.max);
   for (const Kernel& kernel : story.program.kernels) {
     auto& listings = story.kernels.emplace_back().description.listings;

@@ -28,12 +28,14 @@ struct Story {
 
   struct KernelStory {
     KernelDescription description;
+    Hints tuned_steps;
     std::vector<int> pictures;
     double compile_seconds = 0;
     double run_seconds = -1;  // Of all its launches together; negative if it has not run.
   };
 
   std::string title;
+  Key first_kernel;  // The page opens at this one, if the program has it.
   Key key;
   Program program;
   std::vector<int64_t> variables;  // What to run it with.
@@ -44,7 +46,9 @@ struct Story {
 };
 
 // Compiles a verified graph in this process, watching each pass. Nothing else may be compiling.
-absl::StatusOr<Story> WatchCompile(const UOp& graph, const CompileOptions& options);
+// `tuned_steps` has an entry for each of its kernels, or else counts for nothing.
+absl::StatusOr<Story> WatchCompile(const UOp& graph, const CompileOptions& options,
+                                   const std::vector<Hints>& tuned_steps = {});
 
 // What a program shows without its graph: the kernels' code.
 absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program);
