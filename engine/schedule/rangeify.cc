@@ -157,9 +157,11 @@ class Rangeifier {
     for (const UOp& size : node.shape()) elements *= static_cast<double>(size.vmax());
     return !first.position.gate && first.formula->evaluations <= elements &&
            first.formula->ops < kMaxOpsInFormula &&
-           std::ranges::all_of(requests, [&](const Request* other) {
-             return other->formula == first.formula && other->position == first.position;
-           });
+           std::ranges::all_of(
+               requests,
+               [&](const Request* other) {
+                 return other->formula == first.formula && other->position == first.position;
+               });
   }
 
   // Gives a temporary its ranges, and returns the position in the tensor that they stand for.
