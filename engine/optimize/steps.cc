@@ -88,12 +88,15 @@ std::vector<Hints> NeighbouringSteps(const Hints& steps, const Hints& chosen) {
       add({amount * 2, (amount + 1) / 2});
     }
     if (step == steps::kBlockColumns) {
-      // A wider block that is no larger, or else one of the same shape.
-      const int64_t depth = amount_of(steps::kBlockDepth);
-      const Hints wider = With(steps, step, amount * 2);
-      neighbours.push_back(depth > 0
-                               ? With(wider, steps::kBlockDepth, depth / 2)
-                               : With(wider, steps::kBlockRows, amount_of(steps::kBlockRows) * 2));
+      const auto reshape = [&](int64_t columns, absl::string_view other, int64_t other_amount) {
+        neighbours.push_back(With(With(steps, step, columns), other, other_amount));
+      };
+      // A contraction's block gets wider and shallower. A transpose's reads whole pages.
+      if (const int64_t depth = amount_of(steps::kBlockDepth); depth > 0) {
+        reshape(amount * 2, steps::kBlockDepth, depth / 2);
+      } else {
+        reshape(amount / 2, steps::kBlockRows, amount_of(steps::kBlockRows) * 8);
+      }
     }
   }
   return neighbours;

@@ -27,12 +27,15 @@ struct PackingCosts {
   double table = 0;  // Per term and task.
 };
 
-// Whether A is in memory with the terms of a row near each other, at a fixed stride.
-bool CanBroadcastInPlace(const TilePlan& plan, DType type) {
+// Whether A is in memory with the terms of a row near each other, at a fixed stride within each
+// step of `depth`.
+bool CanBroadcastInPlace(const TilePlan& plan, DType type, const UOp& depth) {
   if (!plan.a.is(Op::kLoad) || plan.a.dtype() != type || IndexGate(AccessIndex(plan.a)))
     return false;
-  const UOp term = Range(plan.k.size(), 1 << 30);
-  Linear address(plan.k.At(term)(AddressOf(plan.a)));
+  const UOp term = Range(depth, 1 << 30);
+  const int64_t length = std::max<int64_t>(depth.vmax(), 1);
+  const UOp step = Range(CeilDiv(std::max(plan.k.max_size(), length), length), (1 << 30) + 1);
+  Linear address(plan.k.At(IndexAdd(IndexMul(step, length), term))(AddressOf(plan.a)));
   const int64_t stride = address.ScaleOf(term);
   constexpr int64_t kLongestStrideBytes = 64;
   return std::abs(stride) * type.bytes() <= kLongestStrideBytes &&
@@ -87,7 +90,7 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type, Steps& steps) {
   PackingCosts costs = {.b = std::min(along, across) + kFetchPerByte * type.bytes() * plan.lanes,
                         .a = 0.25 * kFetchPerByte * type.bytes()};
   if (plan.b_packing == Packing::kAlongDepth) ChooseGateTable(plan, costs);
-  if (!CanBroadcastInPlace(plan, type)) {
+  if (!CanBroadcastInPlace(plan, type, plan.k.size())) {
     const double rows = cycles(plan.a, plan.k);
     const double columns = 1.5 * cycles(plan.a, plan.m);
     plan.a_packing = rows <= columns ? Packing::kAlongDepth : Packing::kAcrossDepth;
@@ -254,6 +257,11 @@ std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, Steps&
   ChooseTile(plan, target, steps, plan.a.dtype() != type ? 6 : fused ? 1 : 2);
   ChooseBlocks(plan, target, steps, type, costs);
 
+  // Steps may keep within one image of a batch.
+  if (plan.a_packing == Packing::kAlongDepth &&
+      CanBroadcastInPlace(plan, type, IndexConst(plan.block_depth))) {
+    plan.a_packing = Packing::kNone;
+  }
   plan.direct =
       plan.n.IsMultipleOf(plan.lanes) && steps.Switch(steps::kDirect, PrefersDirect(nest, plan));
   plan.prefetches_b = steps.Switch(steps::kPrefetch, false);
