@@ -21,6 +21,7 @@
 #include "engine/optimize/steps.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/program/status_macros.h"
+#include "engine/program/task_parts.h"
 #include "engine/schedule/inline_calls.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/schedule.h"
@@ -44,7 +45,7 @@ absl::StatusOr<LoopNest> Lower(const KernelJob& job, const CompileOptions& optio
 }
 
 double Cycles(const LoopNest& nest) {
-  return 1 + Iterations({nest.task}) * static_cast<double>(nest.task_cost);
+  return 1 + static_cast<double>(nest.whole_tasks()) * static_cast<double>(nest.task_cost);
 }
 
 }  // namespace
@@ -79,6 +80,7 @@ absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions&
       options.target.device == DeviceKind::kCpu ? GenerateCpuKernel : GenerateGpuKernel;
   UOPD_ASSIGN_OR_RETURN(Kernel kernel, generate(nest, options.target));
   kernel.key = job.key;
+  OfferParts({nest.most_parts, nest.repeated_cost}, kernel);
   return kernel;
 }
 

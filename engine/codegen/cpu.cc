@@ -7,7 +7,6 @@
 #include "engine/codegen/link_image.h"
 #include "engine/codegen/llvm_builder.h"
 #include "engine/codegen/machine_code.h"
-#include "engine/ir/accessors.h"
 #include "engine/lower/decompose.h"
 #include "engine/lower/linearize.h"
 #include "engine/program/status_macros.h"
@@ -24,7 +23,7 @@ absl::StatusOr<Kernel> GenerateCpuKernel(const LoopNest& nest, const Target& tar
   return Kernel{.name = nest.name,
                 .code = std::move(image.bytes),
                 .entry_offset = image.entry_offset,
-                .tasks = RangeEnd(nest.task).vmax(),
+                .tasks = nest.whole_tasks(),
                 .task_cost = nest.task_cost,
                 .scratch_bytes = linear.scratch_bytes,
                 .flops = nest.flops,

@@ -55,10 +55,15 @@ struct LoopNest {
   // Params that are stored in whole cache lines and never loaded. A CPU may write past its caches.
   UOps streamed;
   int64_t task_cost = 0;
+  // If above 1, `task` also numbers parts of tasks, as engine/program/task_parts.h lays down.
+  int64_t most_parts = 1;
+  int64_t repeated_cost = 0;
   int64_t flops = 0;
   int64_t bytes_accessed = 0;
   // On a GPU: spill nothing for the sake of having more blocks run at once.
   bool prefers_registers = false;
+
+  int64_t whole_tasks() const { return (task.vmax() + 1) / (most_parts * most_parts); }
 };
 
 }  // namespace uopd

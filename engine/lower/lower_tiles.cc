@@ -34,10 +34,15 @@ class TileLowering {
     grid_ = MaxExtents(plan_.batch);
     grid_.push_back(CeilDiv(all_strips.vmax(), plan_.block_strips));
     grid_.push_back(CeilDiv(all_tiles.vmax(), plan_.block_tiles));
-    place_ = builder_.Tasks(grid_);
+    Ints cuts = grid_;
+    cuts.insert(cuts.begin(), plan_.most_parts * plan_.most_parts);
+    place_ = builder_.Tasks(cuts);
+    const UOp cut = place_[0];
+    place_.erase(place_.begin());
     const UOp& row_block = place_[place_.size() - 2];
     first_strip_ = IndexMul(row_block, plan_.block_strips);
     strips_ = PartLength(all_strips, row_block, plan_.block_strips);
+    if (plan_.most_parts > 1) KeepToPart(cut);
     first_tile_ = IndexMul(place_.back(), plan_.block_tiles);
     tiles_ = PartLength(all_tiles, place_.back(), plan_.block_tiles);
 
@@ -48,10 +53,24 @@ class TileLowering {
     });
     LoopNest nest = std::move(builder_).Finish();
     nest.task_cost = SaturatingCount(plan_.task_cycles);
+    nest.most_parts = plan_.most_parts;
+    nest.repeated_cost = SaturatingCount(plan_.packing_cycles);
     return nest;
   }
 
  private:
+  // Narrows the block's strips to one part's share.
+  void KeepToPart(const UOp& cut) {
+    const UOp parts = IndexAdd(IndexDiv(cut, plan_.most_parts), 1);
+    const UOp part = IndexMod(cut, plan_.most_parts);
+    const UOp all = IndexMax(strips_, IndexConst(0));
+    const auto start = [&](const UOp& i) {
+      return IndexMin(IndexDiv(IndexMul(all, i), parts), all);
+    };
+    first_strip_ = IndexAdd(first_strip_, start(part));
+    strips_ = IndexSub(start(IndexAdd(part, 1)), start(part));
+  }
+
   void Step(const Bindings& batch, const UOp& number) {
     const DepthStep step = {batch, IndexMul(number, plan_.block_depth),
                             PartLength(plan_.k.size(), number, plan_.block_depth)};

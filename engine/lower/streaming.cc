@@ -82,9 +82,10 @@ void StreamLargeOutputs(LoopNest& nest, Steps& steps) {
     has_windows |= gate && gate.dtype().is_vector();
     std::erase(survey.stored, BufferOf(load));
   }
+  const auto is_cached = [](const UOp& buffer) { return !IsLarger(buffer, kLastCacheBytes); };
+  const bool is_beyond_cache = !std::ranges::all_of(survey.stored, is_cached);
+  if (is_beyond_cache) std::erase_if(survey.stored, is_cached);
   if (survey.stored.empty() || survey.stored.size() > kMostStreams) return;
-  const bool is_beyond_cache = std::ranges::any_of(
-      survey.stored, [](const UOp& buffer) { return IsLarger(buffer, kLastCacheBytes); });
   if (!steps.Switch(steps::kStreaming, is_beyond_cache && !has_windows)) return;
   nest.streamed = survey.stored;
   DropPrefetches(nest.body, nest.streamed);

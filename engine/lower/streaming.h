@@ -8,7 +8,7 @@ namespace uopd {
 
 // An ordinary store first reads its cache line from memory, in vain if all of the line is replaced
 // and the buffer is too large to stay in cache. Lists such buffers in `nest.streamed`, and drops
-// their prefetches. A step may extend this to smaller ones.
+// their prefetches. If there are none, a step may ask the same for smaller ones.
 void StreamLargeOutputs(LoopNest& nest, Steps& steps);
 
 }  // namespace uopd

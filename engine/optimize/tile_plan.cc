@@ -10,6 +10,7 @@
 #include "engine/ir/build.h"
 #include "engine/optimize/lane_access.h"
 #include "engine/optimize/loop_plan.h"
+#include "engine/program/task_parts.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
 
@@ -163,6 +164,18 @@ int64_t PreferredDepth(const TilePlan& plan, int64_t deepest) {
   return CeilDiv(depth, CeilDiv(depth, deepest));
 }
 
+double TaskCount(const TilePlan& plan) {
+  return Iterations(plan.batch) *
+         static_cast<double>(CeilDiv(plan.m.max_size(), plan.block_strips * plan.tile_rows)) *
+         static_cast<double>(CeilDiv(plan.n.max_size(), plan.block_tiles * plan.tile_columns()));
+}
+
+// For all of a task's B.
+double PackingCycles(const TilePlan& plan, const PackingCosts& costs) {
+  return static_cast<double>(plan.k.max_size()) *
+         (static_cast<double>(plan.block_tiles) * plan.tile_vectors * costs.b + costs.table);
+}
+
 double TaskCycles(const TilePlan& plan, const PackingCosts& costs) {
   const auto s = static_cast<double>(plan.block_strips);
   const auto t = static_cast<double>(plan.block_tiles);
@@ -170,9 +183,9 @@ double TaskCycles(const TilePlan& plan, const PackingCosts& costs) {
   constexpr double kStrip = 40;  // Starting on new rows of A and of the output.
   // Leaving a tile's loop, and adding to the sums of the steps before.
   const double step = 12 + 1.5 * plan.tile_rows * plan.tile_vectors;
-  return static_cast<double>(depth) *
-             (s * t * TileCycles(plan.tile_rows, plan.tile_vectors) +
-              t * plan.tile_vectors * costs.b + s * plan.tile_rows * costs.a + costs.table) +
+  return PackingCycles(plan, costs) +
+         static_cast<double>(depth) * s *
+             (t * TileCycles(plan.tile_rows, plan.tile_vectors) + plan.tile_rows * costs.a) +
          s * plan.tile_rows * (kStrip + 2 * t * plan.tile_vectors) +
          s * t * step * static_cast<double>(CeilDiv(depth, plan.block_depth) - 1);
 }
@@ -193,10 +206,7 @@ double FitBlock(TilePlan& plan, const Target& target, DType type, const PackingC
     for (const int64_t block_strips :
          EvenSizes(strips, plan.k.max_size() > plan.block_depth ? most_strips : 512)) {
       plan.block_strips = block_strips;
-      const double tasks = Iterations(plan.batch) *
-                           static_cast<double>(CeilDiv(strips, block_strips)) *
-                           static_cast<double>(CeilDiv(tiles, block_tiles));
-      const double cycles = ParallelCycles(tasks, TaskCycles(plan, costs));
+      const double cycles = ParallelCycles(TaskCount(plan), TaskCycles(plan, costs));
       if (cycles < std::get<0>(best)) best = {cycles, block_strips, block_tiles};
     }
   }
@@ -231,6 +241,18 @@ void ChooseBlocks(TilePlan& plan, const Target& target, Steps& steps, DType type
   plan.task_cycles = TaskCycles(plan, costs);
 }
 
+void ChooseParts(TilePlan& plan, const PackingCosts& costs) {
+  constexpr double kPlentyOfTasks = 256;
+  constexpr double kFewestCycles = 20'000;
+  constexpr int64_t kFewestStrips = 4;
+  const double tasks = TaskCount(plan);
+  const double wanted =
+      std::min(kPlentyOfTasks / std::max(tasks, 1.0), plan.task_cycles / kFewestCycles);
+  plan.most_parts = std::clamp<int64_t>(
+      std::min(SaturatingCount(wanted), plan.block_strips / kFewestStrips), 1, kMostTaskParts);
+  plan.packing_cycles = PackingCycles(plan, costs);
+}
+
 // After a short sum, a trip through memory counts. But each register needs a copy of the code.
 bool PrefersDirect(const Nest& nest, const TilePlan& plan) {
   constexpr int64_t kLongestSum = 64;
@@ -256,6 +278,7 @@ std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, Steps&
   const bool fused = target.has_fma && type.is_float();
   ChooseTile(plan, target, steps, plan.a.dtype() != type ? 6 : fused ? 1 : 2);
   ChooseBlocks(plan, target, steps, type, costs);
+  ChooseParts(plan, costs);
 
   // Steps may keep within one image of a batch.
   if (plan.a_packing == Packing::kAlongDepth &&

@@ -45,6 +45,9 @@ struct TilePlan : Matrices {
   int64_t block_tiles = 1;
   int64_t block_depth = 1;
   double task_cycles = 0;
+  // Where there are more threads than tasks, a block's strips are shared among up to this many.
+  int64_t most_parts = 1;
+  double packing_cycles = 0;  // For a block of B, which each of those packs anew.
 
   int64_t tile_columns() const { return int64_t{lanes} * tile_vectors; }
 };

@@ -10,6 +10,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "engine/program/status_macros.h"
+#include "engine/program/task_parts.h"
 #include "engine/program/validate.h"
 #include "engine/runtime/arena_pool.h"
 #include "engine/runtime/argument_checker.h"
@@ -106,17 +107,20 @@ struct Resources {
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(std::shared_ptr<Resources> resources, Program program, Section code,
-                Section constants)
+  CpuExecutable(std::shared_ptr<Resources> resources, Program program, std::vector<TaskRun> cuts,
+                Section code, Section constants)
       : resources_(std::move(resources)),
         program_(std::move(program)),
         checker_(program_),
+        cuts_(std::move(cuts)),
         code_(std::move(code)),
         constants_(std::move(constants)) {
     for (const Kernel& kernel : program_.kernels) {
       scratch_bytes_ = std::max(scratch_bytes_, RoundUpToCacheLine(kernel.scratch_bytes));
-      needs_workers_ |= resources_->threads.ThreadsFor(
-                            {.tasks = kernel.tasks, .task_cost = kernel.task_cost}) > 1;
+    }
+    for (const TaskRun& cut : cuts_) {
+      needs_workers_ |=
+          resources_->threads.ThreadsFor({.tasks = cut.count, .task_cost = cut.task_cost}) > 1;
     }
   }
 
@@ -168,13 +172,15 @@ class CpuExecutable final : public Executable {
       std::ranges::transform(launch.variables, values.begin(),
                              [&](int32_t index) { return variables[index]; });
       const Kernel& kernel = program_.kernels[launch.kernel];
+      const TaskRun& cut = cuts_[launch.kernel];
       const KernelCall call = {.function = reinterpret_cast<CpuKernelFn>(
                                    code_.starts[launch.kernel] + kernel.entry_offset),
                                .buffers = addresses.data(),
                                .variables = values.data(),
-                               .tasks = kernel.tasks,
-                               .task_cost = kernel.task_cost,
-                               .scratch_bytes = kernel.scratch_bytes};
+                               .tasks = cut.count,
+                               .task_cost = cut.task_cost,
+                               .scratch_bytes = kernel.scratch_bytes,
+                               .first_task = cut.first};
       const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
       UOPD_RETURN_IF_ERROR(resources_->interruptible
                                ? interruption_.Run(resources_->threads, call, workspace)
@@ -190,6 +196,7 @@ class CpuExecutable final : public Executable {
   const std::shared_ptr<Resources> resources_;
   const Program program_;
   const ArgumentChecker checker_;
+  const std::vector<TaskRun> cuts_;  // For each kernel.
   const Section code_;
   const Section constants_;
   mutable Interruption interruption_;
@@ -217,13 +224,17 @@ class CpuDevice final : public Device {
     }
     std::vector<std::string> images;
     images.reserve(program.kernels.size());
-    for (Kernel& kernel : program.kernels) images.push_back(std::exchange(kernel.code, {}));
+    std::vector<TaskRun> cuts;
+    for (Kernel& kernel : program.kernels) {
+      cuts.push_back(CutTasks(kernel, resources_->threads.threads()));
+      images.push_back(std::exchange(kernel.code, {}));
+    }
     UOPD_ASSIGN_OR_RETURN(Section code, MakeSection(images));
     UOPD_RETURN_IF_ERROR(code.pages.MakeExecutable());
     UOPD_ASSIGN_OR_RETURN(Section constants, MakeSection(std::exchange(program.constants, {})));
     UOPD_RETURN_IF_ERROR(constants.pages.MakeReadOnly());
-    return std::make_unique<CpuExecutable>(resources_, std::move(program), std::move(code),
-                                           std::move(constants));
+    return std::make_unique<CpuExecutable>(resources_, std::move(program), std::move(cuts),
+                                           std::move(code), std::move(constants));
   }
 
  private:

@@ -253,7 +253,8 @@ class ThreadPool::Crew {
 
   int64_t FirstTask(int64_t unit) const {
     const int64_t tasks = launch_.call.tasks;
-    return tasks / launch_.units * unit + tasks % launch_.units * unit / launch_.units;
+    return launch_.call.first_task + tasks / launch_.units * unit +
+           tasks % launch_.units * unit / launch_.units;
   }
 
   const uint32_t fork_depth_ = ForkDepth();
@@ -300,7 +301,9 @@ absl::Status ThreadPool::Run(const KernelCall& call, void* scratch) {
   if (const int threads = ThreadsFor(call); threads > 1) {
     return CurrentCrew().Run(call, threads, scratch);
   }
-  if (call.tasks > 0) call.function(call.buffers, call.variables, 0, call.tasks, scratch);
+  if (call.tasks > 0)
+    call.function(call.buffers, call.variables, call.first_task, call.first_task + call.tasks,
+                  scratch);
   return absl::OkStatus();
 }
 

@@ -18,6 +18,7 @@ struct KernelCall {
   int64_t tasks = 0;
   int64_t task_cost = 0;
   int64_t scratch_bytes = 0;
+  int64_t first_task = 0;
 };
 
 // Spreads a kernel's tasks over the calling thread and persistent workers, which spin briefly
@@ -34,6 +35,8 @@ class ThreadPool {
   // fork, which teams do not survive.
   explicit ThreadPool(int threads, ThreadTeam team = nullptr);
   ~ThreadPool();
+
+  int threads() const { return threads_; }
 
   // How many threads are worth waking for `call`.
   int ThreadsFor(const KernelCall& call) const;

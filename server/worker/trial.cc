@@ -59,7 +59,8 @@ absl::Status TrialBench::Apply(const Executable& program, const Case& inputs,
 
 absl::Status TrialBench::Prepare(const v1::Trial& trial) {
   const std::string& reference = trial.reference();
-  if (!reference_bytes_.empty() && reference == reference_bytes_) {
+  if (!reference_bytes_.empty() && reference == reference_bytes_ &&
+      trial.integer_bound() == integer_bound_) {
     int64_t bytes = 0;
     for (const Region& region : regions_) bytes += region.bytes;
     return bytes <= kRefilledBytes ? Fill(cases_.back()) : absl::OkStatus();
@@ -91,6 +92,7 @@ absl::Status TrialBench::Prepare(const v1::Trial& trial) {
   UOPD_RETURN_IF_ERROR(Fill(cases_.back()));
   UOPD_RETURN_IF_ERROR(Time(*reference_, trial).status());
   reference_bytes_ = reference;
+  integer_bound_ = trial.integer_bound();
   return absl::OkStatus();
 }
 

@@ -53,6 +53,7 @@ class TrialBench {
   Device& device_;
   const std::function<void()> on_progress_;
   std::string reference_bytes_;
+  uint32_t integer_bound_ = 0;
   std::unique_ptr<Executable> reference_;
   std::vector<std::unique_ptr<Allocation>> buffers_;
   std::vector<Region> regions_;

@@ -80,10 +80,11 @@ TEST(Trial, IntegersReachTheBoundThatIsGiven) {
     return SerializeProgram(Compile(graph, {.target = HostTarget()}).value());
   };
   const std::unique_ptr<Device> device = OpenCpuDevice({.threads = 1});
+  TrialBench bench(*device);
   for (const uint32_t bound : {50, 100}) {
     v1::Trial trial = TrialOf(below(50), below(100));
     trial.set_integer_bound(bound);
-    EXPECT_EQ(TrialBench(*device).Run(trial).value().fault().empty(), bound == 50);
+    EXPECT_EQ(bench.Run(trial).value().fault().empty(), bound == 50);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "engine/compiler.h"
+#include "engine/runtime/cpu_device.h"
 #include "tests/kernels/job.h"
 #include "tests/reference/idioms.h"
 
@@ -130,6 +131,44 @@ TEST(Contraction, ARowThatTwoStripsShareIsAddedToOnce) {
     EXPECT_THAT(job.Run(HostTarget(), rows == 13 ? Ints() : Ints{rows}),
                 ElementsAre(StartsWith("contract")));
     EXPECT_EQ(job[2], expected);
+  }
+}
+
+TEST(Contraction, ManyThreadsShareFewTasksAndGetTheSameBits) {
+  constexpr int64_t kRows = 509;
+  constexpr int64_t kSide = 400;
+  const UOp rows = DefineVar("n", 1, kRows);
+  const auto matrix = [&](int32_t slot, int64_t height) {
+    return Reshape(Param(slot, dtypes::kFloat32, height * kSide), {height, kSide});
+  };
+  const UOp total = Shrink(matrix(0, kRows), {0, 0}, {rows, kSide});
+  const UOp a = Shrink(matrix(1, kRows), {0, 0}, {rows, kSide});
+  for (const int64_t direct : {1, 2}) {
+    const UOp sums = total + reference::Matmul(a, matrix(2, kSide));
+    const Hints hints = {{"block_rows", 300}, {"block_columns", 240}, {"direct", direct}};
+    const Program program =
+        Compile(Sink({Assign(total, Contiguous(sums, hints))}), {HostTarget()}).value();
+    ASSERT_EQ(program.kernels[0].tasks, 4);
+    const auto run = [&](int threads, int64_t height) {
+      Floats data(3 * kRows * kSide);
+      for (size_t i = 0; i < data.size(); ++i) data[i] = std::sin(static_cast<float>(i));
+      std::vector<Region> regions;
+      for (int64_t i = 0; i < 3; ++i)
+        regions.push_back({&data[i * kRows * kSide], 4 * (i < 2 ? kRows : kSide) * kSide});
+      std::vector<LaunchTime> times;
+      EXPECT_EQ(OpenCpuDevice({.threads = threads})
+                    ->Load(program)
+                    .value()
+                    ->Run(regions, {height}, &times),
+                absl::OkStatus());
+      EXPECT_GT(times[0].threads, threads * 3 / 4);
+      return data;
+    };
+    for (const int64_t height : {kRows, int64_t{301}, int64_t{5}}) {
+      const Floats expected = run(1, height);
+      for (const int threads : {3, 12, 28})
+        EXPECT_TRUE(run(threads, height) == expected) << threads;
+    }
   }
 }
 
