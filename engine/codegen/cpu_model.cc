@@ -19,6 +19,7 @@ constexpr CpuModel kModels[] = {
      .triple = kX86,
      .llvm_cpu = "x86-64-v4",
      .native = {.fma = true, .rounding = true, .float16_casts = true},
+     .vector_registers = 32,
      .has_mask_registers = true,
      .masked_from_bytes = 1,
      .gather_from_bytes = 4,
@@ -27,6 +28,8 @@ constexpr CpuModel kModels[] = {
      .triple = "aarch64-unknown-linux-gnu",
      .llvm_cpu = "generic",
      .native = {.fma = true, .rounding = true, .float16_casts = true, .float_max = true},
+     .vector_registers = 32,
+     .vector_register_prefix = "q",
      .has_streaming_stores = false,
      .rounds_integer_vectors_twice = true},
 };

@@ -13,6 +13,8 @@ struct CpuModel {
   const char* triple;
   const char* llvm_cpu;
   NativeOps native;
+  int vector_registers = 16;
+  const char* vector_register_prefix = "xmm";
   bool has_mask_registers = false;
   bool has_streaming_stores = true;
   // The least element size that each kind of access takes; 0 if there is no such instruction.

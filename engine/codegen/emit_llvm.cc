@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
 #include "engine/codegen/custom_code.h"
 #include "engine/codegen/emit_arithmetic.h"
 #include "engine/codegen/large_angles.h"
@@ -189,6 +190,7 @@ class Emitter {
         return EmitStore(llvm_, AccessOf(instruction), value);
       }
       case Kind::kLoop:
+        if (StartsCrowded(id)) VacateVectorRegisters();
         open_.push_back({.opener = id, .before = llvm_.block(), .target = llvm_.NewBlock()});
         llvm_.Jump(open_.back().target);
         return llvm_.Enter(open_.back().target);
@@ -220,6 +222,31 @@ class Emitter {
       default:  // kCompute, and what only a GPU's kernel has.
         return;
     }
+  }
+
+  // Whether the loop starts sums of its own in most of the vector registers.
+  bool StartsCrowded(ValueId loop) const {
+    int sums = 0;
+    for (ValueId id = loop + 1;
+         code_[id].kind == Kind::kInduction || code_[id].kind == Kind::kCarry; ++id) {
+      sums += code_[id].dtype.is_vector() && code_[code_[id].operands[0]].op == Op::kConst ? 1 : 0;
+    }
+    return 4 * sums >= 3 * llvm_.cpu().vector_registers;
+  }
+
+  // With no register to spare, LLVM may spill a sum within the loop for the sake of a value that
+  // only passes by, and the loop then runs at half speed. No value can pass this in a register.
+  void VacateVectorRegisters() const {
+    std::string clobbers;
+    for (int i = 0; i < llvm_.cpu().vector_registers; ++i) {
+      absl::StrAppend(&clobbers, i > 0 ? "," : "", "~{", llvm_.cpu().vector_register_prefix, i,
+                      "}");
+    }
+    LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(LLVMGetModuleContext(llvm_.module())),
+                                        nullptr, 0, 0);
+    Value nothing = LLVMGetInlineAsm(type, "", 0, clobbers.data(), clobbers.size(),
+                                     /*HasSideEffects=*/1, 0, LLVMInlineAsmDialectATT, 0);
+    LLVMBuildCall2(llvm_.raw(), type, nothing, nullptr, 0, "");
   }
 
   void EndLoop(ValueId tested, Value limit) {

@@ -271,6 +271,30 @@ TEST(Contraction, ConvolutionsAndTheirGradientsAreTiled) {
   }
 }
 
+// Weight gradients keep vectors of offsets for their padded windows, which compete with the tile.
+TEST(Contraction, ATileThatFillsTheRegistersStaysInThem) {
+  const CompileOptions options = {.target = ParseTarget("x86-64-v3").value()};
+  for (const auto& [channels, side] : {std::pair<int64_t, int64_t>{64, 28}, {64, 16}, {128, 8}}) {
+    const int64_t size = 16 * channels * side * side;
+    const UOp x = Reshape(Param(1, dtypes::kFloat32, size), {16, channels, side, side});
+    const UOp dy = Reshape(Param(2, dtypes::kFloat32, size), {16, channels, 1, side, side, 1, 1});
+    const UOp windows =
+        reference::Windows(reference::PadAxis(reference::PadAxis(x, 2, 1, 1), 3, 1, 1), {{3}, {3}});
+    const Ints all = {16, channels, channels, side, side, 3, 3};
+    const UOp dw = reference::ReduceAway(
+        Op::kAdd, Expand(reference::SpliceAxes(windows, 1, 0, {1}), all) * Expand(dy, all),
+        {0, 3, 4});
+    const UOp out = Reshape(Param(0, dtypes::kFloat32, channels * channels * 9), dw.shape());
+    const KernelJob job = PlanProgram(Sink({Assign(out, dw)}), options).value().jobs[0];
+    const std::string assembly = DescribeKernel(job, options).value().listings.back().second;
+    const size_t first = assembly.find("vfmadd");
+    ASSERT_NE(first, std::string::npos);
+    const size_t head = assembly.rfind(".LBB", first);
+    const std::string loop = assembly.substr(head, assembly.find(".LBB", first) - head);
+    EXPECT_THAT(loop, ::testing::Not(HasSubstr("(%rsp)")));
+  }
+}
+
 TEST(Contraction, WindowsArePackedInNarrowerPieces) {
   CheckConvolution({4, 16, 8, 24, 3, 2}, HostTarget());
   for (const int64_t lanes : {1, 2, 4}) {
