@@ -75,7 +75,7 @@ LoopNest Regroup(const LoopNest& nest, int64_t groups, int64_t count) {
 
   const int64_t rest = MaxExtent(nest.task) - groups * count;
   int32_t number = kFirstNumber;
-  const UOp task = Range(groups + rest, number++, AxisType::kThread);
+  const UOp task = Range(groups + rest, RangeId(nest.task), AxisType::kThread);
   const UOp first = IndexMul(IndexMin(task, IndexConst(groups - 1)), count);
   std::vector<UOpMap> copies(count);
   for (int64_t i = 0; i < count; ++i) {
@@ -89,16 +89,15 @@ LoopNest Regroup(const LoopNest& nest, int64_t groups, int64_t count) {
   grouped.task = task;
   grouped.task_cost = SaturatingCount(static_cast<double>(nest.task_cost) *
                                       Iterations({nest.task}) / Iterations({task}));
+  grouped.body = Interleave(nest.body, absl::MakeSpan(copies));
+  if (rest == 0) return grouped;
+  UOpMap alone = {{nest.task, IndexAdd(IndexMax(task, IndexConst(groups)), groups * (count - 1))}};
   grouped.body = {{.kind = Statement::Kind::kIf,
                    .control = IndexLess(task, IndexConst(groups)),
-                   .body = Interleave(nest.body, absl::MakeSpan(copies))}};
-  if (rest > 0) {
-    UOpMap alone = {
-        {nest.task, IndexAdd(IndexMax(task, IndexConst(groups)), groups * (count - 1))}};
-    grouped.body.push_back({.kind = Statement::Kind::kIf,
-                            .control = IndexLess(IndexConst(groups - 1), task),
-                            .body = Interleave(nest.body, {&alone, 1})});
-  }
+                   .body = std::move(grouped.body)},
+                  {.kind = Statement::Kind::kIf,
+                   .control = IndexLess(IndexConst(groups - 1), task),
+                   .body = Interleave(nest.body, {&alone, 1})}};
   return grouped;
 }
 

@@ -14,15 +14,16 @@ constexpr size_t kPrograms = 512;
 
 }  // namespace
 
-// A GPU's kernels have no cost model, so they count as what a CPU would need at its best.
+// A CPU's cost model leaves out the wait for memory. A GPU's kernels have none, so they count as
+// what a CPU would need at its best.
 double EstimatedCycles(const Kernel& kernel, const Target& target) {
-  if (target.device == DeviceKind::kCpu) {
-    return static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost);
-  }
   constexpr double kFlopsPerCycle = 32;
-  constexpr double kBytesPerCycle = 4;
-  return static_cast<double>(kernel.flops) / kFlopsPerCycle +
-         static_cast<double>(kernel.bytes_accessed) / kBytesPerCycle;
+  constexpr double kBytesPerCycle = 8;
+  const double work =
+      target.device == DeviceKind::kCpu
+          ? static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost)
+          : static_cast<double>(kernel.flops) / kFlopsPerCycle;
+  return std::max(work, static_cast<double>(kernel.bytes_accessed) / kBytesPerCycle);
 }
 
 std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
