@@ -104,9 +104,12 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type, Steps& steps) {
 }
 
 // For one term, on a core with two multiply-add and two load pipes, and a latency of four.
-double TileCycles(int rows, int vectors) {
-  return std::max({rows * vectors / 2.0, (rows + vectors) / 2.0, 4.0}) + 0.03 * rows +
-         0.15 * vectors;
+double TileCycles(const Target& target, int rows, int vectors) {
+  // With 64-byte vectors, tiles two wide were measured 15% slower than those three to six wide.
+  const bool is_wide = target.vector_bytes >= 64;
+  const double broadcasts = is_wide ? 1.15 * rows : 0;
+  return std::max({rows * vectors / 2.0, (rows + vectors) / 2.0, broadcasts, 4.0}) +
+         (is_wide ? 0.06 : 0.03) * rows + 0.15 * vectors;
 }
 
 void ChooseTile(TilePlan& plan, const Target& target, Steps& steps, int spare_registers) {
@@ -118,7 +121,8 @@ void ChooseTile(TilePlan& plan, const Target& target, Steps& steps, int spare_re
         std::min(kMostRows, (target.vector_registers - spare_registers) / vectors - 1);
     for (int rows = 1; rows <= most_rows; ++rows) {
       const double cycles =
-          TileCycles(rows, vectors) * static_cast<double>(CeilDiv(plan.m.max_size(), rows)) *
+          TileCycles(target, rows, vectors) *
+          static_cast<double>(CeilDiv(plan.m.max_size(), rows)) *
           static_cast<double>(CeilDiv(plan.n.max_size(), int64_t{vectors} * plan.lanes));
       if (cycles >= best) continue;
       best = cycles;
@@ -156,10 +160,10 @@ int64_t PreferredDepth(const TilePlan& plan, int64_t deepest) {
   const int64_t depth = plan.k.max_size();
   const int64_t image = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
   if (depth > deepest && plan.taps == 1 && 2 * image > deepest && image % plan.lanes == 0) {
-    const int64_t part =
-        plan.lanes * ChunkLength(image / plan.lanes,
-                                 std::clamp(deepest / plan.lanes, int64_t{1}, image / plan.lanes));
-    if (image % part == 0) return part;
+    for (int64_t part = std::min(deepest, image) / plan.lanes * plan.lanes; 5 * part > deepest;
+         part -= plan.lanes) {
+      if (image % part == 0) return part;
+    }
   }
   return CeilDiv(depth, CeilDiv(depth, deepest));
 }
@@ -176,7 +180,7 @@ double PackingCycles(const TilePlan& plan, const PackingCosts& costs) {
          (static_cast<double>(plan.block_tiles) * plan.tile_vectors * costs.b + costs.table);
 }
 
-double TaskCycles(const TilePlan& plan, const PackingCosts& costs) {
+double TaskCycles(const TilePlan& plan, const Target& target, const PackingCosts& costs) {
   const auto s = static_cast<double>(plan.block_strips);
   const auto t = static_cast<double>(plan.block_tiles);
   const int64_t depth = plan.k.max_size();
@@ -185,7 +189,8 @@ double TaskCycles(const TilePlan& plan, const PackingCosts& costs) {
   const double step = 12 + 1.5 * plan.tile_rows * plan.tile_vectors;
   return PackingCycles(plan, costs) +
          static_cast<double>(depth) * s *
-             (t * TileCycles(plan.tile_rows, plan.tile_vectors) + plan.tile_rows * costs.a) +
+             (t * TileCycles(target, plan.tile_rows, plan.tile_vectors) +
+              plan.tile_rows * costs.a) +
          s * plan.tile_rows * (kStrip + 2 * t * plan.tile_vectors) +
          s * t * step * static_cast<double>(CeilDiv(depth, plan.block_depth) - 1);
 }
@@ -206,7 +211,7 @@ double FitBlock(TilePlan& plan, const Target& target, DType type, const PackingC
     for (const int64_t block_strips :
          EvenSizes(strips, plan.k.max_size() > plan.block_depth ? most_strips : 512)) {
       plan.block_strips = block_strips;
-      const double cycles = ParallelCycles(TaskCount(plan), TaskCycles(plan, costs));
+      const double cycles = ParallelCycles(TaskCount(plan), TaskCycles(plan, target, costs));
       if (cycles < std::get<0>(best)) best = {cycles, block_strips, block_tiles};
     }
   }
@@ -238,7 +243,7 @@ void ChooseBlocks(TilePlan& plan, const Target& target, Steps& steps, DType type
       CeilDiv(std::min(rows, std::max<int64_t>(plan.m.max_size(), 1)), plan.tile_rows);
   plan.block_tiles =
       CeilDiv(std::min(columns, std::max<int64_t>(plan.n.max_size(), 1)), plan.tile_columns());
-  plan.task_cycles = TaskCycles(plan, costs);
+  plan.task_cycles = TaskCycles(plan, target, costs);
 }
 
 void ChooseParts(TilePlan& plan, const PackingCosts& costs) {
