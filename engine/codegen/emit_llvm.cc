@@ -231,7 +231,7 @@ class Emitter {
          code_[id].kind == Kind::kInduction || code_[id].kind == Kind::kCarry; ++id) {
       sums += code_[id].dtype.is_vector() && code_[code_[id].operands[0]].op == Op::kConst ? 1 : 0;
     }
-    return 4 * sums >= 3 * llvm_.cpu().vector_registers;
+    return 8 * sums >= 5 * llvm_.cpu().vector_registers;
   }
 
   // With no register to spare, LLVM may spill a sum within the loop for the sake of a value that

@@ -6,7 +6,7 @@
 #include "engine/ir/build.h"
 #include "engine/lower/nest_builder.h"
 #include "engine/lower/pack.h"
-#include "engine/lower/prefetch.h"
+#include "engine/lower/tile_prefetch.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
 
@@ -22,7 +22,6 @@ class TileLowering {
         type_(reduce_.dtype()),
         a_(builder_, plan, type_),
         b_(builder_, plan, type_),
-        next_b_(plan),
         steps_(IndexMax(PartCount(plan.k.size(), plan.block_depth), IndexConst(1))),
         block_columns_(plan.block_tiles * plan.tile_columns()),
         sums_(builder_.NewLocal(type_, (steps_.vmax() > 1 ? plan.block_strips : 1) *
@@ -85,17 +84,18 @@ class TileLowering {
         const UOp slot =
             steps_.vmax() > 1 ? IndexMul(IndexAdd(start, strip), plan_.tile_rows) : IndexConst(0);
         builder_.Loop(tiles_, [&](const UOp& tile) {
-          PrefetchNextPanel(builder_, plan_, a_, step, panel_first,
-                            IndexAdd(IndexMul(strip, plan_.block_tiles), tile));
-          builder_.If(is_last, [&] {
-            PrefetchEpilogue(builder_, plan_, nest_, batch, IndexAdd(panel_first, strip),
-                             IndexAdd(first_tile_, tile));
-          });
+          const Bursts bursts[] = {
+              NextPanelBursts(builder_, plan_, a_, step, panel_first,
+                              IndexAdd(IndexMul(strip, plan_.block_tiles), tile)),
+              EpilogueBursts(builder_, plan_, nest_, batch, IndexAdd(panel_first, strip),
+                             IndexAdd(first_tile_, tile), is_last),
+              NextStepBursts(number,
+                             IndexAdd(IndexMul(IndexAdd(start, strip), plan_.block_tiles), tile))};
           const UOps totals = builder_.ClearedRegisters(type_.Vec(plan_.lanes),
                                                         plan_.tile_rows * plan_.tile_vectors);
-          PrefetchingB(
-              step, number, IndexAdd(IndexMul(IndexAdd(start, strip), plan_.block_tiles), tile),
-              [&](const UOp& term) { AddTerm(totals, step, panel_first, strip, tile, term); });
+          LoopWithBursts(builder_, plan_, step, bursts, [&](const UOp& term) {
+            AddTerm(totals, step, panel_first, strip, tile, term);
+          });
           AddEarlier(totals, slot, tile, IndexLess(IndexConst(0), number));
           if (!plan_.direct) return Save(totals, slot, tile);
           builder_.If(IndexLess(number, IndexAdd(steps_, -1)), [&] { Save(totals, slot, tile); });
@@ -108,11 +108,9 @@ class TileLowering {
     });
   }
 
-  // Loops over a step's terms. Meanwhile the block's tile numbered `part` asks for its share of
-  // what the next step will pack, which may be the next task's first.
-  void PrefetchingB(const DepthStep& step, const UOp& number, const UOp& part,
-                    NestBuilder::LoopBody body) {
-    if (next_b_.bursts() == 0) return builder_.Loop(step.depth, body);
+  // For the step after the one with this `number`, which may be the next task's first.
+  Bursts NextStepBursts(const UOp& number, const UOp& part) {
+    if (!plan_.prefetches_b) return {};
     Ints grid = grid_;
     grid.push_back(steps_.vmax());
     const UOps next = Unflatten(IndexAdd(Flatten(Concatenated(place_, {number}), grid), 1), grid);
@@ -120,19 +118,7 @@ class TileLowering {
     for (size_t i = 0; i < plan_.batch.size(); ++i)
       later.batch = later.batch.With(plan_.batch[i], next[i]);
     const UOp first_column = IndexMul(next[next.size() - 2], block_columns_);
-
-    constexpr int64_t kShortestChunk = 8;
-    const int64_t share = CeilDiv(next_b_.bursts(), plan_.block_strips * plan_.block_tiles);
-    const int64_t length = ChunkLength(
-        plan_.block_depth,
-        std::max(plan_.block_depth / share, std::min(kShortestChunk, plan_.block_depth)));
-    builder_.Loop(PartCount(step.depth, length), [&](const UOp& chunk) {
-      const UOp burst = IndexAdd(IndexMul(part, CeilDiv(plan_.block_depth, length)), chunk);
-      builder_.If(IndexLess(burst, IndexConst(next_b_.bursts())),
-                  [&] { next_b_.Burst(builder_, later, first_column, burst); });
-      builder_.Loop(PartLength(step.depth, chunk, length),
-                    [&](const UOp& i) { body(IndexAdd(IndexMul(chunk, length), i)); });
-    });
+    return NextBlockBursts(builder_, plan_, later, first_column, part);
   }
 
   // `totals` are the registers of the tile's sums, row by row.
@@ -246,7 +232,6 @@ class TileLowering {
   NestBuilder builder_;
   PackedA a_;
   PackedB b_;
-  BlockPrefetcher next_b_;
   UOp steps_;
   int64_t block_columns_;
   UOp sums_;  // Of the whole block if there are several steps, and otherwise of one strip.

@@ -1,7 +1,9 @@
 #ifndef UOPD_ENGINE_LOWER_PREFETCH_H_
 #define UOPD_ENGINE_LOWER_PREFETCH_H_
 
-#include "engine/lower/pack.h"
+#include <cstdint>
+
+#include "engine/lower/nest_builder.h"
 #include "engine/optimize/loop_plan.h"
 #include "engine/schedule/workspace.h"
 
@@ -9,6 +11,13 @@ namespace uopd {
 
 // Work that alternates between waiting for memory and computing does neither at full speed. These
 // let the computing part ask for the cache lines that the other will want.
+
+// A smaller buffer is likely to be in a near cache.
+bool IsLarge(const UOp& access, int64_t bytes = 128 << 10);
+// False too if the address loads anything, since it is computed for points that may not exist.
+bool RunsAlong(const UOp& access, const Axis& axis);
+int64_t LineElements(const UOp& access);
+UOp PrefetchAt(const UOp& access, const Bindings& point, int64_t offset = 0);
 
 // From a row kernel's vector loop: the same part of the next row's inputs and of this row's
 // outputs.
@@ -27,38 +36,6 @@ void PrefetchLoads(NestBuilder& builder, const UOp& expression, const Bindings& 
 // loop around it, if there is one.
 void PrefetchAhead(NestBuilder& builder, UOpSpan loads, const UOp& loop, const Bindings& point,
                    const Axis& axis, const UOp& position, const Lanes& lanes, int64_t iterations);
-
-// These two run before each register tile of a contraction.
-
-// Its share of the panel of A that follows the one at `first_strip`. `part` numbers the tiles
-// within a panel.
-void PrefetchNextPanel(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
-                       const DepthStep& step, const UOp& first_strip, const UOp& part);
-
-// What the nest's stores will load and store for one tile of sums.
-void PrefetchEpilogue(NestBuilder& builder, const TilePlan& plan, const Nest& nest,
-                      const Bindings& batch, const UOp& strip, const UOp& tile);
-
-// What a later step will pack of B, in numbered bursts of a few lines. Many at once would stall.
-class BlockPrefetcher {
- public:
-  explicit BlockPrefetcher(const TilePlan& plan);
-
-  // 0 if the plan wants none, or B is small or scattered.
-  int64_t bursts() const { return runs_ * bursts_per_run_; }
-
-  void Burst(NestBuilder& builder, const DepthStep& step, const UOp& first_column,
-             const UOp& number) const;
-
- private:
-  const TilePlan& plan_;
-  bool along_depth_;
-  UOp load_;
-  int64_t taps_ = 1;  // Terms or columns that share one run of memory.
-  int64_t runs_ = 0;
-  int64_t bursts_per_run_ = 0;
-  int64_t burst_lines_ = 0;
-};
 
 }  // namespace uopd
 

@@ -117,6 +117,14 @@ TEST(Contraction, TilesThatStoreDirectlyAndPrefetchGiveTheSameSums) {
   }
 }
 
+// Operands this large are prefetched from within the tiles' loops.
+TEST(Contraction, LoopsThatAreCutForPrefetchesTakeEveryTerm) {
+  for (const Target& target : Tilings()) {
+    CheckProduct({263, 131, 149, false, false, {{"prefetch", 2}}}, target);
+    CheckProduct({131, 263, 701, true, true, {{"prefetch", 2}}}, target);
+  }
+}
+
 TEST(Contraction, ARowThatTwoStripsShareIsAddedToOnce) {
   for (const int64_t rows : {13, 7}) {
     Job job({{"direct", 2}, {"tile_rows", 6}});
