@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
@@ -18,6 +17,7 @@
 #include "engine/lower/warp.h"
 #include "engine/optimize/gpu_loop_plan.h"
 #include "engine/optimize/gpu_tile_plan.h"
+#include "engine/optimize/kernel_work.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/nest.h"
@@ -53,38 +53,6 @@ std::string TilesName(const Matrices& plan) {
   return absl::StrCat("contract_", plan.batch.empty() ? "" : "b" + Extents(plan.batch) + "_", "m",
                       Extents(plan.m.ranges()), "_n", Extents(plan.n.ranges()), "_k",
                       Extents(plan.k.ranges()));
-}
-
-// Float operations, and the least traffic to and from the kernel's buffers.
-void CountWork(const FusedKernel& kernel, LoopNest& lowered) {
-  const auto float_ops = [](UOpSpan roots) {
-    return static_cast<double>(std::ranges::count_if(NodesOf(roots), [](const UOp& node) {
-      return node.is(ops::kAlu | Op::kReduce | Op::kScan) && node.dtype().is_float();
-    }));
-  };
-  double flops = 0;
-  absl::flat_hash_map<std::pair<UOp, Op>, int64_t> bytes;
-  for (const Nest& nest : kernel.nests) {
-    UOps ranges = nest.ranges;
-    if (kernel.row) ranges.push_back(kernel.row);
-    const UOps reduced = ReducedRanges(nest);
-    const auto buckets = FindBuckets(ReductionOf(nest), nest.ranges);
-    const double terms = Iterations(reduced) / (buckets ? Iterations({buckets->row}) : 1);
-    flops += Iterations(ranges) *
-             (float_ops(nest.stores) + float_ops({ReductionOf(nest)}) * (terms - 1));
-    for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
-      const DType buffer = BufferOf(access).dtype();
-      if (!BufferOf(access).is(Op::kParam)) continue;
-      const double elements = std::min(Footprint(AddressOf(access), Concatenated(ranges, reduced)),
-                                       static_cast<double>(buffer.ptr_size()));
-      int64_t& most = bytes[{BufferOf(access), access.op()}];
-      most = std::max(most, SaturatingCount(elements * buffer.bytes()));
-    }
-  }
-  lowered.flops = SaturatingCount(flops);
-  for (const auto& [access, count] : bytes) {
-    lowered.bytes_accessed = std::min(lowered.bytes_accessed + count, int64_t{1} << 60);
-  }
 }
 
 LoopNest Named(LoopNest nest, std::string name) {
@@ -145,7 +113,9 @@ absl::StatusOr<LoopNest> LowerKernel(const UOp& ast, const LowerOptions& options
   LoopNest lowered =
       on_cpu ? LowerForCpu(kernel, options.target, steps) : LowerForGpu(kernel, options, steps);
   if (on_cpu) StreamLargeOutputs(lowered, steps);
-  CountWork(kernel, lowered);
+  const KernelWork work = CountWork(kernel);
+  lowered.flops = work.flops;
+  lowered.bytes_accessed = work.bytes;
   if (chosen != nullptr) *chosen = steps.chosen();
   return lowered;
 }

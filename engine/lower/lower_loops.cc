@@ -12,14 +12,12 @@
 #include "engine/lower/lockstep.h"
 #include "engine/lower/prefetch.h"
 #include "engine/optimize/loop_plan.h"
+#include "engine/optimize/task_plan.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
 namespace {
-
-// Small enough to balance threads, and large enough to hide the cost of starting.
-constexpr int64_t kIterationsPerTask = 4096;
 
 // About `wanted`, and a multiple of `unit`.
 int64_t TaskLength(int64_t size, double wanted, int64_t unit) {
@@ -240,11 +238,11 @@ LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, Steps& step
             .cycles;
     iterations += Iterations(nest.ranges) * Iterations(ReducedRanges(nest));
   }
-  const int64_t task_size = steps.Choose(steps::kTaskSize, kIterationsPerTask, int64_t{1} << 24);
+  const TaskPlan tasks = PlanTasks(kernel, plans, target, steps);
   NestBuilder builder;
   if (kernel.row) {
     const int64_t rows = MaxExtent(kernel.row);
-    const int64_t length = TaskLength(rows, static_cast<double>(task_size) / iterations, 1);
+    const int64_t length = TaskLength(rows, static_cast<double>(tasks.iterations) / iterations, 1);
     const size_t busiest = std::ranges::max_element(plans, {},
                                                     [](const LoopPlan& plan) {
                                                       return plan.outer.empty() &&
@@ -269,11 +267,11 @@ LoopNest LowerLoops(const FusedKernel& kernel, const Target& target, Steps& step
     });
     cycles *= static_cast<double>(rows);
   } else {
-    LoopLowering(builder, kernel.nests[0], plans[0]).AsTasks(task_size);
+    LoopLowering(builder, kernel.nests[0], plans[0]).AsTasks(tasks.iterations);
   }
   LoopNest nest = std::move(builder).Finish();
   nest.task_cost = SaturatingCount(cycles / Iterations({nest.task}) + 1);
-  RunInLockstep(nest, steps.Choose(steps::kLockstep, kernel.row ? 1 : plans[0].lockstep, 8));
+  RunInLockstep(nest, tasks.lockstep);
   return nest;
 }
 

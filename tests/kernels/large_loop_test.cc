@@ -4,7 +4,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "engine/compiler.h"
 #include "tests/kernels/job.h"
 #include "tests/reference/idioms.h"
 
@@ -13,6 +15,7 @@ namespace {
 
 using reference::PadAxis;
 using reference::ReduceAway;
+using ::testing::Contains;
 using ::testing::ElementsAre;
 
 TEST(LargeLoops, SumsAcrossMemoryTakeAFewTermsAtATime) {
@@ -92,6 +95,47 @@ TEST(LargeLoops, AnOutputBeyondTheCachesIsWrittenWhole) {
     }
     EXPECT_EQ(wrong, 0);
   }
+}
+
+TEST(LargeLoops, KernelsThatWaitForMemoryRunSeveralStreams) {
+  constexpr int64_t kRows = 8419;
+  constexpr int64_t kColumns = 1003;
+  const Ints shape = {kRows, kColumns};
+  Target target = ParseTarget("x86-64-v4").value();
+  target.name = HostTarget().name;
+  Job job;
+  const UOp x = job.Input(shape);
+  const UOp y = job.Input(shape);
+  job.Effect(Assign(y, y + y));
+  const size_t centred = job.Output(x - Expand(ReduceAxis(Op::kAdd, x, {1}), shape));
+  const Floats before = job[1];
+  job.Run(target);
+  int64_t wrong = 0;
+  for (int64_t start = 0; start < kRows * kColumns; start += kColumns) {
+    const float* row = job[0].data() + start;
+    const float* out = job[centred].data() + start;
+    const float* old = before.data() + start;
+    const float* doubled = job[1].data() + start;
+    const float sum = std::accumulate(row, row + kColumns, 0.0F);
+    for (int64_t i = 0; i < kColumns; ++i)
+      wrong += out[i] != row[i] - sum || doubled[i] != 2 * old[i] ? 1 : 0;
+  }
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(LargeLoops, OnlyKernelsBeyondTheCachesRunInLockstep) {
+  const auto steps = [](int64_t rows, int64_t columns) {
+    const CompileOptions options = {.target = ParseTarget("x86-64-v4").value()};
+    const auto matrix = [&](int slot) {
+      return Reshape(Param(slot, dtypes::kFloat32, rows * columns), {rows, columns});
+    };
+    const UOp sums = Expand(ReduceAxis(Op::kAdd, matrix(1), {1}), {rows, columns});
+    const ProgramPlan plan =
+        PlanProgram(Sink({Assign(matrix(0), matrix(1) - sums)}), options).value();
+    return DescribeKernel(plan.jobs.back(), options).value().steps;
+  };
+  EXPECT_THAT(steps(8419, 1003), Contains(Hint{"lockstep", 4}));
+  EXPECT_THAT(steps(1024, 1003), Contains(Hint{"lockstep", 1}));
 }
 
 TEST(LargeLoops, PaddedWindowsAndTheirGradientsAreRightAtEveryEdge) {
