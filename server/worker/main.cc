@@ -1,3 +1,4 @@
+#include <google/protobuf/wrappers.pb.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -64,6 +65,13 @@ std::string BinaryCacheFolder() {
   return home != nullptr && *home == '/' ? absl::StrCat(home, "/.cache/uopd-worker") : "";
 }
 
+// As every string in a message must be.
+bool IsUtf8(const std::string& text) {
+  google::protobuf::StringValue message;
+  message.set_value(text);
+  return message.ParseFromString(message.SerializeAsString());
+}
+
 absl::StatusOr<Attachment::Options> OptionsFromFlags() {
   Attachment::Options options = {
       .daemon = absl::GetFlag(FLAGS_daemon),
@@ -79,6 +87,7 @@ absl::StatusOr<Attachment::Options> OptionsFromFlags() {
   if (options.threads < 0) return absl::InvalidArgumentError("--threads must be 0 or more");
   if (options.threads == 0) options.threads = AvailableCpus();
   if (options.name.empty()) options.name = HostName();
+  if (!IsUtf8(options.name)) return absl::InvalidArgumentError("--name must be UTF-8 text");
   if (options.memory_limit == 0) options.memory_limit = AvailableMemory();
   const std::string token_file = absl::GetFlag(FLAGS_token_file);
   UOPD_ASSIGN_OR_RETURN(options.token, ReadSecretFile(token_file));
