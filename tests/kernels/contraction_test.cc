@@ -160,9 +160,9 @@ TEST(Contraction, ManyThreadsShareFewTasksAndGetTheSameBits) {
     const auto run = [&](int threads, int64_t height) {
       Floats data(3 * kRows * kSide);
       for (size_t i = 0; i < data.size(); ++i) data[i] = std::sin(static_cast<float>(i));
-      std::vector<Region> regions;
+      std::vector<Region> regions(3);
       for (int64_t i = 0; i < 3; ++i)
-        regions.push_back({&data[i * kRows * kSide], 4 * (i < 2 ? kRows : kSide) * kSide});
+        regions[i] = {&data[i * kRows * kSide], 4 * (i < 2 ? kRows : kSide) * kSide};
       std::vector<LaunchTime> times;
       EXPECT_EQ(OpenCpuDevice({.threads = threads})
                     ->Load(program)
