@@ -86,6 +86,9 @@ def tune_and_compare(title, steps, requests, budget, seconds):
     for step in steps.values():
         for _ in range(3):  # The third is the first that is replayed.
             step()
+        # This process may have kept a program from before the daemon's cache was purged.
+        for prepared in step.jit.captured.uopd_calls:
+            requests[prepared.call.program]()
         time_for(step, USE_SECONDS)
     print(f"Tuning {len(steps)} {title}s for {budget:g} s", file=sys.stderr, flush=True)
     searches = json.loads(uop("tune", f"--budget={budget}s", "--json"))
