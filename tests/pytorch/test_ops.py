@@ -316,6 +316,15 @@ def test_rotary_embeddings_by_complex_products(dynamic):
         twins.check(randn(5, 3, 8), torch.randn(3, 4), each)
 
 
+def test_a_complex_tensor_of_symbolic_size_is_scaled_by_a_symbolic_number():
+    def rotations(angles, scale):
+        return torch.view_as_real(torch.polar(torch.ones_like(angles), angles) * scale)
+
+    twins = Twins(rotations, dynamic=True)
+    for length, scale in [(5, 1.5), (7, 0.25)]:
+        twins.check(randn(length, 4), scale)
+
+
 def test_losses():
     def losses(x, y, weight):
         return (

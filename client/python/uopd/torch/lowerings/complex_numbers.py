@@ -75,6 +75,7 @@ _LINEAR: dict[Any, Lowering] = {
     **dict.fromkeys((aten.clone.default, aten._to_copy.default), elementwise.convert),
     **dict.fromkeys((aten.alias.default, aten.detach.default), elementwise.convert),
     **dict.fromkeys((aten.sum.default, aten.sum.dim_IntList), reductions.sum_),
+    torch.ops.prims.convert_element_type.default: elementwise.convert,
     aten.expand.default: views.expand,
     aten.permute.default: views.permute,
     aten.repeat.default: views.repeat,
