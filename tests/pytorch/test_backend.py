@@ -175,6 +175,20 @@ def test_a_dynamic_length_may_come_to_nothing():
             twins.check(fenced.copy_of(randn(length, 5)))
 
 
+def test_bounds_narrow_until_the_intermediates_fit(monkeypatch):
+    arenas, compile_graph = [], uopd.default_client().compile
+
+    def recording(*arguments, **options):
+        program = compile_graph(*arguments, **options)
+        arenas.append(program.arena_bytes)
+        return program
+
+    monkeypatch.setattr(uopd.default_client(), "compile", recording)
+    sample = functools.partial(torch.nn.functional.grid_sample, align_corners=False)
+    Twins(sample, dynamic=True).check(randn(2, 3, 5, 5, 5), randn(2, 5, 5, 5, 3))
+    assert arenas[-1] <= 2 << 30 < max(arenas)
+
+
 def test_a_size_beyond_the_bounds_compiles_again():
     twins = Twins(lambda x: torch.cat([x[2:], x.cumsum(0)]).softmax(0), dynamic=True)
     for length in (5, 256, 257, 6):

@@ -22,7 +22,8 @@ from uopd.torch.translate import Translation
 from uopd.torch.variant import Variant
 
 # A variable's upper bound is a power of two: as many times its first value as fits the budget,
-# which is for all of the tensors with symbolic sizes, laid out at their bounds.
+# which is for all of the tensors with symbolic sizes, laid out at their bounds, and again for the
+# program's own intermediates.
 _HEADROOMS = (16, 4, 2)
 _SMALL_SIZE = 16
 _BUDGET_BYTES = 2 << 30
@@ -44,6 +45,7 @@ class Segment:
         self._nodes, self._inputs, self._outputs = nodes, inputs, outputs
         self._ranges = ranges  # What PyTorch knows of each symbol, in the order of the values.
         self._constants: set[Symbol] = set()
+        self._headrooms: Sequence[int] = _HEADROOMS
         self._variants: collections.deque[Variant] = collections.deque(maxlen=_VARIANTS_KEPT)
         self._translated: tuple[tuple[int, ...], Translation, Bounds] | None = None
         self._has_failed = False
@@ -65,7 +67,7 @@ class Segment:
             ready, self._translated = self._translated, None
             try:
                 translated = ready[1:] if ready and ready[0] == key else self._translate(values)
-                variant = Variant(*translated, self._place)
+                variant = self._compile(values, *translated)
                 self._variants.append(variant)
                 return variant.bind(values)
             except SettingsError:
@@ -74,6 +76,18 @@ class Segment:
                 fall_back(error)
                 self._has_failed = True
         return functools.partial(self._run_eagerly, values)
+
+    def _compile(
+        self, values: Mapping[Symbol, int], translation: Translation, bounds: Bounds
+    ) -> Variant:
+        """Narrows the bounds if the intermediates, which only the compiler knows, are too large."""
+        variant = Variant(translation, bounds, self._place)
+        while variant.arena_bytes > _BUDGET_BYTES and self._headrooms:
+            self._headrooms = self._headrooms[1:]
+            if self._choose_bounds(values) != bounds:
+                translation, bounds = self._translate(values)
+                variant = Variant(translation, bounds, self._place)
+        return variant
 
     def _translate(self, values: Mapping[Symbol, int]) -> tuple[Translation, Bounds]:
         while True:
@@ -116,7 +130,7 @@ class Segment:
         total = sum(size * count for size, count in stored.items())
 
         def widest(share: float) -> Bounds:
-            roomy = (around(share, headroom) for headroom in _HEADROOMS)
+            roomy = (around(share, headroom) for headroom in self._headrooms)
             fitting = (each for each in roomy if span(total, each).upper <= _BUDGET_BYTES)
             return next(fitting, around(share, 1, 1))
 

@@ -82,6 +82,7 @@ class Variant:
             if low == high or symbol in self.variables
         }
         self.launcher = None if translation.graph is None else launcher_for(translation, place)
+        self.arena_bytes = self.launcher.program.arena_bytes if self.launcher else 0
 
     def covers(self, values: Mapping[Symbol, int]) -> bool:
         bounds = self._bounds.items()
