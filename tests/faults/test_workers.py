@@ -169,7 +169,7 @@ def test_a_worker_names_a_device_that_it_lacks(start):
 
 
 def test_a_worker_refuses_a_name_that_is_not_utf8(start):
-    name = "café".encode("latin-1")
-    result = run("uopd-worker", f"--daemon={start.daemon().address}", b"--name=" + name)
+    name = "café".encode("latin-1").decode(errors="surrogateescape")
+    result = run("uopd-worker", f"--daemon={start.daemon().address}", f"--name={name}")
     assert result.returncode == 2
     assert "--name must be UTF-8" in result.stderr
