@@ -270,6 +270,12 @@ bool PrefersDirect(const Nest& nest, const TilePlan& plan) {
          });
 }
 
+// With few rows to share it, waiting for B to arrive is much of a task.
+bool PrefersPrefetch(const TilePlan& plan) {
+  constexpr double kLeastPackingShare = 0.08;
+  return plan.packing_cycles >= kLeastPackingShare * plan.task_cycles;
+}
+
 }  // namespace
 
 std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, Steps& steps) {
@@ -292,7 +298,7 @@ std::optional<TilePlan> PlanTiles(const Nest& nest, const Target& target, Steps&
   }
   plan.direct =
       plan.n.IsMultipleOf(plan.lanes) && steps.Switch(steps::kDirect, PrefersDirect(nest, plan));
-  plan.prefetches_b = steps.Switch(steps::kPrefetch, false);
+  plan.prefetches_b = steps.Switch(steps::kPrefetch, PrefersPrefetch(plan));
   plan.epilogue_lanes = plan.lanes * UnrollFactor(nest.stores, Iterations(nest.ranges));
   if (plan.block_tiles * plan.tile_columns() % plan.epilogue_lanes != 0 ||
       MaxExtent(plan.n.ranges().back()) % plan.epilogue_lanes != 0)

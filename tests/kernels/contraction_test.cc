@@ -125,6 +125,25 @@ TEST(Contraction, LoopsThatAreCutForPrefetchesTakeEveryTerm) {
   }
 }
 
+TEST(Contraction, OnlyFewRowsPrefetchTheNextBlockByDefault) {
+  for (const Target& target : Tilings()) {
+    const auto steps = [&](int64_t rows) {
+      const auto matrix = [](int slot, int64_t height) {
+        return Reshape(Param(slot, dtypes::kFloat32, height * 1500), {height, 1500});
+      };
+      const UOp product = reference::Matmul(matrix(1, rows), matrix(2, 1500));
+      const CompileOptions options = {.target = target};
+      const ProgramPlan plan =
+          PlanProgram(Sink({Assign(matrix(0, rows), product)}), options).value();
+      return DescribeKernel(plan.jobs.back(), options).value().steps;
+    };
+    EXPECT_THAT(steps(24), Contains(Hint{"prefetch", 2}));
+    EXPECT_THAT(steps(3000), Contains(Hint{"prefetch", 1}));
+    for (const bool b_transposed : {false, true})
+      CheckProduct({23, 523, 701, false, b_transposed}, target);
+  }
+}
+
 TEST(Contraction, ARowThatTwoStripsShareIsAddedToOnce) {
   for (const int64_t rows : {13, 7}) {
     Job job({{"direct", 2}, {"tile_rows", 6}});
