@@ -132,10 +132,7 @@ TEST(Contraction, OnlyFewRowsPrefetchTheNextBlockByDefault) {
         return Reshape(Param(slot, dtypes::kFloat32, height * 1500), {height, 1500});
       };
       const UOp product = reference::Matmul(matrix(1, rows), matrix(2, 1500));
-      const CompileOptions options = {.target = target};
-      const ProgramPlan plan =
-          PlanProgram(Sink({Assign(matrix(0, rows), product)}), options).value();
-      return DescribeKernel(plan.jobs.back(), options).value().steps;
+      return DefaultSteps(Assign(matrix(0, rows), product), target);
     };
     EXPECT_THAT(steps(24), Contains(Hint{"prefetch", 2}));
     EXPECT_THAT(steps(3000), Contains(Hint{"prefetch", 1}));

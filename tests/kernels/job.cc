@@ -77,6 +77,12 @@ std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
   return names;
 }
 
+Hints DefaultSteps(const UOp& assign, const Target& target) {
+  const CompileOptions options = {.target = target};
+  const ProgramPlan plan = PlanProgram(Sink({assign}), options).value();
+  return DescribeKernel(plan.jobs.back(), options).value().steps;
+}
+
 std::vector<Target> TargetsThatRunHere() {
   std::vector<Target> targets;
   for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v4", "aarch64"}) {

@@ -40,6 +40,9 @@ class Job {
 
 std::vector<Target> TargetsThatRunHere();
 
+// What the compiler chooses for the last kernel of `assign`.
+Hints DefaultSteps(const UOp& assign, const Target& target);
+
 // For tests that run on the host's CPU and again on OpenCL.
 class OnEachDevice : public ::testing::TestWithParam<bool> {
  protected:

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/compiler.h"
 #include "tests/kernels/job.h"
 #include "tests/reference/idioms.h"
 
@@ -125,14 +124,11 @@ TEST(LargeLoops, KernelsThatWaitForMemoryRunSeveralStreams) {
 
 TEST(LargeLoops, OnlyKernelsBeyondTheCachesRunInLockstep) {
   const auto steps = [](int64_t rows, int64_t columns) {
-    const CompileOptions options = {.target = ParseTarget("x86-64-v4").value()};
     const auto matrix = [&](int slot) {
       return Reshape(Param(slot, dtypes::kFloat32, rows * columns), {rows, columns});
     };
     const UOp sums = Expand(ReduceAxis(Op::kAdd, matrix(1), {1}), {rows, columns});
-    const ProgramPlan plan =
-        PlanProgram(Sink({Assign(matrix(0), matrix(1) - sums)}), options).value();
-    return DescribeKernel(plan.jobs.back(), options).value().steps;
+    return DefaultSteps(Assign(matrix(0), matrix(1) - sums), ParseTarget("x86-64-v4").value());
   };
   EXPECT_THAT(steps(8419, 1003), Contains(Hint{"lockstep", 4}));
   EXPECT_THAT(steps(1024, 1003), Contains(Hint{"lockstep", 1}));
