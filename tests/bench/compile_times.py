@@ -16,7 +16,7 @@ from tests.bench.machine import ROOT, build
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
 from uopd import runtime
-from uopd.connection import Link
+from uopd.link import Link
 from uopd.graph import GraphBuilder
 from uopd.settings import Settings
 from uopd.v1 import daemon_pb2 as pb

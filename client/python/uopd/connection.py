@@ -1,4 +1,4 @@
-"""Reaches a daemon over gRPC: addresses, credentials, retries and forks."""
+"""Finds a daemon that answers, and waits for one that is away."""
 
 from __future__ import annotations
 
@@ -8,102 +8,23 @@ import random
 import time
 import weakref
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import grpc
 
-from uopd import user_daemon
-from uopd.errors import (
-    GraphError,
-    SessionLostError,
-    SettingsError,
-    UnavailableError,
-    UnsupportedError,
-    UopdError,
-)
+from uopd import credentials, trust, user_daemon
+from uopd.errors import UnavailableError
+from uopd.link import Link, to_error
 from uopd.settings import Settings
 
 T = TypeVar("T")
 
-_SERVICE = "/uopd.v1.Daemon/"
-_CONNECT_SECONDS = 5
+# The limit on a new link's first answer shrinks between these, so that a silent daemon has had
+# its last chance within _SILENCE_SECONDS.
+_LONGEST_GREETING, _SHORTEST_GREETING = 5.0, 2.0
+_SILENCE_SECONDS = 9.0
 _MENTION_SECONDS = 0.05
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
-_OPTIONS = (
-    ("grpc.max_send_message_length", -1),
-    ("grpc.max_receive_message_length", -1),
-    # A new channel must really reconnect, and not share a failed one's backoff or a parent's socket.
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.enable_retries", 0),
-    ("grpc.enable_http_proxy", 0),
-    # Notices a host that vanished in the middle of a call.
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    # With a thread polling an open session, gRPC could not prepare for a fork.
-    ("SingleThreadedUnaryStream", 1),
-)
-_ERRORS: dict[grpc.StatusCode, type[UopdError]] = {
-    grpc.StatusCode.INVALID_ARGUMENT: GraphError,
-    grpc.StatusCode.UNIMPLEMENTED: UnsupportedError,
-    grpc.StatusCode.UNAVAILABLE: UnavailableError,
-    grpc.StatusCode.ABORTED: SessionLostError,
-}
-
-
-def _read(variable: str, path: str) -> bytes | None:
-    try:
-        return Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf") if path else None
-    except OSError as error:
-        raise SettingsError(f"cannot read {variable}, {path}: {error.strerror}") from None
-
-
-def _metadata(settings: Settings) -> tuple[tuple[str, str], ...]:
-    if (token := _read("UOPD_TOKEN_FILE", settings.token_file)) is None:
-        return ()
-    token = token.strip()
-    if not token or not all(0x20 < byte < 0x7F for byte in token):
-        raise SettingsError(f"UOPD_TOKEN_FILE, {settings.token_file}, must hold one ASCII token")
-    return (("authorization", f"Bearer {token.decode()}"),)
-
-
-def _channel(address: str, settings: Settings) -> grpc.Channel:
-    if not (settings.tls_ca or settings.tls_cert or settings.tls_server_name):
-        return grpc.insecure_channel(address, _OPTIONS)
-    credentials = grpc.ssl_channel_credentials(
-        root_certificates=_read("UOPD_TLS_CA", settings.tls_ca),
-        private_key=_read("UOPD_TLS_KEY", settings.tls_key),
-        certificate_chain=_read("UOPD_TLS_CERT", settings.tls_cert),
-    )
-    name = settings.tls_server_name
-    override = [("grpc.ssl_target_name_override", name)] if name else []
-    return grpc.secure_channel(address, credentials, [*_OPTIONS, *override])
-
-
-class Link:
-    """A channel to one daemon. Calls take and return serialized messages, and raise RpcError."""
-
-    def __init__(self, address: str, settings: Settings) -> None:
-        self.address = address
-        self._metadata = _metadata(settings)
-        self._channel = _channel(address, settings)
-        self._methods: dict[str, Any] = {}
-        _links.add(self)
-
-    def call(self, method: str, request: bytes, timeout: float | None = None) -> bytes:
-        if (stub := self._methods.get(method)) is None:
-            stub = self._methods[method] = self._channel.unary_unary(_SERVICE + method)
-        return stub(request, timeout=timeout, metadata=self._metadata)
-
-    def stream(self, method: str, request: bytes) -> Any:
-        return self._channel.unary_stream(_SERVICE + method)(request, metadata=self._metadata)
-
-
-def to_error(error: grpc.RpcError) -> UopdError:
-    code, details = error.code(), error.details()
-    if code in _ERRORS:
-        return _ERRORS[code](details)
-    return UopdError(f"{details} ({code.name})")
 
 
 def _is_transient(error: grpc.RpcError) -> bool:
@@ -118,36 +39,63 @@ def _is_transient(error: grpc.RpcError) -> bool:
 
 
 class Connection:
-    """Keeps a link to whichever of several equivalent daemons answers. Thread-safe."""
+    """Keeps a link to whichever of several equivalent daemons answers. Thread-safe.
+
+    It remembers no failure: every call tries every address at once.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._addresses = settings.addresses or (user_daemon.address(),)
-        self._next = 0
+        for address in self._addresses:
+            trust.check_address(address)
+        credentials.check_token_is_protected(settings)
         self._link: Link | None = None
         self._answered = False
         _connections.add(self)
 
     def retry(self, attempt: Callable[[Link], T]) -> T:
         """Runs `attempt`, which must be safe to repeat, until a daemon answers or time is up."""
-        settings, deadline, pause = self._settings, None, _FIRST_PAUSE
+        addresses, silent_since = self._addresses, time.monotonic()
+        if link := self._link:
+            try:
+                return attempt(link)
+            except grpc.RpcError as error:
+                self._drop(link, error)
+            after = addresses.index(link.address) + 1
+            addresses = addresses[after:] + addresses[:after]
+
+        first_failure, pause = None, _FIRST_PAUSE
         while True:
-            causes = []
-            for _ in self._addresses:
-                index = self._next
+            causes, untrusted, silent = [], 0, 0
+            for address in addresses:
+                link = None
                 try:
-                    return attempt(self._link or self._connect(self._addresses[index]))
+                    link = self._connect(address, silent_since)
+                    return attempt(link)
+                except trust.UntrustedError as error:
+                    untrusted += 1
+                    causes.append(f"{address} ({error})")
+                except OSError as error:
+                    silent_since = time.monotonic()
+                    causes.append(f"{address} ({error.strerror or error})")
                 except grpc.RpcError as error:
-                    if not _is_transient(error):
-                        raise to_error(error) from None
-                    causes.append(f"{self._addresses[index]} ({error.details()})")
-                self._link, self._next = None, (index + 1) % len(self._addresses)
-            if deadline is None:
-                patience = (
-                    settings.retry_seconds if self._answered else settings.first_retry_seconds
-                )
-                deadline = time.monotonic() + patience
-            if (left := deadline - time.monotonic()) <= 0:
+                    self._drop(link, error)
+                    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                        silent += 1
+                        causes.append(f"{address} (it is silent)")
+                        continue
+                    # A call that fails after the greeting may have been given up for silence.
+                    if link is None:
+                        silent_since = time.monotonic()
+                    causes.append(f"{address} ({error.details()})")
+            now = time.monotonic()
+            first_failure = first_failure or now
+            left = first_failure + self._patience() - now
+            if silent == len(addresses):
+                last_chance = silent_since + self._settings.silence_seconds - _SHORTEST_GREETING
+                left = min(left, last_chance - now)
+            if left <= 0 or untrusted == len(addresses):
                 raise UnavailableError(f"no daemon answered at {', '.join(causes)}")
             # The jitter keeps a job's ranks from returning to a restarted daemon in step.
             time.sleep(min(left, pause * _jitter.uniform(0.5, 1.0)))
@@ -159,25 +107,32 @@ class Connection:
             with contextlib.suppress(grpc.RpcError):
                 link.call(method, request, timeout=_MENTION_SECONDS)
 
-    def _connect(self, address: str) -> Link:
-        if not self._settings.addresses:
-            user_daemon.ensure_running()
+    def _patience(self) -> float:
+        settings = self._settings
+        return settings.retry_seconds if self._answered else settings.first_retry_seconds
+
+    def _connect(self, address: str, silent_since: float) -> Link:
+        left = silent_since + _SILENCE_SECONDS - time.monotonic()
+        if not self._settings.addresses and user_daemon.ensure_running():
+            left = _LONGEST_GREETING
         link = Link(address, self._settings)
-        # Real calls have no deadline, as a compile may queue; this finds out a silent host.
-        link.call("Ping", b"", timeout=_CONNECT_SECONDS)
+        link.call("Ping", b"", timeout=min(max(left, _SHORTEST_GREETING), _LONGEST_GREETING))
         self._link, self._answered = link, True
         return link
 
+    def _drop(self, link: Link | None, error: grpc.RpcError) -> None:
+        """Gives up a link that has failed, or raises the error if another try would not help."""
+        if not _is_transient(error):
+            raise to_error(error) from None
+        if self._link is link:
+            self._link = None
+
 
 _jitter = random.SystemRandom()  # Leaves the program's own random numbers alone.
-_links: weakref.WeakSet[Link] = weakref.WeakSet()
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
-_inherited: list[Link] = []
 
 
 def _leave_links_to_parent() -> None:
-    """The child must neither use the parent's channels nor close them."""
-    _inherited.extend(_links)
     for connection in _connections:
         connection._link = None
 

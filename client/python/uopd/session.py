@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from uopd.connection import Link, to_error
 from uopd.errors import GraphError, SessionLostError
+from uopd.link import Link, to_error
 from uopd.runtime import Parameter
 from uopd.v1 import daemon_pb2 as pb
 

@@ -24,10 +24,12 @@ class Settings:
     tls_cert: str = ""
     tls_key: str = ""
     tls_server_name: str = ""
-    # How long a call that is safe to repeat keeps trying: until a daemon has first answered, so
-    # that a wrong address fails soon, and from then on, so that a restart is survived.
-    first_retry_seconds: float = 1.0
+    trusted_users: tuple[str, ...] = ()  # Other users whose daemon may be used; or "any".
+    # How long a call that is safe to repeat keeps trying: until a daemon has first answered, from
+    # then on, and while a daemon neither answers nor refuses, as when it is stopped.
+    first_retry_seconds: float = 10.0
     retry_seconds: float = 30.0
+    silence_seconds: float = 10.0
 
     on_worker: bool = False
     device: str = "cpu"  # The kind.
@@ -38,6 +40,10 @@ class Settings:
     threads: int = 0  # For local runs; 0 means every available CPU.
     strict: bool = False
     dump_graphs: str = ""  # A folder for a copy of each graph that is sent.
+
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls_ca or self.tls_cert or self.tls_server_name)
 
 
 def current() -> Settings:
@@ -52,6 +58,9 @@ def parse(environment: Mapping[str, str]) -> Settings:
         if (value := text(name).lower()) and value not in choices:
             raise SettingsError(f"UOPD_{name} is {text(name)!r}; use one of {', '.join(choices)}")
         return value
+
+    def items(name: str) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, text(name).split(","))))
 
     def flag(name: str) -> bool:
         return choice(name, ("1", "true", "0", "false")) in ("1", "true")
@@ -75,14 +84,16 @@ def parse(environment: Mapping[str, str]) -> Settings:
     if bool(text("TLS_CERT")) != bool(text("TLS_KEY")):
         raise SettingsError("UOPD_TLS_CERT and UOPD_TLS_KEY must be set together")
     return Settings(
-        addresses=tuple(filter(None, map(str.strip, text("ADDRESS").split(",")))),
+        addresses=items("ADDRESS"),
         token_file=text("TOKEN_FILE"),
         tls_ca=text("TLS_CA"),
         tls_cert=text("TLS_CERT"),
         tls_key=text("TLS_KEY"),
         tls_server_name=text("TLS_SERVER_NAME"),
+        trusted_users=items("TRUST_USER"),
         first_retry_seconds=number("RETRY_SECONDS", float, Settings.first_retry_seconds),
         retry_seconds=number("RETRY_SECONDS", float, Settings.retry_seconds),
+        silence_seconds=number("RETRY_SECONDS", float, Settings.silence_seconds),
         on_worker=execute == "worker",
         device=listed[1],
         devices="" if devices == listed[1] else devices,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import shutil
@@ -9,6 +10,7 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,6 +19,16 @@ from uopd.errors import UnavailableError
 _IDLE_TIMEOUT = "10m"
 _START_SECONDS = 60
 _EXIT_IN_USE = 3  # The address or the cache folder is another process's.
+
+_starting = threading.Lock()  # A lock on a file does not exclude this process's other threads.
+
+
+def _renew_lock() -> None:
+    global _starting
+    _starting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def find_program(name: str) -> Path:
@@ -43,17 +55,21 @@ def nvrtc_variables() -> dict[str, str]:
     return {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
 
 
-def ensure_running() -> None:
-    """Returns once the daemon listens. Of any number of concurrent callers, one starts it."""
+def ensure_running() -> bool:
+    """Returns once the daemon listens: true if it did not at first.
+
+    Of any number of concurrent callers, one starts it.
+    """
     try:
         folder = _private_folder()
         if _is_listening(folder):
-            return
-        with open(folder / "start.lock", "wb") as lock:
+            return False
+        with _starting, open(folder / "start.lock", "wb") as lock:
             # Unlike flock, this is not inherited by a process that forks meanwhile.
             fcntl.lockf(lock, fcntl.LOCK_EX)
             if not _is_listening(folder):
                 _start(folder)
+        return True
     except OSError as error:
         raise UnavailableError(f"cannot start a daemon at {address()}: {error}") from None
 
@@ -61,7 +77,7 @@ def ensure_running() -> None:
 def _folder() -> Path:
     if base := os.environ.get("XDG_RUNTIME_DIR"):
         return Path(base).absolute() / "uopd"
-    return Path(f"/tmp/uopd-{os.getuid()}")
+    return Path(f"/tmp/uopd-{os.geteuid()}")
 
 
 def _private_folder() -> Path:
@@ -69,14 +85,15 @@ def _private_folder() -> Path:
     folder = _folder()
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
         raise UnavailableError(f"{folder} must be a folder of your own, with mode 700")
     return folder
 
 
 def _is_listening(folder: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(str(folder / "daemon.sock")) == 0
+        probe.setblocking(False)  # A stopped daemon's queue of connections may be full.
+        return probe.connect_ex(str(folder / "daemon.sock")) in (0, errno.EAGAIN)
 
 
 def _start(folder: Path) -> None:

@@ -1,0 +1,136 @@
+"""A gRPC channel to one daemon, which notices when that daemon falls silent."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Any
+
+import grpc
+
+from uopd import credentials, trust
+from uopd.errors import (
+    GraphError,
+    SessionLostError,
+    UnavailableError,
+    UnsupportedError,
+    UopdError,
+)
+from uopd.settings import Settings
+
+_SERVICE = "/uopd.v1.Daemon/"
+# Calls have no deadline, as a compile may be long. Pings tell a busy daemon from a stopped one.
+_PING_PERIOD, _PING_SECONDS = 1, 6
+_FITS_SOCKET_BYTES = 32 << 10
+_OPTIONS = (
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    # A new channel must really reconnect, and not share a failed one's backoff or a parent's socket.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.keepalive_time_ms", 1000 * _PING_PERIOD),
+    ("grpc.keepalive_timeout_ms", 1000 * _PING_SECONDS),
+    ("grpc.http2.ping_timeout_ms", 1000 * _PING_SECONDS),
+    ("grpc.http2.max_pings_without_data", 0),
+    # With a thread polling an open session, gRPC could not prepare for a fork.
+    ("SingleThreadedUnaryStream", 1),
+)
+_ERRORS: dict[grpc.StatusCode, type[UopdError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: GraphError,
+    grpc.StatusCode.UNIMPLEMENTED: UnsupportedError,
+    grpc.StatusCode.UNAVAILABLE: UnavailableError,
+    grpc.StatusCode.ABORTED: SessionLostError,
+}
+
+
+class _DaemonGone(grpc.RpcError):
+    """An UNAVAILABLE that the client found out by itself."""
+
+    def code(self) -> grpc.StatusCode:
+        return grpc.StatusCode.UNAVAILABLE
+
+    def details(self) -> str:
+        return str(self)
+
+
+class Link:
+    """Calls take and return serialized messages, and raise RpcError. Thread-safe.
+
+    Making one raises what `trust.route_to` does.
+    """
+
+    def __init__(self, address: str, settings: Settings) -> None:
+        self.address = address
+        self._metadata = credentials.metadata(settings)
+        self._route = trust.route_to(address, settings)
+        self._channel = _channel(self._route.target, settings)
+        self._methods: dict[str, Any] = {}
+        _links.add(self)
+
+    def call(self, method: str, request: bytes, timeout: float | None = None) -> bytes:
+        self._check_route()
+        if len(request) > _FITS_SOCKET_BYTES and self.address.startswith("unix:"):
+            response = self._watch(self._begin(method, request, timeout))
+        else:
+            response = self._method(method)(request, timeout=timeout, metadata=self._metadata)
+        self._check_route()
+        return response
+
+    def stream(self, method: str, request: bytes) -> Any:
+        self._check_route()
+        return self._channel.unary_stream(_SERVICE + method)(request, metadata=self._metadata)
+
+    def _method(self, name: str) -> Any:
+        if (method := self._methods.get(name)) is None:
+            method = self._methods[name] = self._channel.unary_unary(_SERVICE + name)
+        return method
+
+    def _begin(self, method: str, request: bytes, timeout: float | None = None) -> grpc.Future:
+        return self._method(method).future(request, timeout=timeout, metadata=self._metadata)
+
+    def _watch(self, call: grpc.Future) -> bytes:
+        """Waits for a call that may fill the socket's buffer.
+
+        gRPC times a ping only once it is written, and a Unix socket has no time limit of its own.
+        """
+        try:
+            while not _ends_within(call, _PING_PERIOD):
+                if not _ends_within(self._begin("Ping", b""), _PING_SECONDS):
+                    raise _DaemonGone("it stopped answering")
+            return call.result()
+        finally:
+            call.cancel()
+
+    def _check_route(self) -> None:
+        if not self._route.is_intact():
+            raise _DaemonGone("it no longer listens")
+
+
+def _ends_within(call: grpc.Future, seconds: float) -> bool:
+    try:
+        call.exception(seconds)
+    except grpc.FutureTimeoutError:
+        return False
+    return True
+
+
+def _channel(target: str, settings: Settings) -> grpc.Channel:
+    if not settings.uses_tls:
+        return grpc.insecure_channel(target, _OPTIONS)
+    name = settings.tls_server_name
+    override = [("grpc.ssl_target_name_override", name)] if name else []
+    return grpc.secure_channel(target, credentials.tls(settings), [*_OPTIONS, *override])
+
+
+def to_error(error: grpc.RpcError) -> UopdError:
+    code, details = error.code(), error.details()
+    if code in _ERRORS:
+        return _ERRORS[code](details)
+    return UopdError(f"{details} ({code.name})")
+
+
+# The child of a fork must not close its parent's channels, so it keeps them for good.
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_inherited: list[Link] = []
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_links))
