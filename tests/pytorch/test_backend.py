@@ -160,14 +160,6 @@ def test_kernels_do_not_read_ahead_in_dynamic_tensors(reason):
         assert_close([compiled(*ours), *ours], [function(*theirs), *theirs], 1e-5)
 
 
-def test_dynamic_tensors_are_copied_for_an_older_daemon(monkeypatch):
-    monkeypatch.setattr(uopd.client.Client, "_annotate", lambda *args: None)
-    compiled, x = torch.compile(lambda x: x.exp(), backend="uopd", dynamic=True), torch.randn(5)
-    compiled(x)
-    with pytest.raises(AssertionError, match="copy_"), nothing_is_copied():
-        compiled(x)
-
-
 def test_a_dynamic_length_may_come_to_nothing():
     twins = Twins(lambda x: (x[2:].sum(0), x[2:].t() @ x[:-2], x[2:].exp()), dynamic=True)
     with fenced.outputs():
@@ -329,18 +321,6 @@ def test_sizes_that_depend_on_data_run_in_eager(monkeypatch):
 def test_strict_mode_refuses_an_unsupported_op():
     with pytest.raises(uopd.UnsupportedError, match="aten.i0"):
         torch.compile(with_an_unsupported_op, backend="uopd")(torch.rand(3, 4))
-
-
-def test_an_unreachable_daemon_means_eager_unless_strict(monkeypatch, tmp_path):
-    nowhere = uopd.settings.Settings((f"unix:{tmp_path}/none",), first_retry_seconds=0)
-    monkeypatch.setattr(uopd.client, "default", lambda: uopd.client.Client(nowhere))
-    monkeypatch.setattr(uopd.fallback, "_warned", set())
-    twins = Twins(nn.BatchNorm1d(3))
-    with pytest.raises(uopd.UnavailableError, match="none"):
-        twins.check(randn(4, 3))
-    monkeypatch.setenv("UOPD_STRICT", "0")
-    with pytest.warns(FallbackWarning, match="none"):
-        twins.check(randn(4, 3))
 
 
 def test_two_ranks_train_as_one_and_compile_each_kernel_once(tmp_path):

@@ -9,9 +9,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.gpu.test_cubins import DISASSEMBLER, cubins_in
 from uopd.client import Client
-from uopd.settings import current
+from uopd.settings import Settings, current
 from uopd.torch.backend import CompiledGraph
 from uopd.torch.decompositions import decompositions
+from uopd.v1.graph_pb2 import Graph
 
 aten = torch.ops.aten
 
@@ -80,3 +81,13 @@ def test_products_of_bfloat16_use_tensor_cores(tmp_path, function, products):
         cubin.write_bytes(code)
         listings.append(subprocess.check_output([DISASSEMBLER, "-c", cubin], text=True))
     assert sum("HMMA.16816.F32.BF16" in text for text in listings) == products
+
+
+@pytest.mark.parametrize(
+    "named,expected",
+    [("x86-64", ["x86-64", "sm_90"]), ("sm_80", ["x86-64-v3", "sm_80"])],
+)
+def test_a_named_target_applies_only_to_its_own_kind_of_device(named, expected):
+    client = Client(Settings(target=named))
+    requests = [client._request(Graph(), False, best) for best in ("x86-64-v3", "sm_90")]
+    assert [each.target for each in requests] == expected

@@ -62,6 +62,13 @@ class Client:
         self._annotate(program.loaded, response)
         return program
 
+    def precompile(self, graph: Graph, device: Device | None = None, tf32: bool = False) -> None:
+        """Has the daemon cache what `compile`, or `compile_on` the device, would ask for."""
+        request = self._request(graph, False, device.target if device else runtime.host_target())
+        request.omit_program, request.device_model = True, device.model if device else _cpu_model()
+        request.options.tf32 |= tf32
+        self._compile(request)
+
     def open_session(self) -> Session:
         """Storage on a worker with the settings' device."""
         return self._connection.retry(lambda link: Session(link, self.settings.device))
@@ -90,7 +97,6 @@ class Client:
 
     def _annotate(self, program: runtime.Program, response: pb.CompileResponse) -> None:
         program.report_runs = functools.partial(self._report_runs, response.key)
-        program.keeps_to_extents = response.keeps_to_extents
 
     def _report_runs(self, key: bytes, runs: int) -> None:
         request = pb.ReportRunsRequest(key=key, runs=runs)
@@ -101,10 +107,19 @@ class Client:
             _dump(graph, Path(self.settings.dump_graphs))
         return pb.CompileRequest(
             graph=graph,
-            target=self.settings.target or best_target,
+            target=_target(self.settings.target, best_target),
             options=pb.CompileOptions(stable_sigmoid=stable_sigmoid, tf32=self.settings.tf32),
             job=self.settings.job,
         )
+
+
+def _target(named: str, best: str) -> str:
+    """UOPD_TARGET applies only to its own kind of device, as one process may use several kinds."""
+
+    def kind(target: str) -> str:
+        return next((gpu for gpu in ("sm_", "opencl") if target.startswith(gpu)), "cpu")
+
+    return named if named and kind(named) == kind(best) else best
 
 
 def _dump(graph: Graph, folder: Path) -> None:

@@ -121,9 +121,6 @@ class Program:
     # If set, is told how many more runs there have been, each time that their number has doubled.
     report_runs: Callable[[int], None] | None = None
     _runs = 0
-    # Whether a parameter that the graph shrinks to a symbolic length may end there. An older
-    # daemon's kernels may read all of it.
-    keeps_to_extents = False
 
     def __init__(
         self,

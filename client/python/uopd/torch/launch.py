@@ -13,6 +13,7 @@ from uopd.device import Device
 from uopd.runtime import Program, Submitter, Threads
 from uopd.torch.placement import Place
 from uopd.torch.translate import Translation
+from uopd.v1.graph_pb2 import Graph
 
 _guards = torch._C._dynamo.guards
 # From a shape, strides and a type. These skip the dispatcher, which costs more than allocating.
@@ -73,6 +74,18 @@ def launcher_for(translation: Translation, place: Place) -> CpuLauncher | CudaLa
     if place.device.type == "cpu":
         return CpuLauncher(translation)
     return CudaLauncher(translation, place)
+
+
+def precompile(graph: Graph | None, place: Place) -> None:
+    """Has the daemon compile what a launcher will ask for. Nothing is loaded."""
+    if graph is not None:
+        device = None if place.device.type == "cpu" else _cuda_device(place.device.index)
+        uopd.default_client().precompile(graph, device, tf32=bool(place.tf32))
+
+
+def is_capturing(place: Place) -> bool:
+    """Whether a CUDA graph is being captured, which loading or unloading a program would spoil."""
+    return place.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 @functools.cache

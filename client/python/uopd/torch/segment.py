@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -13,13 +13,15 @@ import torch
 from torch import fx
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from uopd.errors import SettingsError, UopdError
-from uopd.fallback import fall_back
-from uopd.torch.nodes import example, is_number, is_view, symbols_in, tensors_of
+from uopd.errors import UopdError
+from uopd.torch.interpreter import Interpreter
+from uopd.torch.launch import is_capturing, precompile
+from uopd.torch.nodes import is_view, symbols_in, tensors_of
 from uopd.torch.placement import Place
+from uopd.torch.retries import Retry, current_outage, retry_after
 from uopd.torch.sizes import Bounds, NeedsConstant, Size, Symbol, substitute, unwrap, window_sizes
 from uopd.torch.translate import Translation
-from uopd.torch.variant import Variant
+from uopd.torch.variant import Function, Variant
 
 # A variable's upper bound is a power of two: as many times its first value as fits the budget,
 # which is for all of the tensors with symbolic sizes, laid out at their bounds, and again for the
@@ -48,7 +50,9 @@ class Segment:
         self._headrooms: Sequence[int] = _HEADROOMS
         self._variants: collections.deque[Variant] = collections.deque(maxlen=_VARIANTS_KEPT)
         self._translated: tuple[tuple[int, ...], Translation, Bounds] | None = None
-        self._has_failed = False
+        self._failures = 0
+        self._retry: Retry | None = None  # Until it is over, no more variants are compiled.
+        self._is_refused = False  # The daemon can never compile these nodes.
         self._function_for = functools.lru_cache(1024)(self._find_function)
 
     def __call__(self, values: tuple[int, ...], *inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -58,24 +62,45 @@ class Segment:
         """Translates for the first call, so that an UnsupportedNode is raised before any runs."""
         self._translated = (values, *self._translate(dict(zip(self._ranges, values, strict=True))))
 
-    def _find_function(self, key: tuple[int, ...]) -> Callable[[Any], list[torch.Tensor]]:
+    def _find_function(self, key: tuple[int, ...]) -> Function:
         values = dict(zip(self._ranges, key, strict=True))
         for variant in list(self._variants):
             if variant.covers(values):
                 return variant.bind(values)
-        if not self._has_failed:
-            ready, self._translated = self._translated, None
-            try:
-                translated = ready[1:] if ready and ready[0] == key else self._translate(values)
-                variant = self._compile(values, *translated)
-                self._variants.append(variant)
-                return variant.bind(values)
-            except SettingsError:
-                raise
-            except UopdError as error:
-                fall_back(error)
-                self._has_failed = True
-        return functools.partial(self._run_eagerly, values)
+        self._retry = self._retry or current_outage()
+        if not self._retry and not self._is_refused and (added := self._add_variant(key, values)):
+            return added.bind(values)
+        interpreter = Interpreter(self._nodes, self._inputs, self._outputs, values)
+        if self._is_refused:
+            return interpreter
+        return functools.partial(self._run_until_retry, key, interpreter)
+
+    def _add_variant(self, key: tuple[int, ...], values: Mapping[Symbol, int]) -> Variant | None:
+        """None, after a warning, if the nodes must run in eager for now."""
+        ready = self._translated if self._translated and self._translated[0] == key else None
+        try:
+            ready = ready or (key, *self._translate(values))
+            variant = self._compile(values, *ready[1:])
+        except UopdError as error:
+            self._translated, graph = ready, ready[1].graph if ready else None
+            request = functools.partial(precompile, graph, self._place)
+            self._retry = retry_after(error, request, self._failures)
+            self._failures += 1
+            self._is_refused = self._retry is None
+            return None
+        self._translated, self._failures = None, 0
+        self._variants.append(variant)
+        return variant
+
+    def _run_until_retry(
+        self, key: tuple[int, ...], interpreter: Interpreter, inputs: Sequence[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        retry = self._retry
+        if (retry and not retry.is_over) or is_capturing(self._place):
+            return interpreter(inputs)
+        self._retry = None
+        self._function_for.cache_clear()
+        return self._function_for(key)(inputs)
 
     def _compile(
         self, values: Mapping[Symbol, int], translation: Translation, bounds: Bounds
@@ -139,19 +164,3 @@ class Segment:
             if all(isinstance(size, int) or span(size, bounds).lower >= 0 for size in sizes):
                 return bounds
         return widest(0)
-
-    def _run_eagerly(self, values: Mapping[Symbol, int], inputs: Any) -> list[torch.Tensor]:
-        results = dict(zip(self._inputs, inputs, strict=True))
-
-        def argument(node: fx.Node) -> Any:
-            return substitute(unwrap(example(node)), values) if is_number(node) else results[node]
-
-        last_reader = {source: node for node in self._nodes for source in node.all_input_nodes}
-        for node in self._nodes:
-            args, options = fx.node.map_arg((node.args, node.kwargs), argument)
-            with torch._C._DisableAutocast():
-                results[node] = node.target(*args, **options)
-            for source in node.all_input_nodes:
-                if last_reader[source] is node and source not in self._outputs:
-                    results.pop(source, None)
-        return [results[node] for node in self._outputs]

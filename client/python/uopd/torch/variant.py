@@ -40,14 +40,14 @@ class _Slot(NamedTuple):
         return not self.extent or self.strides == self.buffer_strides
 
 
-def _slot(layout: Layout, values: Mapping[Symbol, int], keeps_to_extents: bool = False) -> _Slot:
+def _slot(layout: Layout, values: Mapping[Symbol, int], has_empty_axis: bool = True) -> _Slot:
     shape, strides, buffer_strides = (
         tuple([substitute(size, values) for size in sizes])
         for sizes in (layout.shape, layout.strides, layout.buffer_strides)
     )
     elements = movement.span(shape, buffer_strides) if layout.buffer_elements else 0
     extent, reach = (count * layout.dtype.itemsize for count in (elements, layout.buffer_elements))
-    if keeps_to_extents and layout.is_shrunk and extent:
+    if not has_empty_axis and layout.is_shrunk and extent:
         reach = extent
     return _Slot(shape, strides, layout.dtype, buffer_strides, extent, reach)
 
@@ -117,10 +117,8 @@ class _Binding:
             variant.device.index,
         )
         # A load that the compiler has taken out of a loop runs even if the loop is empty.
-        keeps_to_extents = self._launcher.program.keeps_to_extents and all(
-            substitute(length, values) > 0 for length in variant.possibly_empty
-        )
-        inputs = self._inputs = [_slot(x, values, keeps_to_extents) for x in variant.inputs]
+        has_empty_axis = any(substitute(length, values) <= 0 for length in variant.possibly_empty)
+        inputs = self._inputs = [_slot(x, values, has_empty_axis) for x in variant.inputs]
         outputs = self._outputs = [_slot(layout, values) for layout in variant.outputs]
         self._is_in_place = all(slot.is_in_place for slot in inputs + outputs)
         self._short = [i for i, slot in enumerate(inputs) if 0 < slot.extent < slot.reach]
