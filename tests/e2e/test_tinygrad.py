@@ -1,12 +1,17 @@
 """The ways tinygrad programs reach the adapter, against numpy."""
 
+import ast
+import graphlib
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 from tinygrad import Tensor, TinyJit, Variable, dtypes, function, nn
 from tinygrad.engine.jit import JitError
 from tinygrad.uop.ops import AxisType, KernelInfo, UOp
+
+import uopd.tinygrad
 
 pytestmark = pytest.mark.usefixtures("through_uopd")
 
@@ -169,3 +174,14 @@ def test_an_expression_keeps_the_values_from_before_an_assignment():
     both = a + earlier
     Tensor.realize(a, b, both)
     assert (a.tolist(), b.tolist(), both.tolist()) == ([5, 5], [14, 14], [16, 16])
+
+
+def test_the_adapters_modules_do_not_import_each_other_in_a_circle():
+    imports = {}
+    for file in Path(uopd.tinygrad.__file__).parent.glob("[!_]*.py"):
+        found = imports[f"uopd.tinygrad.{file.stem}"] = set()
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                found |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+    assert "uopd.tinygrad.sharding" in imports["uopd.tinygrad.scope"]
+    graphlib.TopologicalSorter(imports).prepare()

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tinygrad.dtype import Invalid
 from tinygrad.uop.ops import GroupOp, Ops, UOp
 
 from uopd.errors import UnsupportedError
 from uopd.graph import Value
+from uopd.tinygrad import movement
+from uopd.tinygrad.body import Body
 from uopd.tinygrad.steps import Step, each
 from uopd.v1.graph_pb2 import BOOL, Node
 
-if TYPE_CHECKING:
-    from uopd.tinygrad.scope import Scope
 
-
-def valid(scope: Scope, u: UOp) -> Step[Value | None]:
+def valid(body: Body, u: UOp) -> Step[Value | None]:
     """Where `u` is valid, or None if everywhere."""
-    if u not in scope.validity:
-        scope.validity[u] = yield _valid(scope, u)
-    return scope.validity[u]
+    if u not in body.validity:
+        body.validity[u] = yield _valid(body, u)
+    return body.validity[u]
 
 
 def is_blank_broadcast(target: UOp, source: UOp) -> bool:
@@ -35,23 +32,23 @@ def is_blank_broadcast(target: UOp, source: UOp) -> bool:
     )
 
 
-def _valid(scope: Scope, u: UOp) -> Step[Value | None]:
-    build = scope.builder
+def _valid(body: Body, u: UOp) -> Step[Value | None]:
+    build = body.builder
     nowhere, everywhere = build.constant(False, BOOL), build.constant(True, BOOL)
     if u.op is Ops.CONST:
         return nowhere if u.arg is Invalid else None
     if u.op is Ops.GETTUPLE:
-        return (yield from valid(*scope.result_of(u)))
-    if u.op is Ops.PARAM and (passed := scope.passed_as(u)):
+        return (yield from valid(*body.result_of(u)))
+    if u.op is Ops.PARAM and (passed := body.passed_as(u)):
         return (yield from valid(*passed))
     if u.op in (Ops.PARAM, Ops.BUFFER, Ops.AFTER, Ops.INDEX, Ops.LOAD, Ops.RANGE):
         return None
     sources = u.src[:1] if u.op in GroupOp.Movement else u.src
-    masks = yield from each(valid(scope, source) for source in sources)
+    masks = yield from each(valid(body, source) for source in sources)
     if not any(masks):
         return None
     if u.op is Ops.WHERE:
-        condition = yield from scope.value(u.src[0])
+        condition = yield from body.value(u.src[0])
         arms = (mask or everywhere for mask in masks[1:])
         masks = [masks[0], build.elementwise(Node.WHERE, condition, *arms)]
     if nowhere in masks and u.op not in (Ops.PAD, Ops.STACK):
@@ -60,14 +57,14 @@ def _valid(scope: Scope, u: UOp) -> Step[Value | None]:
         raise UnsupportedError("sharding a partly Invalid tensor is not supported")
     if u.op in GroupOp.Movement or u.op in (Ops.STACK, Ops.REDUCE):
         # Padding is valid and filled with zeros, so it is the holes that move.
-        shape = (yield from scope.value(u.src[0])).shape
+        shape = (yield from body.value(u.src[0])).shape
         holes = [build.expand(build.elementwise(Node.NOT, m or everywhere), shape) for m in masks]
         if u.op is Ops.STACK:
-            moved = scope.apply_stack(holes)
+            moved = movement.stack(build, holes)
         elif u.op is Ops.REDUCE:
-            moved = scope.apply_reduce(Node.MAX, holes[0], u.arg[1])
+            moved = movement.reduce(build, Node.MAX, holes[0], u.arg[1])
         else:
-            moved = yield from scope.apply_move(u, holes[0])
+            moved = yield from movement.move(body, u, holes[0])
         return build.elementwise(Node.NOT, moved)
     mask, *others = filter(None, masks)
     for other in others:

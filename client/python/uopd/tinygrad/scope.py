@@ -11,14 +11,13 @@ from tinygrad.uop.ops import GroupOp, KernelInfo, Ops, UOp, exec_alu
 
 from uopd.errors import UnsupportedError
 from uopd.graph import Dim, GraphBuilder, Shape, Value
-from uopd.tinygrad import invalid, sharding
+from uopd.tinygrad import invalid, movement, sharding
 from uopd.tinygrad.arguments import Arguments, unshaped
+from uopd.tinygrad.body import VIEWS, Body
 from uopd.tinygrad.precompiled import PrecompiledCallError
 from uopd.tinygrad.steps import Step, each
 from uopd.tinygrad.vocabulary import ALU, SCALAR_TYPES, WEAK, working_type
 from uopd.v1.graph_pb2 import BOOL, Node
-
-_VIEWS = frozenset((*GroupOp.Movement, Ops.BITCAST, Ops.DETACH, Ops.UNSHARD))
 
 
 @dataclass
@@ -31,18 +30,14 @@ class Translation:
     saw_invalid: bool = False
 
 
-class Scope:
-    """The top-level body, or a function's at one call."""
+class Scope(Body):
+    """Translates each node of a body once, by the table of handlers below."""
 
     def __init__(
         self, shared: Translation, caller: Scope | None = None, arguments: Sequence[UOp] = ()
     ) -> None:
-        self.builder = shared.builder
-        self.devices = shared.arguments.devices
-        self.validity: dict[UOp, Value | None] = {}
+        super().__init__(shared.builder, shared.arguments.devices, caller, arguments)
         self._shared = shared
-        self._caller = caller
-        self._arguments = arguments
         self._values: dict[UOp | tuple[UOp, DType], Value] = {}
         self._effects: dict[UOp, list[Value]] = {}
         self._numbers: dict[UOp, float | None] = {}
@@ -51,20 +46,7 @@ class Scope:
         self._callees: dict[UOp, Scope] = {}
         self._shapes: dict[UOp, Shape] = {}
 
-    def passed_as(self, param: UOp) -> tuple[Scope, UOp] | None:
-        """The argument of a function's parameter."""
-        if self._caller is None or param.arg.slot < 0:
-            return None
-        return self._caller, self._arguments[param.arg.slot]
-
-    def result_of(self, get: UOp) -> tuple[Scope, UOp]:
-        source = get.src[0]
-        if source.op is Ops.FUNCTION:
-            return self._callee(source), source.src[0].src[get.arg]
-        return self, source.src[get.arg]
-
     def value(self, u: UOp, dtype: DType | None = None) -> Step[Value]:
-        """`u` as a `dtype`; by default its own."""
         if dtype is None:
             dtype = working_type(u.dtype, u.dtype)
         weak = u.dtype in WEAK
@@ -97,28 +79,6 @@ class Scope:
             dims.append((yield from self.value(size, dtypes.weakint)) if number is None else number)
         return tuple(dims)
 
-    def apply_move(self, u: UOp, x: Value) -> Step[Value]:
-        if u.op is Ops.PERMUTE:
-            return self.builder.permute(x, u.arg)
-        if u.op is Ops.FLIP:
-            return self.builder.flip(x, [axis for axis, flipped in enumerate(u.arg) if flipped])
-        if u.op in (Ops.PAD, Ops.SHRINK):
-            for number in filter(sharding.is_device_range, u.src[1].ranges):
-                return (yield from sharding.window(self, u, x, number))
-        first = yield from self._shape(u.src[1])
-        if u.op is Ops.RESHAPE:
-            return self.builder.reshape(x, first)
-        if u.op is Ops.EXPAND:
-            return self.builder.expand(x, first + x.shape)
-        window = self.builder.pad if u.op is Ops.PAD else self.builder.shrink
-        return window(x, first, (yield from self._shape(u.src[2])))
-
-    def apply_stack(self, parts: Sequence[Value]) -> Value:
-        return self.builder.concat([self.builder.reshape(x, (1, *x.shape)) for x in parts], 0)
-
-    def apply_reduce(self, op: Node.Op, x: Value, axes: int) -> Value:
-        return self.builder.reshape(self.builder.reduce(op, x, range(axes)), x.shape[axes:])
-
     def handler(self, u: UOp) -> Callable[..., Value | Step[Value]] | None:
         return _HANDLERS.get(u.op)
 
@@ -139,10 +99,10 @@ class Scope:
                 raise UnsupportedError(f"calling a {body.op.name} is not supported")
             if isinstance(body.arg, KernelInfo):
                 return (yield from self._call_kernel(u))
-            return (yield from self._callee(u).effects(body.src))
+            return (yield from self.callee(u).effects(body.src))
         if u.op is Ops.COPY and str(u.arg).startswith("DISK"):
             return [self._shared.arguments.write_file(u, (yield from self.value(u)))]
-        if u.op in _VIEWS:
+        if u.op in VIEWS:
             return (yield from self.effects(u.src[:1]))
         if u.op is Ops.PARAM and (passed := self.passed_as(u)):
             return (yield from passed[0].effects(passed[1:]))
@@ -156,7 +116,7 @@ class Scope:
             self._copied_first.add(u)
             return []
         target, source = u.src
-        if self._storage(target) is None or invalid.is_blank_broadcast(target, source):
+        if self.storage(target) is None or invalid.is_blank_broadcast(target, source):
             return []
         value = yield from self.value(source, target.dtype)
         mask = (yield from invalid.valid(self, source)) if self._shared.saw_invalid else None
@@ -172,7 +132,7 @@ class Scope:
         return [] if 0 in destination.shape else [build.assign(destination, value)]
 
     def _call_kernel(self, call: UOp) -> Step[list[Value]]:
-        stored = [root for root in map(self._storage, call.src[1:]) if root is not None]
+        stored = [root for root in map(self.storage, call.src[1:]) if root is not None]
         overlap = len(set(stored)) < len(stored)
         body = yield from self._shared.kernel_body(self._shared, call.src[0], overlap)
         buffers = yield from each(map(self._kernel_argument, call.src[1:]))
@@ -192,7 +152,7 @@ class Scope:
             root = root.src[0]
         if root.op is Ops.PARAM and (passed := self.passed_as(root)) and root is u:
             return (yield passed[0]._kernel_argument(passed[1]))
-        if root.op in (Ops.PARAM, Ops.BUFFER) and self._storage(root) is not None:
+        if root.op in (Ops.PARAM, Ops.BUFFER) and self.storage(root) is not None:
             return (yield from self._shards(u))
         if u.op is Ops.AFTER and u.src[1].op is Ops.CALL:
             before = yield self._kernel_argument(u.src[0])
@@ -207,7 +167,7 @@ class Scope:
         if view.op is Ops.BUFFER and u.is_bound_var:
             return self._shared.arguments.variable(view, u)
         stores_view = len(u.src) == 2 and first.op is Ops.STORE and first.src[0] is view
-        storage = self._storage(view)
+        storage = self.storage(view)
         if stores_view and storage is None:
             return (yield from self.value(first.src[1], dtype))
         effects = yield from self.effects(u.src[1:])
@@ -223,14 +183,7 @@ class Scope:
             return effects[0]
         return self.builder.after((yield from self.value(view)), effects)
 
-    def _storage(self, view: UOp) -> UOp | None:
-        while view.op in _VIEWS or view.op is Ops.AFTER:
-            view = view.src[0]
-        if view.op is Ops.PARAM and (passed := self.passed_as(view)):
-            return passed[0]._storage(passed[1])
-        return view if view.op in (Ops.PARAM, Ops.BUFFER) else None
-
-    def _callee(self, call: UOp) -> Scope:
+    def callee(self, call: UOp) -> Scope:
         if call not in self._callees:
             self._callees[call] = Scope(self._shared, self, call.src[1:])
         return self._callees[call]
@@ -319,20 +272,22 @@ class Scope:
         value = yield from self.value(u.src[0], dtype)
         return value if u.dtype in WEAK or not value.shape else self.builder.contiguous(value)
 
-    def _shape(self, u: UOp) -> Step[Shape]:
+    def shape(self, u: UOp) -> Step[Shape]:
         if (shape := self._shapes.get(u)) is None:
             shape = self._shapes[u] = yield from self.dimensions(u.as_shape)
         return shape
 
     def _move(self, u: UOp, dtype: DType) -> Step[Value]:
-        return (yield from self.apply_move(u, (yield from self.value(u.src[0], dtype))))
+        return (yield from movement.move(self, u, (yield from self.value(u.src[0], dtype))))
 
     def _stack(self, u: UOp, dtype: DType) -> Step[Value]:
-        return self.apply_stack((yield from each(self.value(part, dtype) for part in u.src)))
+        return movement.stack(
+            self.builder, (yield from each(self.value(part, dtype) for part in u.src))
+        )
 
     def _reduce(self, u: UOp, dtype: DType) -> Step[Value]:
         x = yield from self.value(u.src[0], working_type(u.dtype, dtype))
-        return self.apply_reduce(ALU[u.arg[0]], x, u.arg[1])
+        return movement.reduce(self.builder, ALU[u.arg[0]], x, u.arg[1])
 
 
 _HANDLERS: dict[Ops, Callable[[Scope, UOp, DType], Value | Step[Value]]] = {

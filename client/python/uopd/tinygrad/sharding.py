@@ -6,18 +6,15 @@ Below an UNSHARD each device has a value of its own, and above it they share one
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tinygrad.dtype import DType
 from tinygrad.uop.ops import AxisType, Ops, UOp
 
 from uopd.errors import UnsupportedError
 from uopd.graph import Dim, GraphBuilder, Value
+from uopd.tinygrad.body import Body
 from uopd.tinygrad.steps import Step, each
 from uopd.tinygrad.vocabulary import ALU, SCALAR_TYPES
-
-if TYPE_CHECKING:
-    from uopd.tinygrad.scope import Scope
 
 
 def is_device_range(u: UOp) -> bool:
@@ -61,60 +58,60 @@ def shards_of(build: GraphBuilder, whole: Value, axis: int, count: int) -> Value
     )
 
 
-def unshard(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
+def unshard(body: Body, u: UOp, dtype: DType) -> Step[Value]:
     if len(u.arg) != 1:
         raise UnsupportedError("sharding along several axes is not supported")
-    shards = yield from scope.value(u.src[0], dtype)
-    return joined(scope.builder, shards, u.arg[0], int(u.src[1].vmax) + 1)
+    shards = yield from body.value(u.src[0], dtype)
+    return joined(body.builder, shards, u.arg[0], int(u.src[1].vmax) + 1)
 
 
-def window(scope: Scope, u: UOp, x: Value, number: UOp) -> Step[Value]:
+def window(body: Body, u: UOp, x: Value, number: UOp) -> Step[Value]:
     """A PAD or a SHRINK whose offsets depend on `number`, the device's."""
-    build = scope.builder
+    build = body.builder
     move = build.pad if u.op is Ops.PAD else build.shrink
-    shape = yield from scope.dimensions(u.src[2].as_shape)
+    shape = yield from body.dimensions(u.src[2].as_shape)
     parts = []
     for i in range(int(number.vmax) + 1):
         offsets = u.src[1].substitute({number: number.const_like(i)}).as_shape
-        parts.append(move(build.select(x, i), (yield from scope.dimensions(offsets)), shape))
+        parts.append(move(build.select(x, i), (yield from body.dimensions(offsets)), shape))
     return build.stack(parts)
 
 
-def device_number(scope: Scope, u: UOp, dtype: DType) -> Value:
+def device_number(body: Body, u: UOp, dtype: DType) -> Value:
     if not is_device_range(u):
         raise UnsupportedError("a RANGE outside a custom kernel is not supported")
-    build = scope.builder
+    build = body.builder
     return build.stack([build.constant(i, SCALAR_TYPES[dtype]) for i in range(int(u.vmax) + 1)])
 
 
-def stack(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
-    return scope.builder.stack((yield from each(scope.value(part, dtype) for part in u.src)))
+def stack(body: Body, u: UOp, dtype: DType) -> Step[Value]:
+    return body.builder.stack((yield from each(body.value(part, dtype) for part in u.src)))
 
 
-def select(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
+def select(body: Body, u: UOp, dtype: DType) -> Step[Value]:
     if is_split(u.src[0]):
         raise UnsupportedError("selecting one device of a sharded tensor is not supported")
-    return scope.builder.select((yield from scope.value(u.src[0], dtype)), u.arg)
+    return body.builder.select((yield from body.value(u.src[0], dtype)), u.arg)
 
 
-def allreduce(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
-    x = yield from scope.value(u.src[0], dtype)
-    return scope.builder.allreduce(ALU[u.arg[0]], x, scope.devices(u.device))
+def allreduce(body: Body, u: UOp, dtype: DType) -> Step[Value]:
+    x = yield from body.value(u.src[0], dtype)
+    return body.builder.allreduce(ALU[u.arg[0]], x, body.devices(u.device))
 
 
-def copy(scope: Scope, u: UOp, dtype: DType) -> Step[Value]:
-    x, source = (yield from scope.value(u.src[0], dtype)), u.src[0].device
+def copy(body: Body, u: UOp, dtype: DType) -> Step[Value]:
+    x, source = (yield from body.value(u.src[0], dtype)), u.src[0].device
     if isinstance(u.device, str) and (
-        source is None or scope.devices(source) == scope.devices(u.device)
+        source is None or body.devices(source) == body.devices(u.device)
     ):
         return x
-    return scope.builder.copy(x, scope.devices(u.device))
+    return body.builder.copy(x, body.devices(u.device))
 
 
-def scratch(scope: Scope, like: UOp, dtype: DType, shape: Sequence[int]) -> Value:
+def scratch(body: Body, like: UOp, dtype: DType, shape: Sequence[int]) -> Value:
     """Storage on each of the devices of `like`."""
-    build, parts = scope.builder, []
-    for device in scope.devices(like.device) if like.device else (0,):
+    build, parts = body.builder, []
+    for device in body.devices(like.device) if like.device else (0,):
         parts.append(build.scratch(SCALAR_TYPES[dtype], shape))
         if device:  # Scratch storage is where its first value is.
             zero = build.constant(0, SCALAR_TYPES[dtype])
