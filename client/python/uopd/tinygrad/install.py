@@ -45,7 +45,7 @@ def install() -> None:
         fall_back(error)
         return
 
-    from uopd.tinygrad import device, jit, outline, realize
+    from uopd.tinygrad import device, jit, jit_replay, outline, realize
 
     if not tinygrad.helpers.DEV.device:
         # As tinygrad does once it has chosen, so that subprocesses agree.
@@ -54,3 +54,4 @@ def install() -> None:
     outline.install()
     realize.install()
     jit.install()
+    jit_replay.install()
