@@ -2,8 +2,21 @@ import os
 
 import pytest
 
+from tests import process_state
 from tests.daemon_process import Daemon
 from uopd.user_daemon import nvrtc_variables
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--execute", choices=("local", "worker"), help="UOPD_EXECUTE for the tests' own programs"
+    )
+
+
+def pytest_configure(config):
+    process_state.reset()
+    if execute := config.getoption("--execute"):
+        os.environ["UOPD_EXECUTE"] = execute
 
 
 @pytest.fixture(scope="session")

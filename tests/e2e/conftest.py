@@ -10,7 +10,7 @@ from tests.daemon_process import Daemon
 
 @pytest.fixture(scope="session")
 def through_uopd(daemon):
-    """This process's tinygrad uses the daemon, with whatever UOPD_EXECUTE says."""
+    """This process's tinygrad uses the daemon, locally or as pytest's --execute says."""
     daemon.wait_for_worker()
     uopd.enable_tinygrad()
     return daemon

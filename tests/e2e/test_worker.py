@@ -1,6 +1,5 @@
 """UOPD_EXECUTE=worker."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +12,10 @@ from uopd import GraphError, SessionLostError, UopdError
 
 
 def test_the_tinygrad_tests_pass_on_the_worker(daemon, pytestconfig):
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("jobs", "tinygrad")]
+    names = ("jobs", "tinygrad", "tinyjit_inputs")
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "--tb=short", *files],
-        env=os.environ | {"UOPD_EXECUTE": "worker"},
+        [sys.executable, "-m", "pytest", "-q", "--tb=short", "--execute=worker", *files],
         cwd=pytestconfig.rootpath,
         capture_output=True,
         text=True,
