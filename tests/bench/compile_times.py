@@ -16,8 +16,8 @@ from tests.bench.machine import ROOT, build
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
 from uopd import runtime
-from uopd.link import Link
 from uopd.graph import GraphBuilder
+from uopd.link import Link
 from uopd.settings import Settings
 from uopd.v1 import daemon_pb2 as pb
 from uopd.v1.graph_pb2 import FLOAT32, Graph, Node
