@@ -21,7 +21,6 @@
 #include "engine/optimize/steps.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/program/status_macros.h"
-#include "engine/program/task_parts.h"
 #include "engine/schedule/inline_calls.h"
 #include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/schedule.h"
@@ -80,7 +79,7 @@ absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions&
       options.target.device == DeviceKind::kCpu ? GenerateCpuKernel : GenerateGpuKernel;
   UOPD_ASSIGN_OR_RETURN(Kernel kernel, generate(nest, options.target));
   kernel.key = job.key;
-  OfferParts({nest.most_parts, nest.repeated_cost}, kernel);
+  kernel.parts = {nest.most_parts, nest.repeated_cost};
   return kernel;
 }
 

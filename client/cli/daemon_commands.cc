@@ -11,7 +11,7 @@
 #include "client/cli/trace_file.h"
 #include "client/cpp/file.h"
 #include "engine/program/status_macros.h"
-#include "engine/program/target.h"
+#include "engine/runtime/cpu/host.h"
 
 namespace uopd::cli {
 
@@ -31,7 +31,7 @@ absl::Status Compile(const CommandLine& line) {
   UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
   std::vector<std::string> targets =
       absl::StrSplit(absl::StrJoin(line.GetAll("target"), ","), ',', absl::SkipEmpty());
-  if (targets.empty()) targets.push_back(HostTarget().name);
+  if (targets.empty()) targets.push_back(HostTargetId().name);
   v1::CompileRequest request;
   request.mutable_options()->set_stable_sigmoid(line.Has("stable_sigmoid"));
   request.mutable_options()->set_tf32(line.Has("tf32"));

@@ -18,7 +18,7 @@
 namespace uopd::cli {
 namespace {
 
-// A file of that name comes first.
+// Whether `operand` is a key or its prefix. A file of the same name takes precedence.
 bool IsKey(const std::string& operand) {
   std::error_code ignored;
   return !operand.empty() && std::ranges::all_of(operand, absl::ascii_isxdigit) &&
@@ -45,7 +45,7 @@ absl::StatusOr<viz::Story> StoryOfRequest(const CommandLine& line,
   return viz::WatchCompile(graph, options, tuned_steps);
 }
 
-// Says how a story that was compiled here stands to what the daemon serves.
+// Adds a note if the code compiled here differs from what the daemon serves, or would serve now.
 void CompareWithDaemon(const client::Client& client, const v1::GetGraphResponse& request,
                        viz::Story& story) {
   const absl::StatusOr<Program> served = FetchProgram(client, story.key);
@@ -86,7 +86,7 @@ absl::StatusOr<viz::Story> StoryOfKey(const CommandLine& line, const std::string
   }
   UOPD_ASSIGN_OR_RETURN(viz::Story story, StoryOfRequest(line, *request));
   story.first_kernel = *key;
-  story.key = Key::FromBytes(request->program_key()).value_or(*key);  // Older daemons send none.
+  UOPD_ASSIGN_OR_RETURN(story.key, Key::FromBytes(request->program_key()));
   CompareWithDaemon(client, *request, story);
   return story;
 }

@@ -71,7 +71,8 @@ class LocalFunction : public Function {
   }
 
  private:
-  // The daemon hears each time that the count has doubled, and tunes what runs most.
+  // Reports the count to the daemon each time it doubles, so that tuning starts with what runs
+  // most.
   void CountRun() const {
     constexpr uint64_t kFirstReport = 4;
     const uint64_t runs = ++runs_;
@@ -120,7 +121,7 @@ class LocalSession : public Session {
 
   absl::StatusOr<std::unique_ptr<Buffer>> Borrow(void* data, int64_t size) override {
     if (size < 0) return absl::InvalidArgumentError("a buffer's size can't be negative");
-    if (device_->target().device != DeviceKind::kCpu) {
+    if (!device_->uses_host_memory()) {
       return absl::FailedPreconditionError("only a session on the CPU can borrow memory");
     }
     return std::make_unique<LocalBuffer>(Region{data, size}, nullptr);

@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/program/program.h"
+#include "engine/program/target.h"
 
 namespace uopd {
 

@@ -46,14 +46,14 @@ absl::StatusOr<Kernel> GenerateGpuKernel(const LoopNest& nest, const Target& tar
   if (target.device == DeviceKind::kCuda) {
     UOPD_ASSIGN_OR_RETURN(payload, CompileToCubin(payload, target.name));
   }
-  Kernel kernel = {.name = nest.name,
-                   .tasks = RangeEnd(nest.task).vmax(),
-                   .task_cost = nest.task_cost,
-                   .scratch_bytes = rendered.local_bytes,
-                   .flops = nest.flops,
-                   .bytes_accessed = nest.bytes_accessed};
-  SetGpuCode(rendered.shape, payload, kernel);
-  return kernel;
+  return Kernel{.name = nest.name,
+                .code = std::move(payload),
+                .tasks = RangeEnd(nest.task).vmax(),
+                .task_cost = nest.task_cost,
+                .scratch_bytes = rendered.local_bytes,
+                .flops = nest.flops,
+                .bytes_accessed = nest.bytes_accessed,
+                .gpu = rendered.shape};
 }
 
 absl::StatusOr<std::string> GpuKernelSource(const LoopNest& nest, const Target& target) {

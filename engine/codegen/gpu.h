@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "engine/lower/loop_nest.h"
 #include "engine/program/program.h"
+#include "engine/program/target.h"
 
 namespace uopd {
 

@@ -8,6 +8,7 @@
 #include "engine/codegen/c_dialect.h"
 #include "engine/lower/linear_kernel.h"
 #include "engine/program/gpu_code.h"
+#include "engine/program/program.h"
 
 namespace uopd {
 

@@ -8,7 +8,7 @@
 #include "engine/codegen/gpu.h"
 #include "engine/ir/build_kernel.h"
 #include "engine/program/status_macros.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/cpu/cpu_device.h"
 #include "engine/runtime/open_device.h"
 
 namespace uopd {
@@ -78,7 +78,7 @@ absl::Status CompileAndRun(const LoopNest& nest, const Target& target,
       Kernel kernel,
       (target.device == DeviceKind::kCpu ? GenerateCpuKernel : GenerateGpuKernel)(nest, target));
   if (!CanRun(target)) return absl::OkStatus();
-  Program program = {.target = target, .kernels = {std::move(kernel)}, .launches = {{}}};
+  Program program = {.target = target.id(), .kernels = {std::move(kernel)}, .launches = {{}}};
   Launch& launch = program.launches[0];
   for (const Region& buffer : buffers) {
     launch.buffers.push_back({.index = static_cast<int32_t>(program.parameters.size())});

@@ -2,12 +2,13 @@
 #define UOPD_ENGINE_PROGRAM_PROGRAM_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "engine/program/key.h"
-#include "engine/program/target.h"
+#include "engine/program/target_id.h"
 
 namespace uopd {
 
@@ -17,20 +18,45 @@ namespace uopd {
 using CpuKernelFn = void (*)(void* const* buffers, const int64_t* variables, int64_t begin,
                              int64_t end, void* scratch);
 
+// How a CPU kernel's tasks may be cut into smaller ones. task_parts.h has the numbering.
+struct TaskParts {
+  int64_t most = 1;           // The most parts that a task may be cut into.
+  int64_t repeated_cost = 0;  // The cycles of a task that each of its parts spends again.
+
+  friend bool operator==(const TaskParts&, const TaskParts&) = default;
+};
+
+inline constexpr int64_t kMostTaskParts = 32;
+
+// How to launch a GPU kernel, whose tasks are blocks and whose scratch is a block's local memory.
+// Its arguments are a launch's first `buffers` buffers, and then its first `variables` variables as
+// 64-bit integers. In CUDA a buffer is a pointer; in OpenCL, a memory object and a 64-bit byte
+// offset.
+struct GpuLaunchShape {
+  int32_t threads = 1;  // In a block.
+  int32_t buffers = 0;
+  int32_t variables = 0;
+  bool has_unaligned_entry = false;  // Whether the code defines kGpuUnalignedEntry (gpu_code.h).
+
+  friend bool operator==(const GpuLaunchShape&, const GpuLaunchShape&) = default;
+};
+
 // Machine code for one kernel. Its tasks write disjoint memory and may run in any order on any
 // threads, so results never depend on the thread count.
 struct Kernel {
   Key key;
   std::string name;
   // CPU: a position-independent image, constants included, that calls nothing outside itself and
-  // runs from any 64-byte aligned address.
+  // runs from any 64-byte aligned address. OpenCL: C source. CUDA: a cubin.
   std::string code;
-  int64_t entry_offset = 0;
+  int64_t entry_offset = 0;  // Of a CPU kernel's CpuKernelFn, in `code`.
   int64_t tasks = 1;
   int64_t task_cost = 0;  // A rough count of cycles per task, for deciding how many threads to use.
   int64_t scratch_bytes = 0;
   int64_t flops = 0;
   int64_t bytes_accessed = 0;
+  TaskParts parts;
+  std::optional<GpuLaunchShape> gpu;  // Absent for a CPU kernel.
 
   friend bool operator==(const Kernel&, const Kernel&) = default;
 };
@@ -70,11 +96,12 @@ struct Launch {
   std::vector<BufferRef> buffers;
   std::vector<int32_t> variables;  // Into Program::variables.
 
-  // In a program for several devices. A round is each device's launches, and then transfers.
+  // The rest is placement, for a program with several devices. In each round every device runs its
+  // launches, and then the round's transfers are made.
   int32_t round = 0;
   int32_t device = 0;
-  // A transfer copies this many bytes from its second buffer, on `source_device`, to its first. So
-  // does its kernel, for when the two devices are one.
+  // A launch with `transfer_bytes` is a transfer: it copies that many bytes from its second buffer,
+  // on `source_device`, to its first. Its kernel makes the same copy, for a run on a single device.
   int32_t source_device = 0;
   int64_t transfer_bytes = 0;
 
@@ -84,10 +111,10 @@ struct Launch {
 // A whole compiled graph: run `launches` in order. Intermediates live in one 64-byte aligned arena
 // whose contents between runs do not matter.
 //
-// A program for several devices also says where each buffer and launch belongs. One device may
-// ignore that, and gets the same results.
+// A program for several devices also says where each buffer and launch belongs. A single device may
+// run it all, ignoring the placement, and gets the same results.
 struct Program {
-  Target target;
+  TargetId target;
   std::vector<Parameter> parameters;
   std::vector<Variable> variables;
   std::vector<std::string> constants;

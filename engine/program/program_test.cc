@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/program/serialize.h"
+#include "engine/program/target.h"
 #include "engine/program/validate.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -24,8 +25,9 @@ Program Example() {
                          .task_cost = 5,
                          .scratch_bytes = 128,
                          .flops = 7,
-                         .bytes_accessed = 9};
-  return {.target = *ParseTarget("aarch64"),
+                         .bytes_accessed = 9,
+                         .parts = {4, 2}};
+  return {.target = {"aarch64", DeviceKind::kCpu},
           .parameters = {{16, "float32", true, false, 0}, {6, "bfloat16", false, true, 3}, {}},
           .variables = {{INT64_MIN, INT64_MAX}, {-1, 1}},
           .constants = {"abc", ""},
@@ -51,7 +53,7 @@ TEST(SerializeTest, BytesOfAnyOtherLengthOrKindAreRefused) {
   EXPECT_FALSE(DeserializeKernel(bytes).ok());
 }
 
-TEST(SerializeTest, AProgramForSeveralDevicesKeepsTheFormatOfOne) {
+TEST(SerializeTest, PlacementSurvives) {
   Program program = Example();
   program.parameters.push_back({.bytes = 8, .dtype = "uint8", .device = 1});
   const BufferRef there = {.index = static_cast<int32_t>(program.parameters.size() - 1)};
@@ -61,14 +63,54 @@ TEST(SerializeTest, AProgramForSeveralDevicesKeepsTheFormatOfOne) {
                               .round = 1,
                               .source_device = 1,
                               .transfer_bytes = 8});
-  std::string bytes = SerializeProgram(program);
-  EXPECT_EQ(DeserializeProgram(bytes).value(), program);
+  program.launches.push_back({.buffers = {there}, .round = 2, .device = 1});
+  EXPECT_EQ(DeserializeProgram(SerializeProgram(program)).value(), program);
+}
 
-  // To a reader that does not know the placement's mark, it is one more constant.
-  bytes[bytes.rfind("UOPD")] = 'x';
-  const Program on_one = DeserializeProgram(bytes).value();
-  EXPECT_EQ(DeviceCount(on_one), 1);
-  EXPECT_EQ(on_one.launches.back().buffers, program.launches.back().buffers);
+TEST(SerializeTest, ALaunchShapeSurvivesEvenIfItHasOnlyDefaults) {
+  Program program = Example();
+  program.target = {"sm_90", DeviceKind::kCuda};
+  program.kernels[0].tasks = 0;
+  for (const GpuLaunchShape& shape : {GpuLaunchShape(), GpuLaunchShape{128, 2, 2, true}}) {
+    program.kernels[0].gpu = shape;
+    program.launches.resize(1);
+    EXPECT_EQ(DeserializeProgram(SerializeProgram(program)).value(), program);
+  }
+}
+
+// A serialized program for the target "x" with one kernel, whose code is "c", and one launch.
+std::string ProgramWithLaunch(const std::string& launch) {
+  const auto with_length = [](const std::string& bytes) {
+    return static_cast<char>(bytes.size()) + bytes;
+  };
+  return "UOPP\x04" + with_length(
+                          "\x0a\x03\x0a\x01x\x2a\x03\x12\x01"
+                          "c\x32" +
+                          with_length(launch));
+}
+
+TEST(SerializeTest, FieldsThatHaveTheirDefaultsAreLeftOut) {
+  const Program program = {.target = {"x"}, .kernels = {{.code = "c"}}, .launches = {{}}};
+  EXPECT_EQ(SerializeProgram(program), ProgramWithLaunch(""));
+  const Kernel kernel = DeserializeProgram(ProgramWithLaunch("")).value().kernels.at(0);
+  EXPECT_EQ(kernel.tasks, 1);
+  EXPECT_EQ(kernel.parts.most, 1);
+}
+
+TEST(SerializeTest, AnUnknownFieldIsSkippedFrom64AndRefusedBelow) {
+  const std::string field_63 = "\xfa\x03\x02hi";
+  const std::string field_64 = "\x82\x04\x02hi";
+  EXPECT_EQ(DeserializeProgram(ProgramWithLaunch(field_64)).value(),
+            DeserializeProgram(ProgramWithLaunch("")).value());
+  EXPECT_THAT(
+      DeserializeProgram(ProgramWithLaunch(field_63)).status().ToString(),
+      HasSubstr("needs a later version of uopd: this one does not know field 63 of a launch"));
+}
+
+TEST(SerializeTest, AProgramHoldsItsKernelsAsTheyAreSerializedAlone) {
+  const Program program = Example();
+  EXPECT_THAT(SerializedKernelsOf(SerializeProgram(program)).value(),
+              testing::ElementsAre(SerializeKernel(program.kernels[0])));
 }
 
 TEST(SerializeTest, AnotherVersionIsNamed) {
@@ -93,7 +135,10 @@ TEST(SerializeTest, DamageGivesAnErrorOrAConsistentProgram) {
 TEST(ValidateTest, EachInconsistencyIsFound) {
   ASSERT_EQ(ValidateProgram(Example()), absl::OkStatus());
   const std::function<void(Program&)> changes[] = {
-      [](Program& p) { p.target.vector_bytes = 8; },
+      [](Program& p) { p.target.name = "two\nlines"; },
+      [](Program& p) { p.kernels[0].parts.most = 0; },
+      [](Program& p) { p.kernels[0] = {.code = "c", .gpu = {{.threads = 0}}}; },
+      [](Program& p) { p.kernels[0] = {.code = "c", .gpu = {{.buffers = 2}}}; },
       [](Program& p) { p.arena_bytes = -1; },
       [](Program& p) { p.parameters[0].bytes = 15; },
       [](Program& p) { p.parameters[0].dtype = "real"; },

@@ -12,17 +12,17 @@ namespace uopd {
 // parameter is the device's part of the arena, whose contents must last from round to round.
 struct Segment {
   Program program;
-  std::vector<int32_t> parameters;  // The others, as the whole program numbers them.
-  std::vector<size_t> launches;     // Likewise.
+  std::vector<int32_t> parameters;  // The whole program's index of each other parameter.
+  std::vector<size_t> launches;     // The whole program's index of each launch.
 };
 
 // Every device runs its segment, and then the transfers are made, in any order.
 struct Round {
   std::vector<Segment> segments;  // By device. One may have no launches.
-  std::vector<size_t> transfers;  // Among the whole program's launches.
+  std::vector<size_t> transfers;  // Indices into the whole program's launches.
 };
 
-// Of a valid program.
+// `program` is valid.
 std::vector<Round> SplitIntoRounds(const Program& program);
 
 }  // namespace uopd

@@ -3,221 +3,238 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <optional>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "engine/program/format1.h"
 #include "engine/program/status_macros.h"
 #include "engine/program/validate.h"
 
 namespace uopd {
 namespace {
 
-// After the magic come the version and the fields, in the order listed below. An integer is a
-// zigzag varint; a string or a list is its length and then its contents.
+// The bytes are a magic, the format's version as a zigzag varint, the length of the rest as a
+// varint, and one message in the wire format of Protocol Buffers. Every number in the message is a
+// sint64. Fields are written in the order of their numbers, and one that has its default from
+// program.h is left out, so those defaults never change.
 constexpr absl::string_view kProgramMagic = "UOPP";
 constexpr absl::string_view kKernelMagic = "UOPK";
-constexpr absl::string_view kPlacementMagic = "UOPD";
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kFormatVersion = 2;
 
-// Where the parts of a program for several devices belong. It travels as a last constant that no
-// launch uses, so a reader that knows of only one device still runs the program, on that one.
-struct Placement {
-  std::vector<int64_t> arena_ends;
-  std::vector<int32_t> parameter_devices;
-  struct OfLaunch {
-    int32_t round = 0;
-    int32_t device = 0;
-    int32_t source_device = 0;
-    int64_t transfer_bytes = 0;
-  };
-  std::vector<OfLaunch> launches;
+// A reader skips an unknown field from this number on, and refuses one below it. So a field goes
+// here only if a runtime that ignores it still computes the same results.
+constexpr uint32_t kFirstSkippable = 64;
+constexpr uint32_t kProgramKernels = 5;
+
+template <typename Member>
+struct Field {
+  uint32_t number;
+  Member member;
 };
+template <typename Member>
+Field(uint32_t, Member) -> Field<Member>;
 
-template <typename T, typename Record>
-concept Is = std::same_as<std::remove_const_t<T>, Record>;
+// A message's name in errors, and its fields. A number is never used again for something else.
+template <typename... Fields>
+constexpr auto Message(const char* name, Fields... fields) {
+  return std::pair(name, std::tuple(fields...));
+}
+
+template <typename Record>
+constexpr auto kMessage = nullptr;
+template <>
+constexpr auto kMessage<TargetId> =
+    Message("target", Field{1, &TargetId::name}, Field{2, &TargetId::device});
+template <>
+constexpr auto kMessage<TaskParts> =
+    Message("task parts", Field{1, &TaskParts::most}, Field{2, &TaskParts::repeated_cost});
+template <>
+constexpr auto kMessage<GpuLaunchShape> =
+    Message("launch shape", Field{1, &GpuLaunchShape::threads}, Field{2, &GpuLaunchShape::buffers},
+            Field{3, &GpuLaunchShape::variables}, Field{4, &GpuLaunchShape::has_unaligned_entry});
+template <>
+constexpr auto kMessage<Kernel> = Message(
+    "kernel", Field{1, &Kernel::key}, Field{2, &Kernel::code}, Field{3, &Kernel::entry_offset},
+    Field{4, &Kernel::tasks}, Field{5, &Kernel::scratch_bytes}, Field{6, &Kernel::gpu},
+    Field{64, &Kernel::name}, Field{65, &Kernel::task_cost}, Field{66, &Kernel::flops},
+    Field{67, &Kernel::bytes_accessed}, Field{68, &Kernel::parts});
+template <>
+constexpr auto kMessage<Parameter> =
+    Message("parameter", Field{1, &Parameter::bytes}, Field{2, &Parameter::dtype},
+            Field{3, &Parameter::read}, Field{4, &Parameter::written},
+            Field{5, &Parameter::alias_group}, Field{6, &Parameter::device});
+template <>
+constexpr auto kMessage<Variable> =
+    Message("variable", Field{1, &Variable::min}, Field{2, &Variable::max});
+template <>
+constexpr auto kMessage<BufferRef> =
+    Message("buffer", Field{1, &BufferRef::space}, Field{2, &BufferRef::index},
+            Field{3, &BufferRef::offset});
+template <>
+constexpr auto kMessage<Launch> =
+    Message("launch", Field{1, &Launch::kernel}, Field{2, &Launch::buffers},
+            Field{3, &Launch::variables}, Field{4, &Launch::round}, Field{5, &Launch::device},
+            Field{6, &Launch::source_device}, Field{7, &Launch::transfer_bytes});
+template <>
+constexpr auto kMessage<Program> =
+    Message("program", Field{1, &Program::target}, Field{2, &Program::parameters},
+            Field{3, &Program::variables}, Field{4, &Program::constants},
+            Field{kProgramKernels, &Program::kernels}, Field{6, &Program::launches},
+            Field{7, &Program::arena_bytes}, Field{8, &Program::arena_ends});
 
 template <typename T>
 concept Number = std::integral<T> || std::is_enum_v<T>;
 
-void Fields(auto& visit, Is<Kernel> auto& k) {
-  visit(k.key, k.name, k.code, k.entry_offset, k.tasks, k.task_cost, k.scratch_bytes, k.flops,
-        k.bytes_accessed);
+template <typename T>
+concept Record = !std::is_null_pointer_v<decltype(kMessage<T>)>;
+
+template <Record T>
+std::string EncodeMessage(const T& record);
+
+template <typename T>
+void Write(protozero::pbf_writer& out, uint32_t number, const T& value) {
+  if constexpr (Number<T>) {
+    out.add_sint64(number, static_cast<int64_t>(value));
+  } else if constexpr (Record<T>) {
+    out.add_message(number, EncodeMessage(value));
+  } else if constexpr (std::same_as<T, Key>) {
+    out.add_bytes(number, value.bytes().data(), value.bytes().size());
+  } else if constexpr (std::same_as<T, std::string>) {
+    out.add_bytes(number, value);
+  } else if constexpr (requires { value.has_value(); }) {
+    if (value) Write(out, number, *value);
+  } else {
+    for (const auto& item : value) Write(out, number, item);
+  }
 }
-void Fields(auto& visit, Is<Parameter> auto& p) {
-  visit(p.bytes, p.dtype, p.read, p.written, p.alias_group);
-}
-void Fields(auto& visit, Is<Variable> auto& v) { visit(v.min, v.max); }
-void Fields(auto& visit, Is<BufferRef> auto& b) { visit(b.space, b.index, b.offset); }
-void Fields(auto& visit, Is<Launch> auto& l) { visit(l.kernel, l.buffers, l.variables); }
-void Fields(auto& visit, Is<Program> auto& p) {
-  visit(p.target.name, p.parameters, p.variables, p.constants, p.kernels, p.launches,
-        p.arena_bytes);
-}
 
-void Fields(auto& visit, Is<Placement::OfLaunch> auto& l) {
-  visit(l.round, l.device, l.source_device, l.transfer_bytes);
-}
-void Fields(auto& visit, Is<Placement> auto& p) {
-  visit(p.arena_ends, p.parameter_devices, p.launches);
+template <Record T>
+std::string EncodeMessage(const T& record) {
+  const T defaults;
+  std::string bytes;
+  protozero::pbf_writer out(bytes);
+  const auto write = [&](const auto& field) {
+    const auto& value = record.*field.member;
+    if (value != defaults.*field.member) Write(out, field.number, value);
+  };
+  std::apply([&](const auto&... fields) { (write(fields), ...); }, kMessage<T>.second);
+  return bytes;
 }
 
-class Writer {
- public:
-  explicit Writer(absl::string_view magic) : out_(magic) { Write(kFormatVersion); }
+std::string WithHeader(absl::string_view magic, absl::string_view message) {
+  std::string bytes(magic);
+  protozero::add_varint_to_buffer(&bytes, protozero::encode_zigzag64(kFormatVersion));
+  protozero::add_varint_to_buffer(&bytes, message.size());
+  return bytes.append(message.data(), message.size());
+}
 
-  void operator()(const auto&... fields) { (Write(fields), ...); }
-  std::string Finish() { return std::move(out_); }
+absl::Status Malformed(absl::string_view what) {
+  return absl::InvalidArgumentError(absl::StrCat("the ", what, " is truncated or malformed"));
+}
 
- private:
-  template <Number T>
-  void Write(const T& number) {
-    const auto value = static_cast<int64_t>(number);
-    uint64_t rest = (static_cast<uint64_t>(value) << 1) ^ static_cast<uint64_t>(value >> 63);
-    for (; rest >= 0x80; rest >>= 7) out_.push_back(static_cast<char>(rest | 0x80));
-    out_.push_back(static_cast<char>(rest));
-  }
-  void Write(const std::string& text) {
-    Write(text.size());
-    out_.append(text);
-  }
-  void Write(const Key& key) { absl::StrAppend(&out_, key.bytes()); }
-  template <typename T>
-  void Write(const std::vector<T>& list) {
-    Write(list.size());
-    for (const T& item : list) Write(item);
-  }
-  template <typename T>
-  void Write(const T& record) {
-    Fields(*this, record);
-  }
+absl::string_view BytesOfField(protozero::pbf_reader& in) {
+  const protozero::data_view view = in.get_view();
+  return {view.data(), view.size()};
+}
 
-  std::string out_;
-};
+template <Record T>
+absl::Status DecodeMessage(absl::string_view bytes, T& record);
 
-// After the first fault it has no input left, so every later read is empty.
-class Reader {
- public:
-  explicit Reader(absl::string_view bytes) : rest_(bytes) {}
-
-  void operator()(auto&... fields) { (Read(fields), ...); }
-  bool failed() const { return failed_; }
-  bool at_end() const { return rest_.empty(); }
-
- private:
-  void Fail() {
-    failed_ = true;
-    rest_ = {};
-  }
-  absl::string_view Take(uint64_t count) {
-    if (count > rest_.size()) Fail();
-    const absl::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-  int64_t Varint() {
-    uint64_t bits = 0;
-    for (int shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<uint8_t>(Take(1)[0]);
-      bits |= uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) return static_cast<int64_t>((bits >> 1) ^ -(bits & 1));
+// Reads the field that `in` is at. `what` names the message that has it.
+template <typename T>
+absl::Status Read(protozero::pbf_reader& in, absl::string_view what, T& value) {
+  if constexpr (Number<T>) {
+    if (!in.has_wire_type(protozero::pbf_wire_type::varint)) return Malformed(what);
+    const int64_t number = in.get_sint64();
+    value = static_cast<T>(number);
+    return static_cast<int64_t>(value) == number ? absl::OkStatus() : Malformed(what);
+  } else if constexpr (requires { value.has_value(); }) {
+    return Read(in, what, value.emplace());
+  } else if constexpr (requires { value.emplace_back(); }) {
+    return Read(in, what, value.emplace_back());
+  } else {
+    if (!in.has_wire_type(protozero::pbf_wire_type::length_delimited)) return Malformed(what);
+    const absl::string_view bytes = BytesOfField(in);
+    if constexpr (Record<T>) {
+      return DecodeMessage(bytes, value);
+    } else if constexpr (std::same_as<T, Key>) {
+      UOPD_ASSIGN_OR_RETURN(value, Key::FromBytes(bytes));
+      return absl::OkStatus();
+    } else {
+      value.assign(bytes.data(), bytes.size());
+      return absl::OkStatus();
     }
-    Fail();
-    return 0;
   }
-
-  template <Number T>
-  void Read(T& number) {
-    const int64_t value = Varint();
-    number = static_cast<T>(value);
-    if (static_cast<int64_t>(number) != value) Fail();
-  }
-  void Read(std::string& text) { text = std::string(Take(Varint())); }
-  void Read(Key& key) { std::ranges::copy(Take(key.digest.size()), key.digest.begin()); }
-  // Grows item by item, so a false length cannot claim memory that the input doesn't pay for.
-  template <typename T>
-  void Read(std::vector<T>& list) {
-    for (uint64_t count = Varint(); count > 0 && !failed_; --count) Read(list.emplace_back());
-  }
-  template <typename T>
-  void Read(T& record) {
-    Fields(*this, record);
-  }
-
-  absl::string_view rest_;
-  bool failed_ = false;
-};
-
-template <typename T>
-std::string Encode(absl::string_view magic, const T& value) {
-  Writer writer(magic);
-  writer(value);
-  return writer.Finish();
 }
 
-template <typename T>
-absl::StatusOr<T> Decode(absl::string_view magic, absl::string_view what, absl::string_view bytes) {
+// Throws protozero::exception where the bytes are not in the wire format.
+template <Record T>
+absl::Status DecodeMessage(absl::string_view bytes, T& record) {
+  const char* const what = kMessage<T>.first;
+  for (protozero::pbf_reader in(bytes.data(), bytes.size()); in.next();) {
+    const uint32_t number = in.tag();
+    absl::Status status;
+    const auto read = [&](const auto& field) {
+      if (field.number == number) status = Read(in, what, record.*field.member);
+      return field.number == number;
+    };
+    if (std::apply([&](const auto&... fields) { return (read(fields) || ...); },
+                   kMessage<T>.second)) {
+      UOPD_RETURN_IF_ERROR(status);
+    } else if (number >= kFirstSkippable) {
+      in.skip();
+    } else {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the program needs a later version of uopd: this one does not know field ",
+                       number, " of a ", what));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Reads the header of `bytes`, and gives what follows to the reader for its format.
+template <typename T, typename ReadFormat1, typename ReadMessage>
+absl::StatusOr<T> Decode(absl::string_view magic, absl::string_view what, absl::string_view bytes,
+                         ReadFormat1 read_format1, ReadMessage read_message) {
   if (!absl::ConsumePrefix(&bytes, magic)) {
     return absl::InvalidArgumentError(absl::StrCat("these bytes are not a serialized ", what));
   }
-  Reader reader(bytes);
-  int64_t version = 0;
-  reader(version);
-  if (!reader.failed() && version != kFormatVersion) {
-    return absl::InvalidArgumentError(absl::StrCat("the ", what, " has format version ", version,
-                                                   ", and this build reads ", kFormatVersion));
-  }
-  T value;
-  reader(value);
-  if (reader.failed() || !reader.at_end()) {
-    return absl::InvalidArgumentError(absl::StrCat("the ", what, " is truncated or malformed"));
-  }
-  return value;
-}
-
-Placement PlacementOf(const Program& program) {
-  Placement placement = {.arena_ends = program.arena_ends};
-  for (const Parameter& p : program.parameters) placement.parameter_devices.push_back(p.device);
-  for (const Launch& l : program.launches) {
-    placement.launches.push_back({l.round, l.device, l.source_device, l.transfer_bytes});
-  }
-  return placement;
-}
-
-bool HasPlacement(const Program& program) {
-  const auto is_last = [&](const BufferRef& ref) {
-    return ref.space == BufferRef::Space::kConstant &&
-           ref.index == std::ssize(program.constants) - 1;
+  const auto take_varint = [&] {
+    const char* next = bytes.data();
+    const uint64_t value = protozero::decode_varint(&next, bytes.data() + bytes.size());
+    bytes.remove_prefix(next - bytes.data());
+    return value;
   };
-  return !program.constants.empty() &&
-         absl::StartsWith(program.constants.back(), kPlacementMagic) &&
-         std::ranges::none_of(program.launches, [&](const Launch& launch) {
-           return std::ranges::any_of(launch.buffers, is_last);
-         });
+  try {
+    const int64_t version = protozero::decode_zigzag64(take_varint());
+    if (version == 1) return read_format1(bytes);
+    if (version != kFormatVersion) {
+      return absl::InvalidArgumentError(absl::StrCat("the ", what, " has format version ", version,
+                                                     ", and this build reads up to ",
+                                                     kFormatVersion));
+    }
+    const uint64_t length = take_varint();
+    if (length != bytes.size()) return Malformed(what);
+    T value;
+    UOPD_RETURN_IF_ERROR(read_message(bytes, value));
+    return value;
+  } catch (const protozero::exception&) {
+    return Malformed(what);
+  }
 }
 
-absl::Status ApplyPlacement(Program& program) {
-  UOPD_ASSIGN_OR_RETURN(Placement placement,
-                        Decode<Placement>(kPlacementMagic, "placement", program.constants.back()));
-  if (placement.parameter_devices.size() != program.parameters.size() ||
-      placement.launches.size() != program.launches.size()) {
-    return absl::InvalidArgumentError("the placement is not of this program");
-  }
-  program.constants.pop_back();
-  program.arena_ends = std::move(placement.arena_ends);
-  for (size_t i = 0; i < program.parameters.size(); ++i) {
-    program.parameters[i].device = placement.parameter_devices[i];
-  }
-  for (size_t i = 0; i < program.launches.size(); ++i) {
-    Launch& launch = program.launches[i];
-    launch.round = placement.launches[i].round;
-    launch.device = placement.launches[i].device;
-    launch.source_device = placement.launches[i].source_device;
-    launch.transfer_bytes = placement.launches[i].transfer_bytes;
+absl::Status CollectKernels(absl::string_view program, std::vector<std::string>& kernels) {
+  protozero::pbf_reader in(program.data(), program.size());
+  while (in.next(kProgramKernels, protozero::pbf_wire_type::length_delimited)) {
+    kernels.push_back(WithHeader(kKernelMagic, BytesOfField(in)));
   }
   return absl::OkStatus();
 }
@@ -225,26 +242,31 @@ absl::Status ApplyPlacement(Program& program) {
 }  // namespace
 
 std::string SerializeProgram(const Program& program) {
-  if (program.arena_ends.empty()) return Encode(kProgramMagic, program);
-  Program placed = program;
-  placed.constants.push_back(Encode(kPlacementMagic, PlacementOf(program)));
-  return Encode(kProgramMagic, placed);
+  return WithHeader(kProgramMagic, EncodeMessage(program));
 }
 
-std::string SerializeKernel(const Kernel& kernel) { return Encode(kKernelMagic, kernel); }
+std::string SerializeKernel(const Kernel& kernel) {
+  return WithHeader(kKernelMagic, EncodeMessage(kernel));
+}
 
 absl::StatusOr<Program> DeserializeProgram(absl::string_view bytes) {
-  UOPD_ASSIGN_OR_RETURN(Program program, Decode<Program>(kProgramMagic, "program", bytes));
-  UOPD_ASSIGN_OR_RETURN(program.target, ParseTarget(program.target.name));
-  if (HasPlacement(program)) UOPD_RETURN_IF_ERROR(ApplyPlacement(program));
+  UOPD_ASSIGN_OR_RETURN(Program program,
+                        Decode<Program>(kProgramMagic, "program", bytes, format1::ReadProgram,
+                                        DecodeMessage<Program>));
   UOPD_RETURN_IF_ERROR(ValidateProgram(program));
   return program;
 }
 
 absl::StatusOr<Kernel> DeserializeKernel(absl::string_view bytes) {
-  UOPD_ASSIGN_OR_RETURN(Kernel kernel, Decode<Kernel>(kKernelMagic, "kernel", bytes));
+  UOPD_ASSIGN_OR_RETURN(Kernel kernel, Decode<Kernel>(kKernelMagic, "kernel", bytes,
+                                                      format1::ReadKernel, DecodeMessage<Kernel>));
   UOPD_RETURN_IF_ERROR(ValidateKernel(kernel));
   return kernel;
+}
+
+absl::StatusOr<std::vector<std::string>> SerializedKernelsOf(absl::string_view program) {
+  return Decode<std::vector<std::string>>(kProgramMagic, "program", program,
+                                          format1::SerializedKernelsOf, CollectKernels);
 }
 
 }  // namespace uopd

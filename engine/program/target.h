@@ -6,10 +6,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "engine/program/target_id.h"
 
 namespace uopd {
-
-enum class DeviceKind : uint8_t { kCpu, kOpenCl, kCuda };
 
 // The machine a program is compiled for. `name` alone identifies it, and fixes every other field,
 // so equal names give equal code on every daemon.
@@ -28,6 +27,8 @@ struct Target {
   int max_threads = 0;      // In a block.
   bool has_tensor_cores = false;
   bool emulates_warps = false;  // Warp-wide ops are spelled out with local memory.
+
+  TargetId id() const { return {name, device}; }
 
   friend bool operator==(const Target&, const Target&) = default;
 };

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "engine/program/status_macros.h"
@@ -21,6 +22,11 @@ absl::Status Inconsistent(const Parts&... parts) {
 }
 
 bool IsSize(int64_t bytes) { return bytes >= 0 && bytes <= kMaxBytes; }
+
+bool IsTargetName(absl::string_view name) {
+  constexpr size_t kLongest = 64;
+  return !name.empty() && name.size() <= kLongest && std::ranges::all_of(name, absl::ascii_isgraph);
+}
 
 template <typename Container>
 bool IsIndex(int64_t index, const Container& container) {
@@ -75,6 +81,11 @@ absl::Status ValidateLaunch(const Program& program, size_t position) {
     return Inconsistent("launch ", position, " names kernel ", launch.kernel, " of ",
                         program.kernels.size());
   }
+  if (const std::optional<GpuLaunchShape>& gpu = program.kernels[launch.kernel].gpu;
+      gpu && (std::ssize(launch.buffers) < gpu->buffers ||
+              std::ssize(launch.variables) < gpu->variables)) {
+    return Inconsistent("launch ", position, " gives its kernel too few arguments");
+  }
   for (const BufferRef& ref : launch.buffers) {
     const std::optional<int64_t> bytes = ReferredBytes(program, ref);
     if (!bytes) return Inconsistent("launch ", position, " names a buffer that does not exist");
@@ -116,19 +127,27 @@ absl::Status ValidateKernel(const Kernel& kernel) {
   if (kernel.tasks < 0 || kernel.task_cost < 0 || !IsSize(kernel.scratch_bytes)) {
     return Inconsistent("kernel ", kernel.key.Hex(), " has a negative or absurd size");
   }
+  if (const TaskParts& parts = kernel.parts;
+      parts.most < 1 || parts.most > kMostTaskParts || parts.repeated_cost < 0) {
+    return Inconsistent("kernel ", kernel.key.Hex(), " has impossible task parts");
+  }
+  if (const std::optional<GpuLaunchShape>& gpu = kernel.gpu;
+      gpu &&
+      (gpu->threads < 1 || gpu->buffers < 0 || gpu->variables < 0 || kernel.tasks > INT32_MAX)) {
+    return Inconsistent("kernel ", kernel.key.Hex(), " has an impossible launch shape");
+  }
   return absl::OkStatus();
 }
 
 absl::Status ValidateProgram(const Program& program) {
-  UOPD_ASSIGN_OR_RETURN(const Target target, ParseTarget(program.target.name));
-  if (target != program.target) return Inconsistent("its target differs from ", target.name);
+  if (!IsTargetName(program.target.name)) return Inconsistent("its target has no proper name");
   if (!IsSize(program.arena_bytes)) {
     return Inconsistent("its arena has ", program.arena_bytes, " bytes");
   }
   if (const std::vector<int64_t>& ends = program.arena_ends;
       !ends.empty() && (std::ssize(ends) > kMaxDevices || !std::ranges::is_sorted(ends) ||
                         ends.front() < 0 || ends.back() != program.arena_bytes)) {
-    return Inconsistent("its devices do not share out its arena");
+    return Inconsistent("its devices' parts do not add up to its arena");
   }
   for (size_t i = 0; i < program.parameters.size(); ++i) {
     const Parameter& parameter = program.parameters[i];

@@ -18,9 +18,9 @@ namespace uopd {
 struct Region {
   void* data = nullptr;
   int64_t bytes = 0;
-  // As a program's argument: the caller vouches that, in this run, the graph names none of so many
-  // last bytes. They may overlap anything and are never written, but a kernel that reads the
-  // buffer may read them too.
+  // For a program's argument: how many bytes at the end the graph does not use in this run, as the
+  // caller promises. They may overlap other arguments and are never written, but a kernel that
+  // reads the buffer may read them too.
   int64_t absent_bytes = 0;
 };
 
@@ -38,7 +38,7 @@ class Allocation {
 
 struct LaunchTime {
   int64_t nanoseconds = 0;
-  int threads = 1;  // How many were offered work.
+  int threads = 1;  // On a CPU, the threads that were offered work; on a GPU, those of a block.
 };
 
 // A program that is ready to run. Thread-safe.
@@ -58,12 +58,14 @@ class Executable {
 
   // Like Run, but only queues the launches on `stream`, the caller's CUstream in the device's
   // primary context. `arena` holds the intermediates: at least program().arena_bytes, aligned
-  // to 64. It and the buffers must last until the stream gets there. UNIMPLEMENTED but for CUDA.
+  // to 64. It and the buffers must last until the stream gets there. UNIMPLEMENTED unless
+  // can_enqueue().
   virtual absl::Status Enqueue(absl::Span<const Region> /*buffers*/,
                                absl::Span<const int64_t> /*variables*/, Region /*arena*/,
                                void* /*stream*/) const {
     return absl::UnimplementedError("only a CUDA device runs programs on the caller's stream");
   }
+  virtual bool can_enqueue() const { return false; }
 
   // Until Resume, runs end within moments, with CANCELLED and their buffers partly written. Resume
   // needs every run to have returned. UNIMPLEMENTED unless the device was opened as interruptible.
@@ -79,21 +81,25 @@ class Device {
   virtual ~Device() = default;
 
   // The best target to compile for. Load may accept others.
-  virtual const Target& target() const = 0;
+  virtual const TargetId& target() const = 0;
 
   // The hardware's name, such as "NVIDIA H100 80GB HBM3". Tuned kernels are kept under it.
   virtual std::string model() const { return target().name; }
 
+  // Whether its Regions are ordinary memory of this process, so that any pointer can be an
+  // argument.
+  virtual bool uses_host_memory() const { return false; }
+
   // RESOURCE_EXHAUSTED if the memory can't be had.
   virtual absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) = 0;
-  // On one of a group of devices, which counts round its members. A single device holds it all.
+  // Allocates on member `device` of a group, modulo its size. A single device ignores the number.
   virtual absl::StatusOr<std::unique_ptr<Allocation>> AllocateOn(uint32_t /*device*/,
                                                                  int64_t bytes) {
     return Allocate(bytes);
   }
 
-  // INVALID_ARGUMENT for an inconsistent program; FAILED_PRECONDITION for a target that this device
-  // can't run. The code itself is trusted.
+  // INVALID_ARGUMENT for an inconsistent program; FAILED_PRECONDITION for a target or a kernel that
+  // this device can't run. The code itself is trusted.
   virtual absl::StatusOr<std::unique_ptr<Executable>> Load(Program program) = 0;
 };
 

@@ -23,7 +23,7 @@ namespace {
 
 constexpr int64_t kStagingBytes = 16 << 20;
 
-// A byte of a member's memory. Without `memory`, it is the caller's own, on a CPU.
+// An address on one member. `memory` is null for host memory that the caller owns.
 struct Place {
   char* address = nullptr;
   Allocation* memory = nullptr;
@@ -35,7 +35,7 @@ struct Place {
 
 // What a group's allocations and programs share.
 struct Shared {
-  // A member's addresses are distinct from every other's.
+  // Finds the allocation that holds `region`. No two members use the same addresses.
   Place Find(const Region& region) {
     const std::scoped_lock lock(allocations_mutex);
     auto* const address = static_cast<char*>(region.data);
@@ -46,7 +46,7 @@ struct Shared {
     return offset <= start.memory->region().bytes - region.bytes ? start + offset : Place{address};
   }
 
-  bool on_cpu() const { return members[0]->target().device == DeviceKind::kCpu; }
+  bool uses_host_memory() const { return members[0]->uses_host_memory(); }
 
   std::vector<std::unique_ptr<Device>> members;
 
@@ -54,7 +54,7 @@ struct Shared {
   std::map<char*, Place> allocations;  // Those that are not empty, by their start.
 
   std::mutex run_mutex;
-  // By a program's device and the member that plays it.
+  // By a program's device and the member that runs it.
   std::map<std::pair<int32_t, size_t>, std::unique_ptr<Allocation>> arenas;
   std::vector<std::string> staging{kMaxDevices};  // By a program's device.
 };
@@ -110,7 +110,7 @@ class GroupExecutable final : public Executable {
     UOPD_RETURN_IF_ERROR(Bind(call));
     if (profile != nullptr) profile->assign(program_.launches.size(), {});
 
-    // After a failure each device still meets the others, but does no more work.
+    // After a failure each thread still arrives at every barrier, but does no more work.
     const int32_t count = DeviceCount(program_);
     std::vector<absl::Status> outcomes(count);
     std::atomic<bool> failed = false;
@@ -150,7 +150,8 @@ class GroupExecutable final : public Executable {
     std::vector<const Loaded*> code;
   };
 
-  // Finds the member that plays each device, and readies it.
+  // Picks the member that runs each of the program's devices, loads the code there and gets an
+  // arena.
   absl::Status Bind(Call& call) const {
     std::vector<std::optional<size_t>> first_argument(DeviceCount(program_));
     call.parameters.resize(call.buffers.size());
@@ -159,7 +160,7 @@ class GroupExecutable final : public Executable {
       if (parameter.bytes == 0) continue;
       const Place& place = call.parameters[i] = shared_->Find(call.buffers[i]);
       if (place.memory == nullptr) {
-        if (shared_->on_cpu()) continue;
+        if (shared_->uses_host_memory()) continue;
         return absl::InvalidArgumentError(absl::StrCat("buffer ", i, " is on none of the devices"));
       }
       const size_t first = first_argument[parameter.device].value_or(i);
@@ -238,7 +239,7 @@ class GroupExecutable final : public Executable {
   }
 
   absl::Status Copy(const Place& from, const Place& to, int64_t bytes, std::string& staging) const {
-    if (shared_->on_cpu()) {
+    if (shared_->uses_host_memory()) {
       std::memcpy(to.address, from.address, bytes);
       return absl::OkStatus();
     }
@@ -264,8 +265,9 @@ class DeviceGroup final : public Device {
     shared_->members = std::move(members);
   }
 
-  const Target& target() const override { return shared_->members[0]->target(); }
+  const TargetId& target() const override { return shared_->members[0]->target(); }
   std::string model() const override { return shared_->members[0]->model(); }
+  bool uses_host_memory() const override { return shared_->uses_host_memory(); }
 
   absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
     return AllocateOn(0, bytes);
@@ -277,7 +279,7 @@ class DeviceGroup final : public Device {
     return std::make_unique<GroupAllocation>(shared_, std::move(memory), member);
   }
 
-  // Code is loaded by the first run, whose arguments say where.
+  // Only checks the target. The first run loads the code, on the members that hold its arguments.
   absl::StatusOr<std::unique_ptr<Executable>> Load(Program program) override {
     UOPD_RETURN_IF_ERROR(ValidateProgram(program));
     for (const std::unique_ptr<Device>& member : shared_->members) {

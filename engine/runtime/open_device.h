@@ -17,13 +17,16 @@ struct DeviceOptions {
 };
 
 // `name` is "cpu", "opencl" or "cuda", with an optional ":N". Several of one kind, as in
-// "cuda:0,cuda:2" or "cpu:0..3", open as a group (device_group.h); CPUs then share out the threads.
-// INVALID_ARGUMENT for any other name.
-// FAILED_PRECONDITION, naming what is missing, if the machine has no such device.
+// "cuda:0,cuda:2" or "cpu:0..3", open as a group (device_group.h); CPUs then divide the threads
+// among them. INVALID_ARGUMENT for any other name. FAILED_PRECONDITION, naming what is missing, if
+// the machine has no such device.
 //
 // DATA_LOSS from a GPU, or from what it returns, means that only a new process can use it again.
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name,
                                                    const DeviceOptions& options = {});
+
+// Opens the first device of the kind that `target` is for. Errors are as for OpenDevice.
+absl::StatusOr<std::unique_ptr<Device>> OpenDeviceFor(const TargetId& target);
 
 }  // namespace uopd
 

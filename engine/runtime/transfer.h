@@ -1,23 +1,27 @@
 #ifndef UOPD_ENGINE_RUNTIME_TRANSFER_H_
 #define UOPD_ENGINE_RUNTIME_TRANSFER_H_
 
+#include <cstddef>
 #include <cstdint>
-#include <utility>
+#include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
+#include "absl/status/statusor.h"
+#include "engine/program/program.h"
 #include "engine/runtime/device.h"
+
+// Copies between the host and a device, for those who implement Device.
 
 namespace uopd {
 
 // OUT_OF_RANGE unless `size` bytes at `offset` lie within `region`.
-inline absl::Status CheckTransfer(const Region& region, int64_t offset, size_t size) {
-  if (offset >= 0 && offset <= region.bytes && std::cmp_less_equal(size, region.bytes - offset)) {
-    return absl::OkStatus();
-  }
-  return absl::OutOfRangeError(
-      absl::StrCat(size, " bytes at offset ", offset, " do not fit in a buffer of ", region.bytes));
-}
+absl::Status CheckTransfer(const Region& region, int64_t offset, size_t size);
+
+using DeviceConstants = std::vector<std::unique_ptr<Allocation>>;
+
+// Moves the constants out of `program`, each into an allocation of its own on `device`.
+absl::StatusOr<DeviceConstants> UploadConstants(Device& device, Program& program);
 
 }  // namespace uopd
 

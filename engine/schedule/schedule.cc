@@ -103,7 +103,7 @@ absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
   }
   UOPD_ASSIGN_OR_RETURN(Schedule schedule, JoinDevices(std::move(devices), split.rounds, target));
   schedule.program.variables = DescribeVariables(graph);
-  schedule.program.target = target;
+  schedule.program.target = target.id();
   return schedule;
 }
 

@@ -4,6 +4,7 @@
 #include "absl/status/statusor.h"
 #include "engine/ir/uop.h"
 #include "engine/program/program.h"
+#include "engine/program/target.h"
 #include "engine/schedule/pass_observer.h"
 
 namespace uopd {

@@ -139,7 +139,6 @@ absl::Status ProgramSource::Respond(const Recalled& recalled, const Cached& prog
   response.set_key(std::string(variant.key.bytes()));
   if (!omit_program) response.set_program(*variant.program);
   *response.mutable_signature() = recalled.signature;
-  response.set_keeps_to_extents(true);
   response.set_origin(static_cast<v1::CompileResponse::Origin>(program.origin));
   return absl::OkStatus();
 }
@@ -224,10 +223,10 @@ absl::Status ProgramSource::GetGraph(absl::string_view key_bytes, GaveUp gave_up
   response.set_latest_key(std::string(latest.bytes()));
   response.set_program_key(std::string((names_program ? key : latest).bytes()));
   const absl::StatusOr<Cached> served = FindProgram(response.program_key());
-  const auto program = served.ok() ? DeserializeProgram(*served->payload) : served.status();
-  if (!program.ok()) return absl::OkStatus();  // Its graph is still worth having.
-  for (const Kernel& kernel : program->kernels) {
-    UOPD_ASSIGN_OR_RETURN(const Hints steps, StepsFromText(winners_.StepsOf(kernel)));
+  const auto tuned = served.ok() ? winners_.StepsOf(*served->payload) : served.status();
+  if (!tuned.ok()) return absl::OkStatus();  // The graph is useful without the steps.
+  for (const std::string& text : *tuned) {
+    UOPD_ASSIGN_OR_RETURN(const Hints steps, StepsFromText(text));
     v1::Hints& hints = *response.add_steps();
     for (const auto& [step, amount] : steps) {
       v1::Hints::Hint& hint = *hints.add_hints();

@@ -24,7 +24,8 @@ Key WinnerKey(const Key& kernel, absl::string_view model) {
   return DerivedKey("winner", kernel, model);
 }
 
-// By the kernel's bytes, since a job may keep a winner that a better one has replaced.
+// Steps are keyed by the serialized kernel, since a job's pin may hold a winner that a better one
+// has since replaced.
 Key StepsKey(absl::string_view kernel) { return DerivedKey("steps", {}, kernel); }
 
 Key EditionKey(absl::string_view model) { return DerivedKey("edition", {}, model); }
@@ -55,9 +56,14 @@ std::optional<std::string> Winners::StepsThatWon(absl::string_view family,
   return *steps->payload;
 }
 
-std::string Winners::StepsOf(const Kernel& kernel) {
-  const auto steps = cache_.Find(EntryKind::kTuning, StepsKey(SerializeKernel(kernel)));
-  return steps ? *steps->payload : "";
+absl::StatusOr<std::vector<std::string>> Winners::StepsOf(absl::string_view program) {
+  UOPD_ASSIGN_OR_RETURN(const std::vector<std::string> kernels, SerializedKernelsOf(program));
+  std::vector<std::string> all;
+  for (const std::string& kernel : kernels) {
+    const std::optional<Cached> steps = cache_.Find(EntryKind::kTuning, StepsKey(kernel));
+    all.push_back(steps ? *steps->payload : "");
+  }
+  return all;
 }
 
 // Stored as the best steps and then those that lost, each ending a line; or as nothing, once the
@@ -92,7 +98,7 @@ std::string Winners::EditionOf(absl::string_view model, bool fresh) {
   const std::optional<Edition> known = editions_.Get(key);
   if (known && !fresh && known->cache_changes == changes) {
     if (now < known->expiry) return known->name;
-    // So that only this caller waits for the shared tier.
+    // Other callers use the known edition while this one waits for the shared tier.
     editions_.Update(key, [&](Edition& edition) { edition.expiry = now + kEditionLife; });
   }
   // This one entry is rewritten, so the local copy and the shared one may differ.
@@ -100,7 +106,7 @@ std::string Winners::EditionOf(absl::string_view model, bool fresh) {
   if (const auto local = cache_.FindLocally(EntryKind::kTuning, key)) name = *local->payload;
   if (SharedTier* tier = cache_.shared()) {
     if (const std::optional<Entry> shared = tier->Fetch(key)) {
-      if (name.empty()) cache_.Find(EntryKind::kTuning, key);  // A copy, in case the tier goes.
+      if (name.empty()) cache_.Find(EntryKind::kTuning, key);  // Stores a local copy.
       name += shared->payload;
     }
   }
@@ -143,7 +149,7 @@ absl::StatusOr<Variant> Winners::Select(const Variant& plain, absl::string_view 
   if (!pin) return WithWinners(plain, model, /*fresh=*/false);
   const auto choose = [&]() -> absl::StatusOr<std::string> {
     UOPD_ASSIGN_OR_RETURN(const Variant variant, WithWinners(plain, model, /*fresh=*/true));
-    // Daemons that cannot confer still agree on the defaults.
+    // Without the shared tier, daemons can agree only on the default kernels.
     const bool alone = cache_.shared() != nullptr && !cache_.shared()->connected();
     return alone ? *plain.program : *variant.program;
   };

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
@@ -31,22 +32,25 @@ class Winners {
   void Record(const Kernel& winner, absl::string_view model, absl::string_view family,
               absl::string_view steps);
   std::optional<std::string> StepsThatWon(absl::string_view family, absl::string_view model);
-  // Empty for a kernel that is no winner.
-  std::string StepsOf(const Kernel& kernel);
+  // The steps that tuning chose for each kernel of a serialized program; empty for a default
+  // kernel.
+  absl::StatusOr<std::vector<std::string>> StepsOf(absl::string_view program);
 
   void SaveProgress(const Key& kernel, absl::string_view model, const SearchProgress& progress);
   SearchProgress ProgressOf(const Key& kernel, absl::string_view model);
 
-  // The program with the model's winners. With a `pin`, whatever any daemon of the cluster first
-  // gave for it.
+  // Returns `plain` with the model's winners in place of the default kernels. With a `pin`, returns
+  // the program that any daemon of the cluster first served for that pin.
   absl::StatusOr<Variant> Select(const Variant& plain, absl::string_view model,
                                  const std::optional<Key>& pin, GaveUp gave_up);
 
-  // Keeps the latest pins in the shared tier, which sees no local hit and may have restarted.
+  // Touches or republishes recently used pins in the shared tier, which would otherwise evict them
+  // (it does not see local hits) or may have lost them in a restart.
   void RefreshPins();
 
  private:
-  // Changes whenever a model's winners may have. Empty while it has none.
+  // The version of a model's set of winners. `name` changes whenever the set may have changed, and
+  // is empty while the model has no winners.
   struct Edition {
     std::string name;
     int64_t cache_changes = 0;

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "engine/runtime/available_cpus.h"
+#include "engine/runtime/cpu/available_cpus.h"
 
 namespace uopd {
 namespace {

@@ -39,7 +39,7 @@ Excerpt Cut(const Program& whole, absl::Span<const UOp> asts, size_t first, size
         continue;
       Parameter& parameter = program.parameters[launch.buffers[ParamSlot(u)].index];
       const DType type = u.dtype();
-      // A place in the arena holds one tensor after another.
+      // Several tensors may use one arena offset in turn, so take the largest.
       if (parameter.dtype.empty()) parameter.dtype = std::string(ScalarTypeName(type.scalar()));
       parameter.bytes = std::max(parameter.bytes, type.ptr_size() * type.bytes());
       parameter.read = parameter.written = true;
@@ -70,7 +70,7 @@ Excerpt Alone(const Program& whole, absl::Span<const UOp> asts, size_t launch) {
 Excerpt AmongNeighbours(const Program& whole, absl::Span<const UOp> asts, size_t launch,
                         int64_t most_bytes) {
   const auto cycles = [&](size_t i) {
-    return EstimatedCycles(whole.kernels[whole.launches[i].kernel], whole.target);
+    return EstimatedCycles(whole.kernels[whole.launches[i].kernel]);
   };
   // How many launches to take on one side. The nearest matters most, and may cost more.
   const auto reach = [&](int direction, size_t available) {

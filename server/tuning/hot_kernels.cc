@@ -14,15 +14,14 @@ constexpr size_t kPrograms = 512;
 
 }  // namespace
 
-// A CPU's cost model leaves out the wait for memory. A GPU's kernels have none, so they count as
-// what a CPU would need at its best.
-double EstimatedCycles(const Kernel& kernel, const Target& target) {
+// A kernel's task cost leaves out the wait for memory, so that is a second lower bound. A GPU
+// kernel has no cost model, so its arithmetic is counted at a CPU's peak rate.
+double EstimatedCycles(const Kernel& kernel) {
   constexpr double kFlopsPerCycle = 32;
   constexpr double kBytesPerCycle = 8;
   const double work =
-      target.device == DeviceKind::kCpu
-          ? static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost)
-          : static_cast<double>(kernel.flops) / kFlopsPerCycle;
+      kernel.gpu ? static_cast<double>(kernel.flops) / kFlopsPerCycle
+                 : static_cast<double>(kernel.tasks) * static_cast<double>(kernel.task_cost);
   return std::max(work, static_cast<double>(kernel.bytes_accessed) / kBytesPerCycle);
 }
 
@@ -32,7 +31,7 @@ std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
   std::vector<HotKernel> kernels;
   absl::flat_hash_map<Key, size_t> positions;
   for (const std::shared_ptr<History::Request>& request : requests) {
-    // Looking is not a use.
+    // Reading from the disk store leaves the order of eviction alone.
     const std::optional<Entry> entry = cache.disk().Read(request->key);
     if (!entry) continue;
     const absl::StatusOr<Program> program = DeserializeProgram(entry->payload);
@@ -44,7 +43,7 @@ std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
       if (is_new) kernels.push_back({.kernel = kernel, .request = request});
       HotKernel& hot = kernels[position->second];
       hot.launches += runs;
-      hot.cycles += runs * EstimatedCycles(kernel, program->target);
+      hot.cycles += runs * EstimatedCycles(kernel);
     }
   }
   std::ranges::sort(kernels, std::greater(), &HotKernel::cycles);

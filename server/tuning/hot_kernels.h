@@ -11,14 +11,15 @@
 namespace uopd {
 
 struct HotKernel {
-  Kernel kernel;  // The default one.
+  Kernel kernel;  // As compiled with the default steps.
   // Over all known runs. A program that was asked for counts as run at least once.
   double launches = 0;
   double cycles = 0;                          // By the compiler's estimate.
-  std::shared_ptr<History::Request> request;  // One that has the kernel.
+  std::shared_ptr<History::Request> request;  // A request whose program has the kernel.
 };
 
-double EstimatedCycles(const Kernel& kernel, const Target& target);
+// A rough cost of one launch, good only for ranking kernels.
+double EstimatedCycles(const Kernel& kernel);
 
 // The kernels of the programs that were used lately, the costliest first.
 std::vector<HotKernel> HotKernels(const History& history, Cache& cache);

@@ -31,10 +31,11 @@ constexpr int kFirstLookPairs = 3;
 constexpr int kSecondLookPairs = 11;
 constexpr int kRunsToConfirm = 4 * kSecondLookPairs;
 
-// A client with the worker's model of CPU may have more threads to keep busy.
-int64_t FewestTasks(const Kernel& default_kernel, const Target& target) {
+// The fewest tasks that a candidate may have. A client with the worker's model of CPU may have more
+// threads to keep busy, whereas a GPU's model fixes its size.
+int64_t FewestTasks(const Kernel& default_kernel) {
   constexpr int64_t kPlenty = 512;
-  return target.device == DeviceKind::kCpu ? std::min(default_kernel.tasks, kPlenty) / 2 : 0;
+  return default_kernel.gpu ? 0 : std::min(default_kernel.tasks, kPlenty) / 2;
 }
 
 v1::Trial TrialOf(const Excerpt& excerpt, const Kernel& candidate, Look look) {
@@ -182,10 +183,10 @@ absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgres
   Winners& winners = programs_.winners();
   // One compiler stays free for requests.
   const int compiles_at_once = std::clamp(compilers_.processes() - 1, 1, 16);
-  UOPD_ASSIGN_OR_RETURN(SearchResult result,
-                        SearchKernel(kernel, earlier, winners.StepsThatWon(family, task.model),
-                                     {neighbours, compile, compiles_at_once, trial, has_time,
-                                      FewestTasks(kernel, whole.target)}));
+  UOPD_ASSIGN_OR_RETURN(
+      SearchResult result,
+      SearchKernel(kernel, earlier, winners.StepsThatWon(family, task.model),
+                   {neighbours, compile, compiles_at_once, trial, has_time, FewestTasks(kernel)}));
   if (result.winner) winners.Record(*result.winner, task.model, family, result.progress.best);
   return result;
 }

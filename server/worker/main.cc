@@ -13,7 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "engine/program/status_macros.h"
-#include "engine/runtime/available_cpus.h"
+#include "engine/runtime/cpu/available_cpus.h"
 #include "engine/runtime/open_device.h"
 #include "server/process/child_process.h"
 #include "server/process/command_line.h"

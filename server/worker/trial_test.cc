@@ -5,7 +5,7 @@
 #include "engine/compiler.h"
 #include "engine/ir/build.h"
 #include "engine/program/serialize.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/cpu/cpu_device.h"
 #include "server/worker/trial_process.h"
 
 namespace uopd {

@@ -92,7 +92,8 @@ TEST(Devices, AProgramRunsWhereItsArgumentsAreAndRefusesAMixture) {
   const std::unique_ptr<Device> group = OpenDevice("opencl:0,opencl:0").value();
   Example e;
   const UOp out = e.Input(kFloat32, {0, 0}), in = e.Input(kFloat32, {1, 2});
-  const Program program = Compile(Sink({Assign(out, in + in)}), {group->target()}).value();
+  const Program program =
+      Compile(Sink({Assign(out, in + in)}), {ParseTarget("opencl").value()}).value();
   e.blocks[0].device = 1;
   EXPECT_THAT(Execute(program, e, *group).status().ToString(), HasSubstr("on devices 1 and 0"));
   e.blocks[1].device = 1;

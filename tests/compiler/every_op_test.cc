@@ -52,7 +52,8 @@ TEST(EveryOp, CrossesTheWireAndRuns) {
       EXPECT_EQ(tally.unspecified_elements, 0);
       continue;
     }
-    if (item.needs_gpu || received.reaches(Op::kMulti)) ExpectAnswer(item, gpus->target(), *gpus);
+    if (item.needs_gpu || received.reaches(Op::kMulti))
+      ExpectAnswer(item, ParseTarget(gpus->target().name).value(), *gpus);
     if (item.needs_gpu) continue;
     for (const Target& target : RunnableTargets()) ExpectAnswer(item, target, *cpu);
     if (item.example.blocks.back().device != 0) ExpectAnswer(item, HostTarget(), *cpus);

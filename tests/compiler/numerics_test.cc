@@ -14,7 +14,7 @@
 #include "engine/ir/evaluate.h"
 #include "engine/ir/print.h"
 #include "engine/ir/shape.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/cpu/cpu_device.h"
 #include "gtest/gtest.h"
 #include "tests/reference/execution.h"
 #include "tests/reference/idioms.h"

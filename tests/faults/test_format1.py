@@ -5,6 +5,7 @@ import json
 import shutil
 import struct
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from tests.faults.graphs import INPUT, check_table, run_here
 from tests.faults.processes import eventually
 from tests.faults.rpc import Session, Stub
 from uopd import runtime
+from uopd.device import Device
 from uopd.v1.daemon_pb2 import Miss
 from uopd.v1.graph_pb2 import Graph
 
@@ -81,6 +83,59 @@ def test_its_opencl_program_still_runs(upgraded, start):
     assert session.download(buffers[1], INPUT.nbytes) == np.ones_like(INPUT).tobytes()
 
 
+on_x86 = pytest.mark.skipif(not runtime.host_target().startswith("x86"), reason="needs x86-64")
+
+
+def saved_program(name):
+    return (FIXTURES / "programs" / f"{name}.program").read_bytes()
+
+
+@on_x86
+@pytest.mark.parametrize("threads", [1, 32])
+def test_its_product_still_runs_in_whole_tasks_and_in_parts(threads):
+    a, b = np.random.default_rng(0).integers(-4, 5, (2, 192, 192)).astype(np.float32)
+    arrays = [np.zeros_like(a), a, b]
+    program = runtime.Program(saved_program("task_parts"), threads=threads)
+    program.run([x.ctypes.data for x in arrays], [x.nbytes for x in arrays])
+    np.testing.assert_array_equal(arrays[0], a @ b)
+
+
+def run_on(device_name, program, arrays, members, variables=()):
+    """Runs a saved program with each array on a member of the device, and updates the first."""
+    device = Device(device_name)
+    places = [device.allocate(x.nbytes, member) for x, member in zip(arrays, members, strict=True)]
+    for place, array in zip(places, arrays, strict=True):
+        device.upload(place, array.data)
+    device.load(saved_program(program)).bind(places, [x.nbytes for x in arrays]).run(variables)
+    device.download(places[0], arrays[0].data)
+
+
+@on_x86
+@pytest.mark.parametrize("device", ["cpu", "cpu:0,cpu:1"])
+def test_its_program_for_two_devices_still_runs(device):
+    out = np.zeros_like(INPUT)
+    run_on(device, "placement", [out, INPUT, -INPUT], members=[1, 0, 1])
+    np.testing.assert_array_equal(out, INPUT * INPUT - INPUT)
+
+
+def test_its_opencl_kernel_still_gets_its_blocks_and_variables(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    out, x = np.zeros(4096, np.int32), np.arange(4096, dtype=np.int32)
+    run_on("opencl", "opencl", [out, x], members=[0, 0], variables=[7])
+    np.testing.assert_array_equal(out, x + 7)
+
+
+def test_a_job_keeps_its_pinned_winner_and_the_steps_of_it_are_still_known(start):
+    archive, stub = (FIXTURES / "pinned.archive").read_bytes(), start.daemon().stub
+    stub.import_archive(archive)
+    graph = Graph.FromString((TUNED / "column_sums.pb").read_bytes())
+    pinned = stub.compile(graph, target="x86-64-v3", job="started before the upgrade")
+    assert pinned.program in archive
+    assert stub.compile(graph, target="x86-64-v3", job="another").program not in archive
+    (steps,) = stub.call("GetGraph", key=pinned.key).steps
+    assert [(hint.step, hint.amount) for hint in steps.hints] == [("lanes", 64)]
+
+
 def test_its_ledger_tells_that_the_compiler_has_changed(upgraded):
     graph = Graph.FromString((TUNED / "column_sums.pb").read_bytes())
     assert upgraded.stub.compile(graph, target="x86-64-v3").miss.cause == Miss.COMPILER_VERSION
@@ -111,20 +166,27 @@ def facts(scope, prefix=""):
         yield from facts(message, f"{prefix}.{message.name}")
 
 
-def test_every_name_and_number_of_the_protocol_is_still_there(tmp_path):
+def reserved(scope, prefix=""):
+    """The (message, name, number) of fields that may have been deleted: both parts are reserved."""
+    for message in (*getattr(scope, "message_type", ()), *getattr(scope, "nested_type", ())):
+        path = f"{prefix}.{message.name}"
+        for name, numbers in product(message.reserved_name, message.reserved_range):
+            yield from ((path, name, number) for number in range(numbers.start, numbers.end))
+        yield from reserved(message, path)
+
+
+def test_every_name_and_number_of_the_protocol_is_still_there_or_reserved(tmp_path):
     root = FIXTURES.parents[2] / "proto"
     sources = [str(path.relative_to(root)) for path in root.glob("uopd/v1/*.proto")]
     subprocess.run(["protoc", "-o", tmp_path / "now", *sources], cwd=root, check=True)
     then, now = (
-        {
-            fact
-            for file in FileDescriptorSet.FromString(path.read_bytes()).file
-            for fact in facts(file)
-        }
+        FileDescriptorSet.FromString(path.read_bytes()).file
         for path in (FIXTURES / "protocol.descriptors", tmp_path / "now")
     )
-    assert len(then) > 200
-    assert then - now == set()
+    old = {fact for file in then for fact in facts(file)}
+    gone = old - {fact for file in now for fact in facts(file)}
+    assert len(old) > 200
+    assert {fact[:3] for fact in gone} <= {field for file in now for field in reserved(file)}
 
 
 def test_a_training_step_still_compiles(daemon):

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "engine/compiler.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/cpu/cpu_device.h"
 #include "tests/kernels/job.h"
 #include "tests/reference/idioms.h"
 

@@ -57,7 +57,6 @@ std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
       CompileWith(Sink(effects_), {.target = target, .tf32 = target.has_tensor_cores}, steps_);
   EXPECT_EQ(program.status(), absl::OkStatus());
   if (!program.ok()) return {};
-  program->target = ParseTarget(target.name).value();  // A test may have changed its sizes.
   static const std::unique_ptr<Device> kCpu = OpenDevice("cpu").value();
   Device& device = target.device == DeviceKind::kCpu ? *kCpu : OpenCl();
   std::vector<std::unique_ptr<Allocation>> memory;

@@ -23,7 +23,7 @@ void ExpectAgreement(const Campaign& campaign, const char* name) {
   std::unique_ptr<Device> device;
   const auto compare = [&](const Example& example, Tally* tally) {
     if (!device) device = OpenDevice(name).value();
-    return Compare(example, *device, device->target(), tally);
+    return Compare(example, *device, ParseTarget(device->target().name).value(), tally);
   };
   const Tally tally = RunCampaign(campaign, compare, [](const std::string& failure) {
     ADD_FAILURE() << failure;

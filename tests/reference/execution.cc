@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/compiler.h"
 #include "engine/program/status_macros.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/cpu/cpu_device.h"
 
 namespace uopd::reference {
 namespace {

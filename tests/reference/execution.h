@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/program/program.h"
+#include "engine/program/target.h"
 #include "engine/runtime/device.h"
 #include "tests/reference/comparison.h"
 #include "tests/reference/example.h"

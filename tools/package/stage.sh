@@ -28,9 +28,9 @@ ldd "$folder"/bin/* | system=$system awk '$2 == "=>" && $1 !~ ENVIRON["system"] 
 
 install -m 644 LICENSE "$folder/licenses/uopd"
 for package in libabsl-dev libbz2-dev libc-ares-dev libcivetweb1 libgflags-dev libgoogle-glog-dev \
-  libgrpc++-dev libhiredis-dev liblz4-dev liblzma5 libprotobuf-dev libre2-dev librocksdb-dev \
-  libsnappy-dev libssl-dev libunwind-dev libxxhash-dev libzstd-dev llvm-19-dev prometheus-cpp-dev \
-  zlib1g-dev; do
+  libgrpc++-dev libhiredis-dev liblz4-dev liblzma5 libprotobuf-dev libprotozero-dev libre2-dev \
+  librocksdb-dev libsnappy-dev libssl-dev libunwind-dev libxxhash-dev libzstd-dev llvm-19-dev \
+  prometheus-cpp-dev zlib1g-dev; do
   notice=/usr/share/doc/$package/copyright
   [[ ! -e $notice ]] || install -m 644 "$notice" "$folder/licenses/${package%-dev}"
 done

@@ -14,7 +14,6 @@
 #include "engine/codegen/disassemble.h"
 #include "engine/ir/canonical.h"
 #include "engine/pattern/pattern_matcher.h"
-#include "engine/program/gpu_code.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/open_device.h"
 
@@ -54,11 +53,7 @@ class RuleLog {
 
 absl::StatusOr<std::vector<double>> LaunchSeconds(const Story& story) {
   constexpr int kRuns = 5;
-  const DeviceKind kind = story.program.target.device;
-  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device,
-                        OpenDevice(kind == DeviceKind::kCpu    ? "cpu"
-                                   : kind == DeviceKind::kCuda ? "cuda"
-                                                               : "opencl"));
+  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDeviceFor(story.program.target));
   UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Executable> executable, device->Load(story.program));
   std::vector<std::unique_ptr<Allocation>> buffers;
   std::vector<Region> regions;
@@ -155,10 +150,11 @@ absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program) {
   for (const Kernel& kernel : story.program.kernels) {
     auto& listings = story.kernels.emplace_back().description.listings;
     if (story.program.target.device == DeviceKind::kCpu) {
-      UOPD_ASSIGN_OR_RETURN(std::string assembly, Disassemble(kernel, story.program.target));
+      UOPD_ASSIGN_OR_RETURN(const Target target, ParseTarget(story.program.target.name));
+      UOPD_ASSIGN_OR_RETURN(std::string assembly, Disassemble(kernel, target));
       listings.emplace_back("Assembly", std::move(assembly));
     } else if (story.program.target.device == DeviceKind::kOpenCl) {
-      listings.emplace_back("Source", GpuPayload(kernel));
+      listings.emplace_back("Source", kernel.code);
     }
   }
   return story;

@@ -11,7 +11,7 @@
 #include "absl/container/inlined_vector.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
-#include "engine/runtime/cpu_device.h"
+#include "engine/runtime/cpu/cpu_device.h"
 #include "engine/runtime/open_device.h"
 
 struct uopd_allocation {
@@ -28,7 +28,6 @@ struct uopd_program {
   std::vector<uopd_variable> variables;
   std::vector<uopd_launch> launches;
   uopd_description description = {};
-  bool is_queued = false;
 };
 
 namespace uopd {
@@ -80,7 +79,6 @@ void Describe(uopd_program& loaded) {
     const Kernel& k = program.kernels[launch.kernel];
     loaded.launches.push_back({k.name.c_str(), launch.kernel, k.tasks, k.flops, k.bytes_accessed});
   }
-  loaded.is_queued = program.target.device == DeviceKind::kCuda;
   loaded.description = {.target = program.target.name.c_str(),
                         .arena_bytes = program.arena_bytes,
                         .parameter_count = std::ssize(loaded.parameters),
@@ -169,7 +167,7 @@ int uopd_submit(const uopd_program* program, void* const* buffers, const int64_t
     }
     const absl::Span<const int64_t> values(variables, program->variables.size());
     const uopd::Executable& executable = *program->executable;
-    if (!program->is_queued) return executable.Run(regions, values);
+    if (!executable.can_enqueue()) return executable.Run(regions, values);
     return executable.Enqueue(regions, values, {arena, program->description.arena_bytes}, stream);
   });
 }

@@ -23,7 +23,7 @@ std::string Increment() {
   LoopNest nest =
       Nest({Do({Store(place, Load(place) + Cast(VariableAt(0, 0, 9), dtypes::kInt32))})}, task);
   nest.bytes_accessed = 16;
-  return SerializeProgram({.target = HostTarget(),
+  return SerializeProgram({.target = HostTarget().id(),
                            .parameters = {{8, "int32", true, true}},
                            .variables = {{0, 9}},
                            .kernels = {*GenerateCpuKernel(nest, HostTarget())},

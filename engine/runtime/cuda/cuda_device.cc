@@ -1,0 +1,271 @@
+#include "engine/runtime/cuda/cuda_device.h"
+
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "engine/program/gpu_code.h"
+#include "engine/program/status_macros.h"
+#include "engine/program/validate.h"
+#include "engine/runtime/argument_checker.h"
+#include "engine/runtime/cuda/cuda_context.h"
+#include "engine/runtime/cuda/cuda_replays.h"
+#include "engine/runtime/gpu_limits.h"
+#include "engine/runtime/transfer.h"
+
+namespace uopd {
+namespace {
+
+uint64_t AddressOf(const Region& region) { return reinterpret_cast<uint64_t>(region.data); }
+
+class CudaAllocation final : public Allocation {
+ public:
+  static absl::StatusOr<std::unique_ptr<Allocation>> Make(
+      const std::shared_ptr<CudaContext>& context, int64_t bytes) {
+    if (bytes < 0) return absl::InvalidArgumentError(absl::StrCat("cannot allocate ", bytes));
+    auto allocation = std::make_unique<CudaAllocation>(context);
+    UOPD_RETURN_IF_ERROR(context->With([&]() -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(const uint64_t address, context->Allocate(bytes));
+      allocation->region_ = {reinterpret_cast<void*>(address), bytes};
+      return UOPD_CUDA(context->driver(), cuMemsetD8Async, address, 0, bytes, context->stream());
+    }));
+    return allocation;
+  }
+
+  explicit CudaAllocation(std::shared_ptr<CudaContext> context) : context_(std::move(context)) {}
+
+  ~CudaAllocation() override {
+    context_->With([&] { return context_->Free(AddressOf(region_)); }).IgnoreError();
+  }
+
+  Region region() const override { return region_; }
+
+  absl::Status Write(int64_t offset, absl::string_view bytes) override {
+    UOPD_RETURN_IF_ERROR(CheckTransfer(region_, offset, bytes.size()));
+    return context_->With([&] { return context_->Upload(AddressOf(region_) + offset, bytes); });
+  }
+
+  absl::Status Read(int64_t offset, absl::Span<char> bytes) const override {
+    UOPD_RETURN_IF_ERROR(CheckTransfer(region_, offset, bytes.size()));
+    return context_->With([&] { return context_->Download(AddressOf(region_) + offset, bytes); });
+  }
+
+ private:
+  const std::shared_ptr<CudaContext> context_;
+  Region region_;
+};
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(std::shared_ptr<CudaContext> context, Program program, DeviceConstants constants)
+      : context_(std::move(context)),
+        driver_(context_->driver()),
+        program_(std::move(program)),
+        checker_(program_),
+        constants_(std::move(constants)),
+        replays_(*context_) {}
+
+  ~CudaExecutable() override {
+    const auto unload = [&] {
+      absl::Status status = replays_.Clear();
+      if (ran_on_other_streams_) status.Update(UOPD_CUDA(driver_, cuCtxSynchronize));
+      for (void* event : events_) status.Update(UOPD_CUDA(driver_, cuEventDestroy, event));
+      for (const LoadedKernel& kernel : kernels_) {
+        if (kernel.module != nullptr)
+          status.Update(UOPD_CUDA(driver_, cuModuleUnload, kernel.module));
+      }
+      return status;
+    };
+    context_->With(unload).IgnoreError();
+  }
+
+  absl::Status Load() {
+    for (size_t i = 0; i < program_.kernels.size(); ++i) {
+      UOPD_RETURN_IF_ERROR(context_->With([&] { return LoadKernel(i); }));
+      program_.kernels[i].code = {};
+    }
+    return absl::OkStatus();
+  }
+
+  const Program& program() const override { return program_; }
+
+  absl::Status Run(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
+                   std::vector<LaunchTime>* profile) const override {
+    UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
+    return context_->With([&]() -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(const uint64_t arena, context_->Arena(program_.arena_bytes));
+      const Arguments arguments = Gather(buffers, variables, arena);
+      if (profile != nullptr) return RunWithEvents(arguments, *profile);
+      UOPD_RETURN_IF_ERROR(EnqueueAll(arguments, context_->stream()));
+      return UOPD_CUDA(driver_, cuStreamSynchronize, context_->stream());
+    });
+  }
+
+  absl::Status Enqueue(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
+                       Region arena, void* stream) const override {
+    UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
+    if (arena.bytes < program_.arena_bytes || AddressOf(arena) % 64 != 0) {
+      return absl::InvalidArgumentError(absl::StrCat("the arena must have ", program_.arena_bytes,
+                                                     " bytes, and start at a multiple of 64"));
+    }
+    return context_->With([&] {
+      ran_on_other_streams_ = true;
+      return EnqueueAll(Gather(buffers, variables, AddressOf(arena)), stream);
+    });
+  }
+
+  bool can_enqueue() const override { return true; }
+
+ private:
+  struct LoadedKernel {
+    GpuLaunchShape shape;
+    void* module = nullptr;
+    void* aligned = nullptr;
+    void* unaligned = nullptr;
+  };
+
+  // The buffers' addresses, then the variables, and last the arena's address.
+  using Arguments = std::vector<uint64_t>;
+
+  static Arguments Gather(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
+                          uint64_t arena) {
+    Arguments arguments;
+    arguments.reserve(buffers.size() + variables.size() + 1);
+    for (const Region& buffer : buffers) arguments.push_back(AddressOf(buffer));
+    arguments.insert(arguments.end(), variables.begin(), variables.end());
+    arguments.push_back(arena);
+    return arguments;
+  }
+
+  absl::Status LoadKernel(size_t position) {
+    const Kernel& kernel = program_.kernels[position];
+    LoadedKernel& loaded = kernels_.emplace_back();
+    loaded.shape = kernel.gpu.value();
+    UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuModuleLoadData, &loaded.module, kernel.code.data()));
+    const auto find = [&](const char* name, void*& function) {
+      UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuModuleGetFunction, &function, loaded.module, name));
+      return UOPD_CUDA(driver_, cuFuncSetAttribute, function, CudaDriver::kMaxDynamicSharedBytes,
+                       static_cast<int>(kernel.scratch_bytes));
+    };
+    UOPD_RETURN_IF_ERROR(find(kGpuEntry, loaded.aligned));
+    return find(loaded.shape.has_unaligned_entry ? kGpuUnalignedEntry : kGpuEntry,
+                loaded.unaligned);
+  }
+
+  absl::Status EnqueueOne(const Launch& launch, const Arguments& arguments, void* stream) const {
+    const Kernel& kernel = program_.kernels[launch.kernel];
+    const LoadedKernel& loaded = kernels_[launch.kernel];
+    if (kernel.tasks == 0) return absl::OkStatus();
+    std::vector<uint64_t> values;
+    bool is_aligned = true;
+    for (const BufferRef& ref : absl::MakeSpan(launch.buffers).first(loaded.shape.buffers)) {
+      uint64_t start = arguments.back();
+      if (ref.space == BufferRef::Space::kParameter) start = arguments[ref.index];
+      if (ref.space == BufferRef::Space::kConstant)
+        start = AddressOf(constants_[ref.index]->region());
+      is_aligned &= values.emplace_back(start + ref.offset) % 16 == 0;
+    }
+    for (int i = 0; i < loaded.shape.variables; ++i)
+      values.push_back(arguments[program_.parameters.size() + launch.variables[i]]);
+    std::vector<void*> pointers(values.size());
+    for (size_t i = 0; i < values.size(); ++i) pointers[i] = &values[i];
+    return UOPD_CUDA(driver_, cuLaunchKernel, is_aligned ? loaded.aligned : loaded.unaligned,
+                     kernel.tasks, 1, 1, loaded.shape.threads, 1, 1, kernel.scratch_bytes, stream,
+                     pointers.data(), nullptr);
+  }
+
+  absl::Status EnqueueAll(const Arguments& arguments, void* stream) const {
+    const auto launches = [&](void* into) {
+      for (const Launch& launch : program_.launches)
+        UOPD_RETURN_IF_ERROR(EnqueueOne(launch, arguments, into));
+      return absl::OkStatus();
+    };
+    // Replaying a graph costs about as much as this many launches.
+    constexpr size_t kFewLaunches = 2;
+    return program_.launches.size() <= kFewLaunches ? launches(stream)
+                                                    : replays_.Enqueue(arguments, stream, launches);
+  }
+
+  absl::Status RunWithEvents(const Arguments& arguments, std::vector<LaunchTime>& profile) const {
+    const size_t count = program_.launches.size();
+    while (events_.size() <= count) {
+      void* event = nullptr;
+      UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuEventCreate, &event, 0));
+      events_.push_back(event);
+    }
+    for (size_t i = 0; i <= count; ++i) {
+      UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuEventRecord, events_[i], context_->stream()));
+      if (i < count)
+        UOPD_RETURN_IF_ERROR(EnqueueOne(program_.launches[i], arguments, context_->stream()));
+    }
+    UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuStreamSynchronize, context_->stream()));
+    profile.clear();
+    for (size_t i = 0; i < count; ++i) {
+      float milliseconds = 0;
+      UOPD_RETURN_IF_ERROR(
+          UOPD_CUDA(driver_, cuEventElapsedTime, &milliseconds, events_[i], events_[i + 1]));
+      profile.push_back({.nanoseconds = static_cast<int64_t>(1e6 * milliseconds),
+                         .threads = kernels_[program_.launches[i].kernel].shape.threads});
+    }
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<CudaContext> context_;
+  const CudaDriver& driver_;
+  Program program_;
+  const ArgumentChecker checker_;
+  const DeviceConstants constants_;
+  std::vector<LoadedKernel> kernels_;
+
+  // Touched only within CudaContext::With.
+  mutable CudaReplays replays_;
+  mutable bool ran_on_other_streams_ = false;
+  mutable std::vector<void*> events_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(std::shared_ptr<CudaContext> context, TargetId target)
+      : context_(std::move(context)), target_(std::move(target)) {}
+
+  const TargetId& target() const override { return target_; }
+  std::string model() const override { return context_->name(); }
+
+  absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
+    return CudaAllocation::Make(context_, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Executable>> Load(Program program) override {
+    UOPD_RETURN_IF_ERROR(ValidateProgram(program));
+    if (program.target != target_) {
+      return absl::FailedPreconditionError(absl::StrCat("the program is for ", program.target.name,
+                                                        ", but this GPU is ", target_.name));
+    }
+    UOPD_RETURN_IF_ERROR(CheckKernelsFit(program, context_->limits(), context_->name()));
+    UOPD_ASSIGN_OR_RETURN(DeviceConstants constants, UploadConstants(*this, program));
+    auto executable =
+        std::make_unique<CudaExecutable>(context_, std::move(program), std::move(constants));
+    UOPD_RETURN_IF_ERROR(executable->Load());
+    return executable;
+  }
+
+ private:
+  const std::shared_ptr<CudaContext> context_;
+  const TargetId target_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal) {
+  UOPD_ASSIGN_OR_RETURN(std::shared_ptr<CudaContext> context, CudaContext::Open(ordinal));
+  if (context->major() != 8 && context->major() != 9) {
+    return absl::FailedPreconditionError(absl::StrCat("cuda:", ordinal, " has compute capability ",
+                                                      context->major(), ".", context->minor(),
+                                                      ", and uopd compiles only for 8 and 9"));
+  }
+  // A cubin runs on every later GPU of its major version.
+  TargetId target = {absl::StrCat("sm_", context->major(), "0"), DeviceKind::kCuda};
+  return std::make_unique<CudaDevice>(std::move(context), std::move(target));
+}
+
+}  // namespace uopd
