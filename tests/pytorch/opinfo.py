@@ -11,7 +11,7 @@ from tests.pytorch import fenced
 from tests.pytorch.opinfo_exceptions import explanation
 from uopd.errors import UnsupportedError, UopdError
 from uopd.torch import nodes
-from uopd.torch.backend import CompiledGraph
+from uopd.torch.compiled_graph import CompiledGraph
 from uopd.torch.decompositions import decompositions
 
 TOLERANCES = {

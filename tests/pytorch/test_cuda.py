@@ -1,6 +1,7 @@
 """CUDA tensors, against eager PyTorch on the same GPU."""
 
 import copy
+import gc
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import uopd.client
 from tests.pytorch.agreement import Twins, assert_close, check, randn
 from tests.pytorch.test_backend import Block
 
@@ -89,6 +91,87 @@ def test_a_captured_call_replays_with_new_inputs_and_new_random_numbers():
     assert not torch.equal(noise, earlier)
 
 
+def test_programs_outlive_their_functions_during_a_capture_and_its_replays():
+    x, graph = torch.randn(300, device="cuda"), torch.cuda.CUDAGraph()
+    captured, unrelated = (torch.compile(f, backend="uopd") for f in (torch.sin, torch.cos))
+    captured(x)
+    gc.disable()
+    try:
+        unrelated(x)
+        with torch.cuda.graph(graph):
+            y = captured(x)
+            del captured, unrelated
+            torch._dynamo.reset()
+            gc.collect()
+    finally:
+        gc.enable()
+    torch.compile(torch.exp, backend="uopd")(x)  # Unloads the programs that nothing needs.
+    x.normal_()
+    graph.replay()
+    assert_close([y], [x.sin()], 1e-6)
+
+
+def test_a_stream_and_an_event_within_a_function():
+    side, done = torch.cuda.Stream(), torch.cuda.Event()
+
+    def function(x):
+        with torch.cuda.stream(side):
+            y = x * 2
+            done.record()
+        done.wait()
+        return y + 1
+
+    compiled, x = torch.compile(function, backend="uopd"), torch.zeros(8, device="cuda")
+    for _ in range(3):  # The first use of a kernel, or of memory, may wait.
+        torch.cuda.synchronize()
+        compiled(x.fill_(0))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10**9)
+        x.fill_(3)
+    y = compiled(x)
+    assert not done.query()
+    assert y.tolist() == [7] * 8
+
+
+def test_pinned_memory_stays_pinned():
+    def stage(x):
+        return torch.empty(3, pin_memory=True).copy_(x * 2), torch.ones(3, pin_memory=True)
+
+    results = torch.compile(stage, backend="uopd")(torch.ones(3, device="cuda"))
+    assert [(y.is_pinned(), y.tolist()) for y in results] == [(True, [2] * 3), (True, [1] * 3)]
+
+
+def test_a_cpu_target_leaves_the_gpu_its_own(monkeypatch):
+    monkeypatch.setenv("UOPD_TARGET", "x86-64")
+    client = uopd.client.Client(uopd.settings.current())
+    monkeypatch.setattr(uopd.client, "default", lambda: client)
+    check(torch.sin, on_gpu(5))
+
+
+def test_inputs_that_begin_to_overlap():
+    def update(a, b):
+        a.add_(1)
+        b.mul_(3)
+
+    compiled, x = torch.compile(update, backend="uopd"), torch.ones(3, device="cuda")
+    compiled(x[:2].clone(), x[1:].clone())
+    compiled(x[:2], x[1:])
+    assert x.tolist() == [2, 6, 3]
+
+
+def test_a_float32_region_within_autocast_has_a_float32_gradient():
+    def product(x, weight):
+        with torch.autocast("cuda", enabled=False):
+            return x @ weight
+
+    x, weight = on_gpu(1, 8), torch.full((8, 8), 60000.0, device="cuda")
+    with torch.autocast("cuda", torch.float16):
+        y = torch.compile(product, backend="uopd")(x, weight)
+    y.sum().backward()
+    assert x.grad.tolist() == [[480000] * 8]
+
+
 def test_scalars_of_the_host_mix_with_tensors_in_one_program(daemon):
     def mix(x, rate, count, flag):
         return (x.sin() * (1 - rate**count) + rate.float()) * flag, x[torch.tensor([2, 0])]
@@ -132,6 +215,25 @@ def test_tf32_is_used_only_where_pytorch_allows_it(allow_tf32, for_products, for
     errors = [float((a - b).norm() / b.norm()) for a, b in zip(actual, exact, strict=True)]
     assert [error > 1e-5 for error in errors] == [for_products, for_convolutions]
     assert max(errors) < 1e-3
+
+
+def test_tf32_for_convolutions_reaches_no_other_sum(allow_tf32):
+    allow_tf32(False, True)
+
+    def sums(a, x, w):
+        batch, triangle = a.view(2, 64, 128), a.triu() / 128 + torch.eye(128).to(a)
+        return (
+            F.conv2d(x, w),
+            torch.addbmm(a[:64, :64], batch, batch.mT),
+            torch.linalg.solve_triangular(triangle, a, upper=True),
+            (a[:, None] * a).sum(-1),
+        )
+
+    inputs = [on_gpu(*shape).detach() for shape in ((128, 128), (8, 64, 16, 16), (64, 64, 3, 3))]
+    actual = torch.compile(sums, backend="uopd")(*inputs)
+    exact = sums(*[x.double() for x in inputs])
+    errors = [float((a - b).norm() / b.norm()) for a, b in zip(actual, exact, strict=True)]
+    assert [error > 1e-5 for error in errors] == [True, False, False, False]
 
 
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]

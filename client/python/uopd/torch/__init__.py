@@ -1,5 +1,6 @@
 """The backend of torch.compile(model, backend="uopd"). docs/pytorch.md describes it."""
 
-from uopd.torch.backend import compile_graph, eager_ops
+from uopd.torch.backend import compile_graph
+from uopd.torch.compiled_graph import eager_ops
 
 __all__ = ["compile_graph", "eager_ops"]

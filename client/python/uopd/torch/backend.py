@@ -2,103 +2,124 @@
 
 from __future__ import annotations
 
-import collections
-import operator
-import threading
-import warnings
+import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import SkipFrame
 from torch._guards import TracingContext
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from uopd import settings
-from uopd.fallback import FallbackWarning
+from uopd.torch import autocast, overlap, pieces
 from uopd.torch.checkpoints import partition_saving_draws
+from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph, warn_of_eager
 from uopd.torch.decompositions import decompositions, unrolled_recurrence
-from uopd.torch.nodes import is_number, tensors_of
-from uopd.torch.partition import Partition, Symbols
-from uopd.torch.placement import device_of, is_transfer, move_scalars_to_their_users
-from uopd.torch.translate import UnsupportedNode, check_supported
+from uopd.torch.unused_outputs import UnusedOutputs, has_only_built_in_gradients
 
-_eager_ops: collections.Counter[str] = collections.Counter()
+Function = Callable[..., Any]
 
-
-def eager_ops() -> dict[str, int]:
-    """For each op that uopd has left to eager PyTorch, how many of it the graphs so far held."""
-    return dict(_eager_ops)
+# Eager does not count what these write, or what is written through their results, as a new version.
+_UNVERSIONED = (torch.batch_norm, torch.nn.functional.batch_norm, torch._C._autograd._get_data_attr)
 
 
 def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Any:
     """The backend. It has no modes or options; it takes those meant for Inductor, and ignores them."""
-    trace = aot_autograd(
-        fw_compiler=CompiledGraph,
-        partition_fn=partition_saving_draws,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )
-    with unrolled_recurrence(module):
-        return trace(module, example_inputs)
+    if pieces.has_streams_in_a_subgraph(module):
+        warn_of_eager("a checkpoint or an autograd.Function uses streams or pinned memory")
+        raise SkipFrame
+    if any(pieces.needs_eager(x) or pieces.stream_of(x) is not None for x in module.graph.nodes):
+        return pieces.Pieces(module, pieces.needs_eager, compile_graph)
+    tracer = _Tracer(module, example_inputs)
+    try:
+        with unrolled_recurrence(module), autocast.for_forward_only(module):
+            compiled = tracer.trace(module, overlap.separated(example_inputs))
+    except RuntimeError as error:
+        # Tracing objects to some writes that eager allows, or refuses only once backward runs.
+        if not re.search("modified (by an )?inplace", str(error)):
+            raise
+        return _with_writes_in_eager(module)
+    mutated = tracer.mutated
+    if mutated is None:
+        return _with_writes_in_eager(module)
+    overlaps = overlap.OverlapCheck(module, example_inputs, mutated) if mutated else None
+    for_overlaps = functools.cache(lambda: _with_writes_in_eager(module))
+
+    def run(*args: Any) -> Any:
+        if forward_ad._current_level >= 0 and any(map(_is_dual, args)):
+            warn_of_eager("an input has a forward-mode gradient")
+            return module.forward(*args)
+        return for_overlaps()(*args) if overlaps and overlaps(args) else compiled(*args)
+
+    return run
 
 
-class CompiledGraph:
-    """A forward or backward ATen graph. It compiles on its first call, when sizes are known."""
+def _is_dual(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None
 
-    def __init__(self, module: fx.GraphModule, example_inputs: Any) -> None:
-        self._boxed_call = True  # AOTAutograd then passes one list.
-        self._module = module
-        self._lock = threading.Lock()
-        self._run: Callable[..., Any] | None = None
+
+def _with_writes_in_eager(module: fx.GraphModule) -> Function:
+    if any(map(pieces.is_in_place, module.graph.nodes)):
+        return pieces.Pieces(module, pieces.is_in_place, compile_graph)
+    warn_of_eager("an op writes to a tensor that overlaps another, or that is saved for backward")
+    return module.forward
+
+
+class _Tracer:
+    """Runs AOTAutograd on one of Dynamo's graphs."""
+
+    def __init__(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> None:
+        # Positions among the module's own tensors and then its arguments. None if AOTAutograd has
+        # merged some of the former because they overlap, which a later call need not do.
+        self.mutated: list[int] | None = []
+        held = len(overlap.held_by(module))
+        self._input_count = held + len(example_inputs)
+        self._has_subclasses = any(map(is_traceable_wrapper_subclass, example_inputs))
+        self._unversioned = {
+            i
+            for i, node in enumerate(module.graph.find_nodes(op="placeholder"), held)
+            if all(user.target in _UNVERSIONED for user in node.users)
+        }
+        self._unused = UnusedOutputs()
+        self._may_prune = has_only_built_in_gradients(module) and not self._has_subclasses
+        self._has_own_autocast = autocast.is_set_by_a_custom_backward(module)
+
+    def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Function:
+        backend = aot_autograd(
+            fw_compiler=self._compile_forward,
+            bw_compiler=functools.partial(
+                BackwardGraph, unused=self._unused, has_own_autocast=self._has_own_autocast
+            ),
+            partition_fn=self._partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )
+        return self._unused.watch(backend(module, example_inputs))
+
+    def _partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
+        forward, backward = partition_saving_draws(joint, *args, **options)
+        if self._may_prune:
+            self._unused.prepare(joint, backward)
+        return forward, backward
+
+    def _compile_forward(self, forward: fx.GraphModule, inputs: Any) -> CompiledGraph:
+        if not (metadata := getattr(TracingContext.try_get(), "fw_metadata", None)):
+            return CompiledGraph(forward, inputs)
+        self.mutated = [i for i, each in enumerate(metadata.input_info) if each.mutates_data]
+        if self._has_subclasses:  # The positions are those of their inner tensors.
+            self.mutated = list(range(self._input_count)) if self.mutated else []
+        elif len(metadata.input_info) != self._input_count:
+            self.mutated = None
+        else:
+            versioned = metadata.mutated_graph_handled_indices_seen_by_autograd
+            versioned[:] = [i for i in versioned if i not in self._unversioned]
         # No program overwrites a saved activation, so PyTorch need not forbid `retain_graph`.
-        if metadata := getattr(TracingContext.try_get(), "fw_metadata", None):
-            metadata.bw_donated_idxs = []
-
-    def __call__(self, arguments: list[Any]) -> Any:
-        if self._run is None:
-            with self._lock:
-                self._run = self._run or self._partition(arguments).function()
-        return self._run(*arguments)
-
-    def _partition(self, arguments: list[Any]) -> Partition:
-        symbols, compiled = Symbols(self._module.graph), set()
-        for node in self._module.graph.nodes:
-            if _is_tensor_op(node, symbols) and not is_transfer(node):
-                try:
-                    if not all(map(symbols.determine, (node, *node.all_input_nodes))):
-                        raise UnsupportedNode(node, "with sizes or numbers that depend on data")
-                    check_supported(node)
-                    if device_of(node) is None:
-                        raise UnsupportedNode(node, "across devices")
-                    compiled.add(node)
-                except UnsupportedNode as error:
-                    _leave_to_eager(error)
-        move_scalars_to_their_users(self._module.graph, compiled)
-        while True:
-            partition = Partition(self._module, symbols, compiled)
-            try:
-                for segment in partition.segments:
-                    segment.prepare(symbols.read(*arguments))
-                return partition
-            except UnsupportedNode as error:
-                _leave_to_eager(error)
-                compiled.remove(error.node)
-
-
-def _is_tensor_op(node: fx.Node, symbols: Symbols) -> bool:
-    """Not the picking of a result, nor arithmetic or a check on sizes."""
-    if node.op != "call_function" or node.target is operator.getitem:
-        return False
-    if is_number(node) and symbols.determine(node):
-        return False
-    return any(map(tensors_of, (node, *node.all_input_nodes)))
-
-
-def _leave_to_eager(error: UnsupportedNode) -> None:
-    if settings.current().strict:
-        raise error
-    name = str(error.node.target)
-    _eager_ops[name] += 1
-    if _eager_ops[name] == 1:
-        advice = "It runs in eager PyTorch; UOPD_STRICT=1 makes this an error."
-        warnings.warn(f"uopd: {error}. {advice}", FallbackWarning, stacklevel=2)
+        metadata.bw_donated_idxs = []
+        # PyTorch would hide that an output is a view by giving it a new version counter. A write
+        # to it would then change a saved tensor unnoticed. Partitions return no views.
+        metadata.unsafe_view_out_indices, metadata.num_unsafe_view_outputs = [], 0
+        return CompiledGraph(forward, inputs, returned=metadata.num_forward + len(metadata.tokens))

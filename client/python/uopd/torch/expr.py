@@ -58,9 +58,15 @@ def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...]:
 class Graph:
     """The graph that the lowerings add to."""
 
-    def __init__(self, device: torch.device, values: Mapping[Symbol, int], bounds: Bounds) -> None:
+    def __init__(
+        self,
+        device: torch.device,
+        values: Mapping[Symbol, int],
+        bounds: Bounds,
+        builder: GraphBuilder | None = None,
+    ) -> None:
         self.device = device
-        self.builder = GraphBuilder()
+        self.builder = builder or GraphBuilder()
         self.sizes = Sizes(self.builder, values, bounds)
         self.faults: dict[tuple[type[Exception], str], Expr] = {}
         self.seed = self.scalar(0, torch.uint64)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 
 import torch
@@ -55,10 +57,16 @@ class CudaLauncher:
         self._failure = ", or ".join(dict.fromkeys(text for _, text in translation.faults))[:250]
         self.flag_count = 1
         client, device = uopd.default_client(), _cuda_device(self._ordinal)
+        if not is_capturing(place):
+            _unload_unused_programs(self._ordinal)
         self.program = client.compile_on(device, translation.graph, tf32=bool(place.tf32)).loaded
+        with _loaded_lock:
+            _loaded[self.program] = self._ordinal, weakref.ref(self)
         self._arena = ((self.program.arena_bytes,), (1,), torch.uint8)
 
     def launch(self, submitter: Submitter, addresses: list[int], variables: Sequence[int]) -> None:
+        if torch._C._cuda_isCurrentStreamCapturing():
+            _captured.add(self.program)
         # The caching allocator lends a freed block only to later work on the same stream.
         arena = self.allocate(*self._arena)
         seed = self.allocate((), (), torch.int64).random_() if self._is_random else None
@@ -68,6 +76,21 @@ class CudaLauncher:
         submitter.submit(addresses + extras, variables, arena.data_ptr(), stream)
         if passed is not None:
             torch._assert_async(passed, self._failure)
+
+
+# Unloading a program waits for the GPU, which spoils a graph capture. These references keep the
+# garbage collector from doing so: a program goes only when another is about to be loaded.
+_loaded: dict[Program, tuple[int, weakref.ref[CudaLauncher]]] = {}
+_loaded_lock = threading.Lock()
+# A captured graph launches a program's kernels for as long as it lives, which only it knows.
+_captured: set[Program] = set()
+
+
+def _unload_unused_programs(ordinal: int) -> None:
+    with _loaded_lock:
+        for program, (device, launcher) in list(_loaded.items()):
+            if device == ordinal and launcher() is None:
+                del _loaded[program]
 
 
 def launcher_for(translation: Translation, place: Place) -> CpuLauncher | CudaLauncher:
@@ -85,7 +108,10 @@ def precompile(graph: Graph | None, place: Place) -> None:
 
 def is_capturing(place: Place) -> bool:
     """Whether a CUDA graph is being captured, which loading or unloading a program would spoil."""
-    return place.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    if place.device.type != "cuda":
+        return False
+    with torch.cuda.device(place.device):
+        return torch.cuda.is_current_stream_capturing()
 
 
 @functools.cache

@@ -53,6 +53,11 @@ def is_mutation(node: fx.Node) -> bool:
     return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
 
 
+def is_tangent(node: fx.Node) -> bool:
+    """An input of a backward graph that is the gradient of one of the forward graph's outputs."""
+    return node.op == "placeholder" and node.name.startswith("tangents")
+
+
 def is_random(node: fx.Node) -> bool:
     """Attention counts only if it has dropout."""
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
@@ -65,6 +70,11 @@ def is_random(node: fx.Node) -> bool:
 def is_complex(node: fx.Node) -> bool:
     """Whether it takes or gives a complex tensor."""
     return any(x.is_complex() for each in (node, *node.all_input_nodes) for x in tensors_of(each))
+
+
+def is_lazy(node: fx.Node) -> bool:
+    """Whether its result's memory holds the negatives or the conjugates of its values."""
+    return any(x.is_neg() or x.is_conj() for x in tensors_of(node))
 
 
 def base_of(node: fx.Node) -> fx.Node:

@@ -5,12 +5,22 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from uopd.torch.nodes import base_of, example, is_mutation, is_number, is_view, items_of, symbols_in
+from uopd.torch.nodes import (
+    aten,
+    base_of,
+    example,
+    is_lazy,
+    is_mutation,
+    is_number,
+    is_view,
+    items_of,
+    symbols_in,
+)
 from uopd.torch.placement import Place, place_of
 from uopd.torch.segment import Segment
 from uopd.torch.sizes import Size, Symbol, substitute, unwrap
@@ -69,17 +79,49 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def view_as_traced(base: torch.Tensor, traced: tuple[int, ...], *layout: Any) -> torch.Tensor:
+    """The fastest way to a view. It has a version counter of its own, and none of `base`'s flags."""
     if base.stride() != traced:
         base = with_strides(base, traced)
     return _reinterpret_tensor(base, *layout)
 
 
-class Partition:
-    """The given module, with the `compiled` nodes in `segments`."""
+def tracked_view_as_traced(
+    base: torch.Tensor, traced: tuple[int, ...], shape: Any, strides: Any, offset: int
+) -> torch.Tensor:
+    """It shares `base`'s version counter, so autograd notices a write to either."""
+    if base.stride() != traced:
+        base = with_strides(base, traced)
+    return base.as_strided(shape, strides, base.storage_offset() + offset)
 
-    def __init__(
-        self, module: fx.GraphModule, symbols: Symbols, compiled: Collection[fx.Node]
-    ) -> None:
+
+def has_values_in_memory(x: torch.Tensor) -> bool:
+    return not (x._is_zerotensor() or x.is_neg() or x.is_conj())
+
+
+def with_values_in_memory(x: torch.Tensor) -> torch.Tensor:
+    """Programs read memory. A ZeroTensor has none, and that of a lazy view holds other values."""
+    if has_values_in_memory(x):
+        return x
+    if x._is_zerotensor():
+        return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
+    return x.resolve_neg().resolve_conj()
+
+
+class Roles(NamedTuple):
+    """What a partition must know of a graph's nodes, beyond what tracing recorded."""
+
+    compiled: set[fx.Node]
+    exact: set[fx.Node]  # Nodes with sums that TF32 must not reach.
+    suspect: Collection[fx.Node]  # Inputs whose values may not be in memory.
+    returned: Collection[fx.Node]  # The outputs that the user gets. Others are saved or gradients.
+
+
+class Partition:
+    """The given module, with the compiled nodes in `segments`."""
+
+    def __init__(self, module: fx.GraphModule, symbols: Symbols, roles: Roles) -> None:
+        compiled, self._roles = roles.compiled, roles
+        self._exposed = {base_of(node) for node in roles.returned}
         self.segments: list[Segment] = []
         self._symbols = symbols
         self._graph = fx.Graph()
@@ -87,7 +129,7 @@ class Partition:
         self._pending: dict[fx.Node, None] = {}  # The open segment, in order.
         self._place: Place | None = None  # Of the open segment.
         self._compiled = compiled
-        self._plain_views: set[fx.Node] = set()
+        self._views: set[fx.Node] = set()
         self._has_eager_ops = False
 
         for node in module.graph.find_nodes(op="placeholder"):
@@ -102,6 +144,9 @@ class Partition:
                 has_mutation |= is_mutation(node)
             elif node.target is operator.getitem and node.args[0] in compiled:
                 continue
+            elif node.op == "output":
+                self._close_segment()
+                self._graph.output(fx.node.map_arg(node.args[0], self._output))
             elif node.op != "placeholder" and not self._is_size(node):
                 # An eager op that needs nothing from the open segment may as well run before it.
                 sources = node.all_input_nodes
@@ -110,7 +155,7 @@ class Partition:
                 self._copy(node)
                 self._has_eager_ops |= node.op == "call_function"
         for node in reversed(self._graph.nodes):
-            if not node.users and (node.target is view_as_traced or node in self._plain_views):
+            if not node.users and node in self._views:
                 self._graph.erase_node(node)
         self._module = fx.GraphModule(module, self._graph)
 
@@ -131,7 +176,7 @@ class Partition:
         return value.device != self._place.device
 
     def _add_to_segment(self, node: fx.Node) -> None:
-        place = place_of(node)
+        place = place_of(node, self._roles.exact)
         if self._place and not self._place.suits(place):
             self._close_segment()
         if self._place is None or place.tf32 is not None:
@@ -146,7 +191,9 @@ class Partition:
         return self._graph.call_function(_as_function(function), args)
 
     def _copy(self, node: fx.Node) -> None:
-        self._copies[node] = self._graph.node_copy(node, self._copy_of)
+        copy = self._copies[node] = self._graph.node_copy(node, self._copy_of)
+        if copy.target is aten._unsafe_view.default:  # It would start a new version counter.
+            copy.target = aten.view.default
 
     def _copy_of(self, node: fx.Node) -> fx.Node:
         if node not in self._copies and self._is_size(node):
@@ -154,10 +201,24 @@ class Partition:
             self._copies[node] = self._call(evaluate, self._values)
         return self._copies[node]
 
+    def _is_made_here(self, node: fx.Node) -> bool:
+        """Whether one of the programs computes it."""
+        return (node.args[0] if node.target is operator.getitem else node) in self._compiled
+
     def _input(self, node: fx.Node) -> fx.Node:
-        """A conjugate view's memory does not hold its values."""
-        if example(node).is_complex():
-            return self._graph.call_function(torch.resolve_conj, (self._copy_of(node),))
+        base = base_of(node)
+        if base.op == "placeholder":
+            is_suspect = base in self._roles.suspect
+        else:
+            is_suspect = not self._is_made_here(base)
+        if is_suspect or is_lazy(node):
+            return self._graph.call_function(with_values_in_memory, (self._copy_of(node),))
+        return self._copy_of(node)
+
+    def _output(self, node: fx.Node) -> fx.Node:
+        """Autograd forbids writes to a view that a custom function returns, but not to an alias."""
+        if node in self._roles.returned and is_view(node):
+            return self._graph.call_method("detach", (self._copy_of(node),))
         return self._copy_of(node)
 
     def _close_segment(self) -> None:
@@ -175,27 +236,27 @@ class Partition:
                 self._copies[node] = self._copies[node.all_input_nodes[0]]
             elif shortcut := self._view_of_base(node):
                 self._copies[node] = shortcut
+                self._views.add(shortcut)
             else:
                 self._copy(node)
-                self._plain_views.add(self._copies[node])
+                self._views.add(self._copies[node])
 
     def _view_of_base(self, node: fx.Node) -> fx.Node | None:
         """Takes a chain of views in one cheap step, where tracing has fixed every layout."""
         base = base_of(node)
         view, whole = example(node), example(base)
-        is_fixed = base.op == "placeholder" or base in self._compiled
-        is_fixed |= base.target is operator.getitem and base.args[0] in self._compiled
+        is_fixed = base.op == "placeholder" or self._is_made_here(base)
         if not is_fixed or not isinstance(view, torch.Tensor) or view.dtype != whole.dtype:
             return None
-        if view.is_conj() or whole.is_conj() or view.is_neg():
+        if is_lazy(node) or is_lazy(base):
             return None
         if base not in self._copies or view._has_symbolic_sizes_strides or symbols_in(base):
             return None
         offset = view.storage_offset() - whole.storage_offset()
         layout = (tuple(view.shape), view.stride(), offset)
-        return self._graph.call_function(
-            view_as_traced, (self._copies[base], whole.stride(), *layout)
-        )
+        is_private = base.op != "placeholder" and base not in self._exposed
+        function = view_as_traced if is_private else tracked_view_as_traced
+        return self._graph.call_function(function, (self._copies[base], whole.stride(), *layout))
 
     def _find_outputs(
         self, nodes: Collection[fx.Node]

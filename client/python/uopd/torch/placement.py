@@ -12,7 +12,7 @@ from uopd.torch.nodes import aten, example, is_mutation, is_random, is_view, ten
 
 _COPIES = (aten._to_copy, aten.copy, aten.copy_, torch.ops.prims.device_put)
 _CONVOLUTIONS = (aten.convolution, aten.convolution_backward)
-_PRODUCTS = (aten.mm, aten.bmm, aten.addmm, aten.baddbmm)
+_PRODUCTS = (aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.addbmm)
 
 
 class Place(NamedTuple):
@@ -24,10 +24,26 @@ class Place(NamedTuple):
         return self.device == other.device and {self.tf32, other.tf32} != {True, False}
 
 
-def place_of(node: fx.Node) -> Place:
+def place_of(node: fx.Node, exact: Collection[fx.Node]) -> Place:
+    """`exact` has the nodes, other than products and convolutions, that TF32 must not reach."""
     device = device_of(node)
     assert device is not None
-    return Place(device, _allows_tf32(node) if device.type == "cuda" else None)
+    if device.type != "cuda":
+        return Place(device, None)
+    return Place(device, False if node in exact else _allows_tf32(node))
+
+
+def tf32_settings() -> tuple[bool, bool]:
+    """Whether PyTorch now allows TF32 for products, and for convolutions."""
+    products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    return products.fp32_precision == "tf32", convolutions.fp32_precision == "tf32"
+
+
+def follows_tf32_settings(node: fx.Node) -> bool:
+    """Whether it is a product, a convolution or attention on a GPU."""
+    op = getattr(node.target, "overloadpacket", None)
+    is_product = op in _PRODUCTS or "attention" in str(op) or "grouped_mm" in str(op)
+    return (is_product or op in _CONVOLUTIONS) and any(x.is_cuda for x in tensors_of(node))
 
 
 def device_of(node: fx.Node) -> torch.device | None:
@@ -55,6 +71,11 @@ def is_transfer(node: fx.Node) -> bool:
     return any(x.device != device and not is_host_scalar(x, device) for x in sources)
 
 
+def is_pinning(node: fx.Node) -> bool:
+    """An op whose result is in pinned memory, which only PyTorch can allocate."""
+    return bool(node.kwargs.get("pin_memory")) or node.target is aten._pin_memory.default
+
+
 def move_scalars_to_their_users(graph: fx.Graph, compiled: Collection[fx.Node]) -> None:
     """Has a GPU compute the host's scalars that only it reads, so that they split no program."""
     for node in reversed(graph.nodes):
@@ -73,16 +94,12 @@ def move_scalars_to_their_users(graph: fx.Graph, compiled: Collection[fx.Node]) 
 
 
 def _allows_tf32(node: fx.Node) -> bool | None:
-    op = getattr(node.target, "overloadpacket", None)
-    is_product = op in _PRODUCTS or "attention" in str(op)
-    if not is_product and op not in _CONVOLUTIONS:
+    if not follows_tf32_settings(node) or example(node.all_input_nodes[0]).dtype != torch.float32:
         return None
-    if example(node.all_input_nodes[0]).dtype != torch.float32:
-        return None
-    backends = torch.backends
-    if op in _CONVOLUTIONS and backends.cudnn.enabled:
+    op, (for_products, for_convolutions) = node.target.overloadpacket, tf32_settings()
+    if op in _CONVOLUTIONS and torch.backends.cudnn.enabled:
         weight = example(node.args[1 if op is aten.convolution else 2])
         is_depthwise = weight.shape[1] == 1 and node.args[8 if op is aten.convolution else 9] != 1
         if not is_depthwise:
-            return backends.cudnn.conv.fp32_precision == "tf32"
-    return backends.cuda.matmul.fp32_precision == "tf32"
+            return for_convolutions
+    return for_products

@@ -58,9 +58,10 @@ class Segment:
     def __call__(self, values: tuple[int, ...], *inputs: torch.Tensor) -> list[torch.Tensor]:
         return self._function_for(values)(inputs)
 
-    def prepare(self, values: tuple[int, ...]) -> None:
+    def prepare(self, values: tuple[int, ...]) -> Translation:
         """Translates for the first call, so that an UnsupportedNode is raised before any runs."""
         self._translated = (values, *self._translate(dict(zip(self._ranges, values, strict=True))))
+        return self._translated[1]
 
     def _find_function(self, key: tuple[int, ...]) -> Function:
         values = dict(zip(self._ranges, key, strict=True))
@@ -119,7 +120,7 @@ class Segment:
             bounds = self._choose_bounds(values)
             try:
                 parts = self._nodes, self._inputs, self._outputs
-                return Translation(*parts, self._place.device, values, bounds), bounds
+                return Translation(*parts, self._place, values, bounds), bounds
             except NeedsConstant as needed:
                 if not needed.symbols - self._constants:
                     raise

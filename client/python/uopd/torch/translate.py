@@ -15,11 +15,22 @@ from torch import fx
 from uopd.errors import UnsupportedError
 from uopd.graph import Value
 from uopd.torch import movement
+from uopd.torch.contractions import ContractionCounter
 from uopd.torch.expr import SIGNED_TYPES, WIRE_TYPES, Expr, Graph
 from uopd.torch.lowerings import Call, Result, find_lowering, indexing
 from uopd.torch.lowerings.complex_numbers import COMPLEX_LOWERINGS, PART_TYPES, Complex, from_pairs
-from uopd.torch.nodes import aten, base_of, example, is_complex, is_mutation, is_number, tensors_of
-from uopd.torch.placement import is_host_scalar
+from uopd.torch.nodes import (
+    aten,
+    base_of,
+    example,
+    is_complex,
+    is_lazy,
+    is_mutation,
+    is_number,
+    is_view,
+    tensors_of,
+)
+from uopd.torch.placement import Place, is_host_scalar
 from uopd.torch.sizes import Bounds, Size, Symbol, constants, normalize, substitute, symbols_of
 
 # These read their argument's storage, whose layout only the translator knows.
@@ -40,8 +51,10 @@ def check_supported(node: fx.Node) -> None:
         is_pair = tensor.dtype in PART_TYPES and node.target in COMPLEX_LOWERINGS
         if not (is_pair or tensor.dtype in WIRE_TYPES):
             raise UnsupportedNode(node, f"for {tensor.dtype}")
-        if tensor.layout != torch.strided or tensor.is_neg():
+        if tensor.layout != torch.strided:
             raise UnsupportedNode(node, "for tensors that are not plainly strided")
+    if is_lazy(node) and not is_view(node):
+        raise UnsupportedNode(node, "for a result that is lazily negated or conjugated")
     special = node.target in STORAGE_OPS or is_mutation(node) or is_complex(node)
     if not special and find_lowering(node.target) is None:
         raise UnsupportedNode(node, "")
@@ -64,6 +77,7 @@ class Translation:
     """The program's buffers are the inputs, the outputs, the random seed and the checks' flags.
 
     Its variables are the bits of the inputs in `by_value`, and then the sizes in `variables`.
+    If the place allows TF32, `contractions` has the nodes with a sum that it may reach.
     """
 
     def __init__(
@@ -71,14 +85,17 @@ class Translation:
         nodes: Sequence[fx.Node],
         inputs: Sequence[fx.Node],
         outputs: Sequence[fx.Node],
-        device: torch.device,
+        place: Place,
         values: Mapping[Symbol, int],
         bounds: Bounds,
     ) -> None:
-        graph = self._graph = Graph(device, values, bounds)
+        device, counter = place.device, ContractionCounter() if place.tf32 else None
+        graph = self._graph = Graph(device, values, bounds, counter)
         self._values = values
         self._effects: list[Value] = []
         self._results: dict[fx.Node, Any] = {}
+        self._faults_up_to: dict[fx.Node, list[Expr]] = {}
+        self.contractions: set[fx.Node] = set()
 
         mutated = {node.args[0] for node in nodes if is_mutation(node)}
         self.mutated = [i for i, node in enumerate(inputs) if node in mutated]
@@ -94,6 +111,11 @@ class Translation:
         graph.seed = self._parameter(torch.int64, 1).reshape(()).bitcast(torch.uint64)
         for node in nodes:
             self._results[node] = self._lower(node)
+            if mutated:
+                self._faults_up_to[node] = list(graph.faults.values())
+            if counter and counter.contractions:
+                self.contractions.add(node)
+                counter.contractions = 0
         for node, (_, destination) in zip(outputs, declared, strict=True):
             if self._results[node] is not None:  # Otherwise its contents mean nothing.
                 self._assign(destination, self._results[node])
@@ -171,6 +193,18 @@ class Translation:
             value = x.to(destination.dtype).expand(destination.shape).value
             self._effects.append(self._graph.builder.assign(destination.value, value))
 
+    def _mutate(self, node: fx.Node, old: Expr, new: Expr) -> Expr:
+        """An input stays as it was if a check fails before its new value is made, as in eager.
+
+        The writes are at the end of the graph, but their values are in the order of the source.
+        """
+        new = written = new.to(old.dtype).expand(old.shape)
+        faults = self._faults_up_to.get(base_of(node.args[1]), self._graph.faults.values())
+        if faults:
+            written = functools.reduce(operator.or_, faults).where(old, new)
+        self._assign(old, written)
+        return new
+
     def _argument(self, node: fx.Node) -> Any:
         return self._graph.sizes.of(example(node)) if is_number(node) else self._results[node]
 
@@ -179,8 +213,7 @@ class Translation:
         if node.target is operator.getitem:
             return args[0][args[1]]
         if is_mutation(node):
-            self._assign(args[0], args[1])
-            return args[1].to(args[0].dtype).expand(args[0].shape)
+            return self._mutate(node, *args[:2])
 
         fake = example(node)
         many = isinstance(fake, list | tuple)

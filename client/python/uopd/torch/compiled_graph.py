@@ -1,0 +1,157 @@
+"""The functions that AOTAutograd calls in place of its forward and backward ATen graphs."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves
+
+from uopd import settings
+from uopd.fallback import FallbackWarning
+from uopd.torch import autocast
+from uopd.torch.nodes import is_number, is_tangent, tensors_of
+from uopd.torch.partition import Partition, Roles, Symbols, has_values_in_memory
+from uopd.torch.placement import (
+    device_of,
+    follows_tf32_settings,
+    is_pinning,
+    is_transfer,
+    move_scalars_to_their_users,
+    tf32_settings,
+)
+from uopd.torch.translate import UnsupportedNode, check_supported
+from uopd.torch.unused_outputs import UnusedOutputs
+
+_eager_ops: collections.Counter[str] = collections.Counter()
+
+
+def eager_ops() -> dict[str, int]:
+    """For each op that uopd has left to eager PyTorch, how many of it the graphs so far held."""
+    return dict(_eager_ops)
+
+
+def warn_of_eager(cause: str) -> None:
+    """For a use of PyTorch that only eager gets right. UOPD_STRICT does not make it an error."""
+    warnings.warn(
+        f"uopd: {cause}, so a graph runs in eager PyTorch.", FallbackWarning, stacklevel=2
+    )
+
+
+class CompiledGraph:
+    """An ATen graph. It compiles on its first call, when sizes are known.
+
+    The user gets the first `returned` of its outputs, by default all.
+    """
+
+    def __init__(
+        self, module: fx.GraphModule, example_inputs: Any, returned: int | None = None
+    ) -> None:
+        self._boxed_call = True  # AOTAutograd then passes one list.
+        self._module = module
+        outputs = module.graph.output_node().args[0]
+        self._returned = set(tree_leaves(outputs[:returned] if returned is not None else outputs))
+        self._may_use_tf32 = any(map(follows_tf32_settings, module.graph.nodes))
+        self._lock = threading.Lock()
+        self._functions: dict[Any, Callable[..., Any]] = {}  # By PyTorch's TF32 settings.
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        key = self._may_use_tf32 and tf32_settings()
+        if key not in self._functions:
+            with self._lock:
+                if key not in self._functions:
+                    self._functions[key] = self._partition(arguments).function()
+        return self._functions[key](*arguments)
+
+    def _partition(self, arguments: list[Any]) -> Partition:
+        graph = self._module.graph
+        symbols, compiled = Symbols(graph), set()
+        for node in graph.nodes:
+            if _is_tensor_op(node, symbols) and not is_transfer(node) and not is_pinning(node):
+                try:
+                    if not all(map(symbols.determine, (node, *node.all_input_nodes))):
+                        raise UnsupportedNode(node, "with sizes or numbers that depend on data")
+                    check_supported(node)
+                    if device_of(node) is None:
+                        raise UnsupportedNode(node, "across devices")
+                    compiled.add(node)
+                except UnsupportedNode as error:
+                    _leave_to_eager(error)
+        move_scalars_to_their_users(graph, compiled)
+        # Dynamo guards the kind of each input, but nothing guards that of a gradient.
+        suspect = {
+            node
+            for node, x in zip(graph.find_nodes(op="placeholder"), arguments, strict=True)
+            if isinstance(x, torch.Tensor) and (is_tangent(node) or not has_values_in_memory(x))
+        }
+        returned = {node for node in self._returned if isinstance(node, fx.Node)}
+        roles, values = Roles(compiled, set(), suspect, returned), symbols.read(*arguments)
+        while True:
+            partition = Partition(self._module, symbols, roles)
+            try:
+                sums = [x for each in partition.segments for x in each.prepare(values).contractions]
+            except UnsupportedNode as error:
+                _leave_to_eager(error)
+                compiled.remove(error.node)
+                continue
+            if all(map(follows_tf32_settings, sums)):
+                return partition
+            roles.exact.update(node for node in sums if not follows_tf32_settings(node))
+
+
+class BackwardGraph:
+    """Compiled for each autocast setting, and each set of missing gradients, that it meets."""
+
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        example_inputs: Any,
+        unused: UnusedOutputs,
+        has_own_autocast: bool,
+    ) -> None:
+        self._boxed_call = True
+        self._module, self._unused, self._has_own_autocast = module, unused, has_own_autocast
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._tangents = [
+            i for i, node in enumerate(inputs) if is_tangent(node) and tensors_of(node)
+        ]
+        self._graphs: dict[tuple[frozenset[str], autocast.Settings], CompiledGraph] = {}
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        key = self._unused.missing(), autocast.current_settings()
+        if not all(map(torch._C._has_storage, map(arguments.__getitem__, self._tangents))):
+            warn_of_eager("gradients are batched")
+            with torch._C._DisableAutocast():
+                return self._module_for(*key)(*arguments)
+        if key not in self._graphs:
+            self._graphs[key] = CompiledGraph(self._module_for(*key), arguments, returned=0)
+        return self._graphs[key](arguments)
+
+    def _module_for(self, missing: frozenset[str], casts: autocast.Settings) -> fx.GraphModule:
+        module = self._unused.backward_without(missing) if missing else self._module
+        return autocast.with_casts(module, casts, self._has_own_autocast) if casts else module
+
+
+def _is_tensor_op(node: fx.Node, symbols: Symbols) -> bool:
+    """Not the picking of a result, nor arithmetic or a check on sizes."""
+    if node.op != "call_function" or node.target is operator.getitem:
+        return False
+    if is_number(node) and symbols.determine(node):
+        return False
+    return any(map(tensors_of, (node, *node.all_input_nodes)))
+
+
+def _leave_to_eager(error: UnsupportedNode) -> None:
+    if settings.current().strict:
+        raise error
+    name = str(error.node.target)
+    _eager_ops[name] += 1
+    if _eager_ops[name] == 1:
+        advice = "It runs in eager PyTorch; UOPD_STRICT=1 makes this an error."
+        warnings.warn(f"uopd: {error}. {advice}", FallbackWarning, stacklevel=2)
