@@ -1,8 +1,10 @@
 #include "cache/cache.h"
 
+#include <iterator>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/notification.h"
 #include "engine/program/status_macros.h"
 
@@ -31,7 +33,7 @@ Cached Cache::Keep(Entry entry, Origin origin) {
   }
   const int64_t cost = static_cast<int64_t>(entry.payload.capacity()) + kResidentOverhead;
   const Blob payload = std::make_shared<const std::string>(std::move(entry.payload));
-  memory_.Put(entry.key, {entry.kind, payload}, cost);
+  memory_.Put(entry.key, {entry.kind, entry.key, payload}, cost);
   return {payload, origin};
 }
 
@@ -109,6 +111,17 @@ absl::StatusOr<bool> Cache::Import(const Entry& entry) {
   return true;
 }
 
+std::vector<EntryInfo> Cache::ListLocal() const {
+  std::vector<EntryInfo> infos = disk_->List();
+  absl::flat_hash_set<Key> on_disk;
+  for (const EntryInfo& info : infos) on_disk.insert(info.key);
+  for (const Resident& resident : memory_.Values()) {
+    if (on_disk.contains(resident.key)) continue;
+    infos.push_back({resident.kind, resident.key, std::ssize(*resident.payload)});
+  }
+  return infos;
+}
+
 absl::Status Cache::Purge(absl::Span<const Key> keys) {
   // From the bottom up, or a request could copy an entry back into a tier that is already clean.
   absl::Status status;
@@ -123,9 +136,7 @@ absl::Status Cache::Purge(absl::Span<const Key> keys) {
 
 absl::Status Cache::PurgeAll() {
   absl::Status status = shared_ ? shared_->RemoveAll() : absl::OkStatus();
-  std::vector<Key> keys;
-  for (const EntryInfo& info : disk_->List()) keys.push_back(info.key);
-  status.Update(disk_->Remove(keys));
+  status.Update(disk_->RemoveAll());
   memory_.Clear();
   ++administrative_changes_;
   return status;

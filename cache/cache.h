@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
@@ -54,6 +55,10 @@ class Cache {
 
   // Stores an entry made elsewhere on disk and in the shared tier. False if the disk had it.
   absl::StatusOr<bool> Import(const Entry& entry);
+
+  // The entries on disk, and then those that only memory holds, as it does while the disk is full.
+  std::vector<EntryInfo> ListLocal() const;
+  // These remove entries from every tier.
   absl::Status Purge(absl::Span<const Key> keys);
   absl::Status PurgeAll();
 
@@ -66,6 +71,7 @@ class Cache {
  private:
   struct Resident {
     EntryKind kind;
+    Key key;
     Blob payload;
   };
   struct Flight;

@@ -136,6 +136,23 @@ TEST_F(CacheTest, ADamagedEntryIsACountedMissAndCostsNoOther) {
   EXPECT_EQ(store->counters().damaged_entries, 1);
 }
 
+TEST_F(CacheTest, EntriesMarkedAsDeletedStayGoneUntilTheyAreStoredAgain) {
+  const Key gone = {{1}};
+  const Key kept = {{2}};
+  for (const Key& key : {gone, kept}) {
+    ASSERT_EQ(Open()->Put(EntryKind::kKernel, key, "code"), absl::OkStatus());
+  }
+  const std::string path = folder_ / "format-1";
+  ASSERT_EQ(Database::MarkDeleted(path, {gone}), absl::OkStatus());
+  const std::vector<EntryInfo> infos =
+      Database::Open(path, Database::Access::kReadOnly, 1 << 20).value()->ReadInfos().value();
+  ASSERT_EQ(infos.size(), 1);
+  EXPECT_EQ(infos[0].key, kept);
+  EXPECT_FALSE(Open()->Contains(gone));
+  ASSERT_EQ(Open()->Put(EntryKind::kKernel, gone, "code"), absl::OkStatus());
+  EXPECT_EQ(Open()->entries(), 2);
+}
+
 TEST_F(CacheTest, ConcurrentCallersShareOneCompile) {
   Cache cache(1 << 20, Open(), nullptr);
   std::atomic<int> compiles = 0;

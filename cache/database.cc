@@ -1,17 +1,27 @@
 #include "cache/database.h"
 
+#include <fcntl.h>
 #include <rocksdb/db.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdarg>
+#include <filesystem>
+#include <system_error>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
 namespace {
 
+namespace fs = std::filesystem;
+
+constexpr absl::string_view kMarkPrefix = "deleted-";  // Of a file's name.
 constexpr absl::string_view kEntryPrefix = "e";
 constexpr absl::string_view kInfoPrefix = "i";
 constexpr size_t kInfoBytes = sizeof(EntryKind) + 2 * sizeof(int64_t);
@@ -34,6 +44,29 @@ absl::Status FromRocks(const rocksdb::Status& status) {
   const bool file_is_missing = status.IsPathNotFound() || absl::StrContains(text, "No such file");
   return status.IsIOError() && !file_is_missing ? absl::UnavailableError(text)
                                                 : absl::DataLossError(text);
+}
+
+std::string MarkPath(const std::string& path, const Key& key) {
+  return absl::StrCat(path, "/", kMarkPrefix, key.Hex());
+}
+
+// A disk that was full from the start may have had no room for the database's folder.
+bool IsAbsent(const std::string& path) {
+  return access(path.c_str(), F_OK) != 0 && errno == ENOENT;
+}
+
+// The keys that MarkDeleted has marked, sorted.
+std::vector<Key> MarkedKeys(const std::string& path) {
+  std::vector<Key> keys;
+  std::error_code error;
+  for (fs::directory_iterator it(path, error), end; it != end; it.increment(error)) {
+    const std::string name = it->path().filename();
+    absl::string_view hex = name;
+    if (!absl::ConsumePrefix(&hex, kMarkPrefix)) continue;
+    if (const absl::StatusOr<Key> key = Key::FromHex(hex); key.ok()) keys.push_back(*key);
+  }
+  std::ranges::sort(keys);
+  return keys;
 }
 
 // RocksDB's own log would take room in the folder, and its errors reach us as statuses.
@@ -78,7 +111,36 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& path
   UOPD_RETURN_IF_ERROR(FromRocks(access == Access::kReadOnly
                                      ? rocksdb::DB::OpenForReadOnly(options, path, &db)
                                      : rocksdb::DB::Open(options, path, &db)));
-  return std::unique_ptr<Database>(new Database(db));
+  std::unique_ptr<Database> database(new Database(db));
+  std::vector<Key> marked = MarkedKeys(path);
+  if (access == Access::kReadOnly) {
+    database->marked_ = std::move(marked);
+  } else if (!marked.empty()) {
+    UOPD_RETURN_IF_ERROR(database->Delete(marked));
+    UOPD_RETURN_IF_ERROR(FromRocks(db->SyncWAL()));
+    for (const Key& key : marked) unlink(MarkPath(path, key).c_str());
+  }
+  return database;
+}
+
+absl::Status Database::MarkDeleted(const std::string& path, absl::Span<const Key> keys) {
+  if (IsAbsent(path)) return absl::OkStatus();
+  for (const Key& key : keys) {
+    const int file = open(MarkPath(path, key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file < 0) return absl::ErrnoToStatus(errno, "cannot create a file in " + path);
+    close(file);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Database::Destroy(const std::string& path) {
+  if (IsAbsent(path)) return absl::OkStatus();
+  std::error_code error;
+  for (fs::directory_iterator it(path, error), end; !error && it != end;) {
+    fs::remove_all(it->path(), error);
+    if (!error) it.increment(error);
+  }
+  return error ? absl::ErrnoToStatus(error.value(), "cannot empty " + path) : absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<EntryInfo>> Database::ReadInfos() const {
@@ -89,6 +151,7 @@ absl::StatusOr<std::vector<EntryInfo>> Database::ReadInfos() const {
     const absl::StatusOr<Key> key = Key::FromBytes(View(row->key()).substr(prefix.size()));
     absl::string_view value = View(row->value());
     if (!key.ok() || value.size() != kInfoBytes) return absl::DataLossError("malformed index");
+    if (std::ranges::binary_search(marked_, *key)) continue;
     infos.push_back({.kind = ConsumeInteger<EntryKind>(value),
                      .key = *key,
                      .bytes = ConsumeInteger<int64_t>(value),

@@ -25,7 +25,7 @@ struct EntryInfo {
 };
 
 // Entries and their EntryInfo in RocksDB. Entries lie in blob files, which are written in order
-// and apart from the keys, so space can be won back a few files at a time: compacting tables of
+// and apart from the keys, so space can be reclaimed a few files at a time: compacting tables of
 // hashed keys and their values would need room for a second copy of everything.
 //
 // Errors are DATA_LOSS where the files are damaged, and UNAVAILABLE where the disk is at fault.
@@ -38,6 +38,15 @@ class Database {
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::string& path, Access access,
                                                         int64_t file_bytes);
   ~Database();
+
+  // These two write no data, so they work on a full disk.
+  //
+  // Deletes entries from a database that takes no writes, by leaving an empty file that is named
+  // after each. ReadInfos omits them after the next Open, which really deletes them if it can
+  // write.
+  static absl::Status MarkDeleted(const std::string& path, absl::Span<const Key> keys);
+  // Deletes every file of a database that is not open.
+  static absl::Status Destroy(const std::string& path);
 
   absl::StatusOr<std::vector<EntryInfo>> ReadInfos() const;
   absl::StatusOr<Entry> Read(const Key& key) const;
@@ -55,6 +64,7 @@ class Database {
   explicit Database(rocksdb::DB* db);
 
   const std::unique_ptr<rocksdb::DB> db_;
+  std::vector<Key> marked_;  // Sorted. Marked as deleted, but still in a read-only database.
 };
 
 }  // namespace uopd

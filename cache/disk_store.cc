@@ -12,7 +12,7 @@
 namespace uopd {
 namespace {
 
-// In percent of the bound.
+// These are percentages of the folder's bound.
 constexpr int kLiveLimit = 70;
 constexpr int kReclaimUntil = 78;
 constexpr int kReclaimFrom = 84;
@@ -166,7 +166,11 @@ absl::Status DiskStore::Put(EntryKind kind, const Key& key, absl::string_view pa
 absl::Status DiskStore::Remove(absl::Span<const Key> keys) {
   const absl::MutexLock lock(&write_mutex_);
   if (!fault_.ok() || !NoteWrite(database_->Delete(keys), kUseBytes * std::ssize(keys)).ok()) {
-    return absl::UnavailableError(absl::StrCat("the cache takes no writes: ", fault_.message()));
+    if (const absl::Status marked = Database::MarkDeleted(folder_->DatabasePath(), keys);
+        !marked.ok()) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "cannot record the purge (", marked.message(), "); purging all entries needs no room"));
+    }
   }
   for (const Key& key : keys) index_.Erase(key);
   // Whoever removes entries expects the folder to shrink.
@@ -174,6 +178,18 @@ absl::Status DiskStore::Remove(absl::Span<const Key> keys) {
   const auto reclaimed = [this] { return !reclaiming_ || !fault_.ok(); };
   write_mutex_.Await(absl::Condition(&reclaimed));
   return absl::OkStatus();
+}
+
+absl::Status DiskStore::RemoveAll() {
+  const absl::MutexLock lock(&write_mutex_);
+  absl::Status status;
+  {
+    const absl::MutexLock no_readers(&database_mutex_);
+    database_.reset();
+    status = Database::Destroy(folder_->DatabasePath());
+  }
+  Reopen(/*set_aside=*/false);
+  return status;
 }
 
 std::vector<EntryInfo> DiskStore::List() const {
@@ -245,12 +261,14 @@ void DiskStore::Repair() {
   if (damaged) Verify();
 }
 
-// Only this thread replaces `database_`, so it needs no lock to use it.
 void DiskStore::Reclaim() {
   const int64_t step = std::min<int64_t>(Percent(kRewriteStep), 256 << 20);
   int64_t unvisited = FolderBytes();
   for (bool done = false; !done;) {
-    const absl::StatusOr<int64_t> rewritten = database_->RewriteOldestFiles(step);
+    database_mutex_.ReaderLock();
+    const absl::StatusOr<int64_t> rewritten =
+        database_ != nullptr ? database_->RewriteOldestFiles(step) : 0;
+    database_mutex_.ReaderUnlock();
     const absl::MutexLock lock(&write_mutex_);
     folder_bytes_ = FolderBytes();
     if (!NoteWrite(rewritten.status(), 0).ok()) return;

@@ -47,7 +47,10 @@ class DiskStore {
   void Touch(const Key& key);
 
   absl::Status Put(EntryKind kind, const Key& key, absl::string_view payload);
+  // Both work on a full disk, and last across a restart. There, RemoveAll frees the space at once,
+  // and Remove only when the disk takes writes again.
   absl::Status Remove(absl::Span<const Key> keys);
+  absl::Status RemoveAll();
 
   // Most recently used first.
   std::vector<EntryInfo> List() const;

@@ -130,7 +130,7 @@ class CacheAdminService final : public v1::CacheAdmin::Service {
       if (request->all() != request->key_prefixes().empty()) {
         return absl::InvalidArgumentError("name some entries or all of them, and not both");
       }
-      const std::vector<EntryInfo> infos = cache_.disk().List();
+      const std::vector<EntryInfo> infos = cache_.ListLocal();
       std::vector<Key> keys;
       for (const std::string& prefix : request->key_prefixes()) {
         UOPD_ASSIGN_OR_RETURN(const EntryInfo info, FindByPrefix(infos, prefix));

@@ -133,20 +133,21 @@ def small_disk(tmp_path):
         yield Path(f"/proc/{holder.pid}/root{tmp_path}/disk")
 
 
-def test_a_daemon_starts_and_serves_on_a_full_disk_and_recovers(small_disk, start):
-    def fill():
-        with contextlib.suppress(OSError), open(small_disk / "filler", "ab", buffering=0) as file:
-            while True:
-                file.write(bytes(4096))
+def fill(disk):
+    with contextlib.suppress(OSError), open(disk / "filler", "ab", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
 
-    fill()
+
+def test_a_daemon_starts_and_serves_on_a_full_disk_and_recovers(small_disk, start):
+    fill(small_disk)
     daemon = start.daemon(f"--cache_dir={small_disk}/cache", "--memory_cache_size=0")
     check(daemon, 0)
     assert daemon.stat("cache_write_errors")
     (small_disk / "filler").unlink()
     eventually(lambda: check(daemon, 0).origin == CompileResponse.DISK)
 
-    fill()
+    fill(small_disk)
     for seed, end in enumerate([daemon.kill, daemon.stop], start=1):
         check(daemon, seed)
         end()
@@ -155,6 +156,66 @@ def test_a_daemon_starts_and_serves_on_a_full_disk_and_recovers(small_disk, star
     (small_disk / "filler").unlink()
     eventually(lambda: check(daemon, 1).origin == CompileResponse.DISK)
     assert not list(small_disk.glob("cache/damaged-*"))
+
+
+def purge(daemon, *words):
+    done = run("uop", "cache", "purge", *words, f"--address={daemon.address}")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_purging_everything_on_a_full_disk_makes_room(small_disk, start, restart):
+    daemon = start.daemon(f"--cache_dir={small_disk}/cache", "--memory_cache_size=0")
+    for seed in range(3):
+        check(daemon, seed, 400_000)
+    fill(small_disk)
+    if restart:
+        daemon.kill()
+        daemon.start()
+    check(daemon, 3)
+    assert daemon.stat("cache_write_errors")
+    assert len(entries(daemon)) >= 4
+    purge(daemon, "--all")
+    assert entries(daemon) == []
+    assert bytes_in(small_disk / "cache") < 200_000
+    origins = [check(daemon, 0, 400_000).origin for _ in range(2)]
+    assert origins == [CompileResponse.COMPILED, CompileResponse.DISK]
+    assert not list(small_disk.glob("cache/damaged-*"))
+
+
+def test_a_cache_that_never_had_room_can_be_purged(small_disk, start):
+    fill(small_disk)
+    daemon = start.daemon(f"--cache_dir={small_disk}/cache")
+    assert purge(daemon, check(daemon, 0).key.hex()) == "1 removed\n"
+    assert check(daemon, 0).origin == CompileResponse.COMPILED
+    assert purge(daemon, "--all") == "2 removed\n"
+    assert check(daemon, 0).kernels_compiled == 1
+
+
+def test_an_entry_that_is_purged_on_a_full_disk_stays_gone(small_disk, start):
+    daemon = start.daemon(f"--cache_dir={small_disk}/cache", "--memory_cache_size=0")
+    keys = [check(daemon, seed).key for seed in range(3)]
+
+    def stored():
+        return [key in {entry.key for entry in entries(daemon)} for key in keys]
+
+    fill(small_disk)
+    check(daemon, 3)
+    purge(daemon, keys[0].hex())
+    assert stored() == [False, True, True]
+    daemon.kill()
+    daemon.start()
+    purge(daemon, keys[1].hex())
+    assert stored() == [False, False, True]
+
+    (small_disk / "filler").unlink()
+    eventually(lambda: "takes writes again" in daemon.log())
+    assert stored() == [False, False, True]
+    check(daemon, 0)
+    daemon.stop()
+    daemon.start()
+    assert stored() == [True, False, True]
 
 
 def test_ten_times_the_bound_leaves_the_folder_within_it(start, long):
