@@ -106,7 +106,8 @@ def test_every_way_of_saving_a_graph_gives_one_key():
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        (b"", "holds no nodes"),
+        (b"", "the file is empty"),
+        (b"\n", "holds no nodes"),
         (b"nodes {\n  op: ADDD\n}", "line 3"),
         (b'{"nodes": [{"opp": 1}]}', "opp"),
         (b'{"nodes": [\n  {"op": NaN}]}', '"nodes": [ {"op": NaN'),
@@ -119,6 +120,20 @@ def test_a_bad_graph_is_named_with_its_cause(contents, cause):
     Path("bad").write_bytes(contents)
     error = uop("compile", "bad", status=1)
     assert "bad: " in error and cause in error
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("run", GRAPHS / "sum_first_n.textproto", "nothing", "--var=n=1"),
+        ("viz", "nothing", "-o", "page.html"),
+        ("cache", "import", "nothing"),
+        ("ping", "--tls_ca=nothing"),
+    ],
+)
+def test_an_empty_file_is_called_empty(words):
+    Path("nothing").touch()
+    assert "nothing: the file is empty" in uop(*words, status=1)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])

@@ -62,12 +62,17 @@ absl::Status ReadFileInChunks(const std::string& path, const ChunkSink& sink) {
                   std::fclose);
   if (file == nullptr) return LastError(path);
   std::string chunk(1 << 20, '\0');
+  bool is_empty = true;
   while (std::feof(file.get()) == 0) {
     const size_t size = std::fread(chunk.data(), 1, chunk.size(), file.get());
     if (std::ferror(file.get()) != 0) return LastError(path);
-    if (size > 0) UOPD_RETURN_IF_ERROR(sink({chunk.data(), size}));
+    if (size == 0) continue;
+    is_empty = false;
+    UOPD_RETURN_IF_ERROR(sink({chunk.data(), size}));
   }
-  return absl::OkStatus();
+  if (!is_empty) return absl::OkStatus();
+  return absl::InvalidArgumentError(path == "-" ? "-: standard input is empty"
+                                                : path + ": the file is empty");
 }
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {

@@ -17,7 +17,8 @@ using ChunkSink = std::function<absl::Status(absl::string_view chunk)>;
 // Passes some bytes, in order, to the sink, and stops at its first error.
 using ChunkSource = std::function<absl::Status(const ChunkSink& sink)>;
 
-// In chunks of at most 1 MiB.
+// Both give INVALID_ARGUMENT for an empty file, since no input of a client may be empty. A chunk
+// has at most 1 MiB.
 absl::Status ReadFileInChunks(const std::string& path, const ChunkSink& sink);
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
