@@ -134,7 +134,7 @@ absl::StatusOr<TrialBench::Timing> TrialBench::Time(const Executable& program,
   on_progress_();
   Timing timing = {.subject = 1e-9};
   for (size_t i = 0; i < launches.size(); ++i) {
-    (!trial.has_subject() || i == trial.subject() ? timing.subject : timing.others) +=
+    (i == trial.subject() ? timing.subject : timing.others) +=
         1e-9 * static_cast<double>(launches[i].nanoseconds);
   }
   return timing;

@@ -40,7 +40,7 @@ def test_a_program_runs_on_device_memory_and_on_no_other(daemon, library, reques
     size = parameters[0].bytes
     values = np.arange(1 + 3 * size // 4, dtype=np.float32)
     host, total = c.c_void_p(values.ctypes.data), c.c_int64(values.nbytes)
-    assert library.uopd_allocate(device, total, c.byref(memory)) == 0
+    assert library.uopd_allocate_on(device, 0, total, c.byref(memory)) == 0
     library.uopd_close_device(device)
     assert library.uopd_write(memory, c.c_int64(0), host, total) == 0
     assert library.uopd_write(memory, c.c_int64(1), host, total) == OUT_OF_RANGE

@@ -206,14 +206,10 @@ int uopd_load_on(uopd_device* device, const void* bytes, int64_t size, uopd_prog
   });
 }
 
-int uopd_allocate(uopd_device* device, int64_t size, uopd_allocation** allocation) {
-  return uopd_allocate_on(device, 0, size, allocation);
-}
-
 int uopd_allocate_on(uopd_device* group, uint32_t device, int64_t size,
                      uopd_allocation** allocation) {
   return uopd::Report([&]() -> absl::Status {
-    if (group == nullptr || allocation == nullptr) return uopd::Misused("uopd_allocate");
+    if (group == nullptr || allocation == nullptr) return uopd::Misused("uopd_allocate_on");
     *allocation = nullptr;
     UOPD_ASSIGN_OR_RETURN(auto memory, group->device->AllocateOn(device, size));
     *allocation = new uopd_allocation{std::move(memory)};

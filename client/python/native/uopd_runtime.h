@@ -107,8 +107,7 @@ int uopd_load_on(struct uopd_device* device, const void* bytes, int64_t size,
                  struct uopd_program** program);
 
 // Zeroed device memory. Its address, plus any offset, is for uopd_run and is not the host's.
-int uopd_allocate(struct uopd_device* device, int64_t size, struct uopd_allocation** allocation);
-// The same on one of a group's devices, modulo how many it has.
+// `device` picks a member of a group, modulo its size; a single device ignores it.
 int uopd_allocate_on(struct uopd_device* group, uint32_t device, int64_t size,
                      struct uopd_allocation** allocation);
 void* uopd_address(const struct uopd_allocation* allocation);
