@@ -20,27 +20,42 @@
 #include "engine/program/status_macros.h"
 #include "proto/graph_codec.h"
 #include "server/process/child_process.h"
+#include "server/process/message_socket.h"
 
 namespace uopd {
 namespace {
 
-// A step's fields. One that ends before the key asks for a plan.
-enum StepField : uint8_t { kTarget, kSwitches, kGraph, kKey, kSteps, kWantsNeighbours };
-// An answer is a status code, then the message or the result. A plan goes on with a key and a graph
-// for each job.
-enum AnswerField : uint8_t { kCode, kBody, kFirstJob };
+using internal::CompilerReply;
+using internal::CompilerRequest;
 
-Frame Step(const CompileOptions& options, std::string graph) {
-  // Stops compiling when the options gain a field that is not sent.
+CompilerRequest RequestWith(const CompileOptions& options) {
+  // This binding stops compiling when CompileOptions gains a field, which must then be sent too.
   const auto& [target, stable_sigmoid, allow_custom_code, tf32] = options;
-  return {
-      target.name, {char{stable_sigmoid}, char{allow_custom_code}, char{tf32}}, std::move(graph)};
+  CompilerRequest request;
+  CompilerRequest::Options& sent = *request.mutable_options();
+  sent.set_target(target.name);
+  sent.set_stable_sigmoid(stable_sigmoid);
+  sent.set_allow_custom_code(allow_custom_code);
+  sent.set_tf32(tf32);
+  return request;
 }
 
-absl::StatusOr<CompileOptions> OptionsOf(const Frame& step) {
-  UOPD_ASSIGN_OR_RETURN(Target target, ParseTarget(step[kTarget]));
-  const std::string& on = step[kSwitches];
-  return CompileOptions{std::move(target), on[0] != 0, on[1] != 0, on[2] != 0};
+absl::StatusOr<CompileOptions> OptionsOf(const CompilerRequest::Options& sent) {
+  UOPD_ASSIGN_OR_RETURN(auto target, ParseTarget(sent.target()));
+  return CompileOptions{std::move(target), sent.stable_sigmoid(), sent.allow_custom_code(),
+                        sent.tf32()};
+}
+
+void SetJob(const EncodedJob& job, const std::string& steps, CompilerRequest::JobWithSteps& sent) {
+  sent.mutable_job()->set_key(std::string(job.key.bytes()));
+  sent.mutable_job()->set_ast(job.ast);
+  sent.set_steps(steps);
+}
+
+absl::StatusOr<KernelJob> JobOf(const internal::Job& sent) {
+  UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(sent.key()));
+  UOPD_ASSIGN_OR_RETURN(UOp ast, DecodeTrustedGraph(sent.ast()));
+  return KernelJob{key, std::move(ast)};
 }
 
 std::string StepsToText(const Hints& steps) {
@@ -49,39 +64,50 @@ std::string StepsToText(const Hints& steps) {
   });
 }
 
-std::string Code(absl::StatusCode code) { return {static_cast<char>(code)}; }
-
-absl::Status StatusOf(const Frame& answer) {
-  const auto code = static_cast<absl::StatusCode>(answer.at(kCode).at(0));
-  return code == absl::StatusCode::kOk ? absl::OkStatus() : absl::Status(code, answer.at(kBody));
-}
-
-absl::StatusOr<Frame> AnswerPlan(const UOp& graph, const CompileOptions& options) {
+absl::Status AnswerPlan(const std::string& encoded_graph, const CompileOptions& options,
+                        CompilerReply::Plan& reply) {
+  UOPD_ASSIGN_OR_RETURN(const UOp graph, DecodeTrustedGraph(encoded_graph));
   UOPD_ASSIGN_OR_RETURN(ProgramPlan plan, PlanProgram(graph, options));
   plan.program.kernels.assign(plan.jobs.size(), {.code = "?"});
-  Frame answer = {Code(absl::StatusCode::kOk), SerializeProgram(plan.program)};
-  for (const auto& [key, ast] : plan.jobs) {
-    answer.emplace_back(key.bytes());
-    answer.push_back(EncodeGraph(ast).SerializeAsString());
+  reply.set_program(SerializeProgram(plan.program));
+  for (const KernelJob& job : plan.jobs) {
+    internal::Job& sent = *reply.add_jobs();
+    sent.set_key(std::string(job.key.bytes()));
+    sent.set_ast(EncodeGraph(job.ast).SerializeAsString());
   }
-  return answer;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Frame> Answer(const Frame& step) {
-  UOPD_ASSIGN_OR_RETURN(const CompileOptions options, OptionsOf(step));
-  UOPD_ASSIGN_OR_RETURN(UOp graph, DecodeTrustedGraph(step[kGraph]));
-  if (step.size() == kKey) return AnswerPlan(graph, options);
-  UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(step[kKey]));
-  UOPD_ASSIGN_OR_RETURN(const Hints steps, StepsFromText(step[kSteps]));
-  const KernelJob job = {key, std::move(graph)};
-  if (step.size() > kWantsNeighbours) {
-    Frame answer = {Code(absl::StatusCode::kOk)};
-    for (const Hints& near : CandidateSteps(job, options, steps))
-      answer.push_back(StepsToText(near));
-    return answer;
-  }
+absl::Status AnswerKernel(const CompilerRequest::JobWithSteps& request,
+                          const CompileOptions& options, std::string& reply) {
+  UOPD_ASSIGN_OR_RETURN(const KernelJob job, JobOf(request.job()));
+  UOPD_ASSIGN_OR_RETURN(const Hints steps, StepsFromText(request.steps()));
   UOPD_ASSIGN_OR_RETURN(const Kernel kernel, CompileKernel(job, options, steps));
-  return Frame{Code(absl::StatusCode::kOk), SerializeKernel(kernel)};
+  reply = SerializeKernel(kernel);
+  return absl::OkStatus();
+}
+
+absl::Status AnswerCandidates(const CompilerRequest::JobWithSteps& request,
+                              const CompileOptions& options, CompilerReply::Candidates& reply) {
+  UOPD_ASSIGN_OR_RETURN(const KernelJob job, JobOf(request.job()));
+  UOPD_ASSIGN_OR_RETURN(const Hints steps, StepsFromText(request.steps()));
+  for (const Hints& near : CandidateSteps(job, options, steps)) reply.add_steps(StepsToText(near));
+  return absl::OkStatus();
+}
+
+absl::Status Answer(const CompilerRequest& request, CompilerReply& reply) {
+  UOPD_ASSIGN_OR_RETURN(const CompileOptions options, OptionsOf(request.options()));
+  switch (request.kind_case()) {
+    case CompilerRequest::kPlan:
+      return AnswerPlan(request.plan(), options, *reply.mutable_plan());
+    case CompilerRequest::kKernel:
+      return AnswerKernel(request.kernel(), options, *reply.mutable_kernel());
+    case CompilerRequest::kCandidates:
+      return AnswerCandidates(request.candidates(), options, *reply.mutable_candidates());
+    case CompilerRequest::KIND_NOT_SET:
+      break;
+  }
+  return absl::InternalError("the compiler was sent an empty request");
 }
 
 // In one write, since other compiler processes share the log.
@@ -100,40 +126,28 @@ void ExitIfOrphaned(int /*signal*/) {
 void RunCompilerProcess(bool trace_rules) {
   if (trace_rules) SetRuleTracer(LogRule);
   prctl(PR_SET_NAME, "uopd-compiler");
-  std::ofstream("/proc/self/oom_score_adj")
-      << 1000;                          // Short of memory, lose this and not the rest.
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);  // Each step would fault its heap in again.
+  // When memory runs out, the kernel should kill this process rather than the daemon or a job.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  // Keeps freed memory, which the next step would otherwise have to fault in again.
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
   parent_pid = getppid();
   std::signal(SIGALRM, ExitIfOrphaned);
   const auto forever = [] { return absl::OkStatus(); };
   while (true) {
-    AwaitFrame(ChildProcess::kChildSocket);
-    const absl::StatusOr<Frame> step = ReadFrame(ChildProcess::kChildSocket, forever);
-    if (!step.ok()) break;
+    AwaitMessage(ChildProcess::kChildSocket);
+    CompilerRequest request;
+    if (!ReadMessage(ChildProcess::kChildSocket, request, forever).ok()) break;
+    CompilerReply reply;
     alarm(1);
-    absl::StatusOr<Frame> answer = Answer(*step);
+    const absl::Status status = Answer(request, reply);
     alarm(0);
-    if (!answer.ok()) {
-      answer = Frame{Code(answer.status().code()), std::string(answer.status().message())};
+    if (!status.ok()) {
+      reply.mutable_error()->set_code(status.raw_code());
+      reply.mutable_error()->set_message(std::string(status.message()));
     }
-    if (!WriteFrame(ChildProcess::kChildSocket, *answer, forever).ok()) break;
+    if (!WriteMessage(ChildProcess::kChildSocket, reply, forever).ok()) break;
   }
   std::_Exit(0);
-}
-
-Frame PlanStep(const UOp& graph, const CompileOptions& options) {
-  return Step(options, EncodeGraph(graph).SerializeAsString());
-}
-
-absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer) {
-  UOPD_RETURN_IF_ERROR(StatusOf(answer));
-  EncodedPlan plan;
-  UOPD_ASSIGN_OR_RETURN(plan.program, DeserializeProgram(answer.at(kBody)));
-  for (size_t i = kFirstJob; i + 1 < answer.size(); i += 2) {
-    UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(answer[i]));
-    plan.jobs.push_back({key, std::move(answer[i + 1])});
-  }
-  return plan;
 }
 
 absl::StatusOr<Hints> StepsFromText(absl::string_view text) {
@@ -147,29 +161,34 @@ absl::StatusOr<Hints> StepsFromText(absl::string_view text) {
   return steps;
 }
 
-Frame KernelStep(const EncodedJob& job, const CompileOptions& options, const std::string& steps) {
-  Frame step = Step(options, job.ast);
-  step.emplace_back(job.key.bytes());
-  step.push_back(steps);
-  return step;
+CompilerRequest PlanRequest(const UOp& graph, const CompileOptions& options) {
+  CompilerRequest request = RequestWith(options);
+  request.set_plan(EncodeGraph(graph).SerializeAsString());
+  return request;
 }
 
-Frame NeighboursStep(const EncodedJob& job, const CompileOptions& options,
-                     const std::string& steps) {
-  Frame step = KernelStep(job, options, steps);
-  step.emplace_back();
-  return step;
+CompilerRequest KernelRequest(const EncodedJob& job, const CompileOptions& options,
+                              const std::string& steps) {
+  CompilerRequest request = RequestWith(options);
+  SetJob(job, steps, *request.mutable_kernel());
+  return request;
 }
 
-absl::StatusOr<std::vector<std::string>> NeighboursFromAnswer(Frame answer) {
-  UOPD_RETURN_IF_ERROR(StatusOf(answer));
-  answer.erase(answer.begin());
-  return answer;
+CompilerRequest CandidatesRequest(const EncodedJob& job, const CompileOptions& options,
+                                  const std::string& steps) {
+  CompilerRequest request = RequestWith(options);
+  SetJob(job, steps, *request.mutable_candidates());
+  return request;
 }
 
-absl::StatusOr<std::string> KernelFromAnswer(Frame answer) {
-  UOPD_RETURN_IF_ERROR(StatusOf(answer));
-  return std::move(answer.at(kBody));
+absl::StatusOr<EncodedPlan> PlanFromReply(CompilerReply reply) {
+  EncodedPlan plan;
+  UOPD_ASSIGN_OR_RETURN(plan.program, DeserializeProgram(reply.plan().program()));
+  for (internal::Job& job : *reply.mutable_plan()->mutable_jobs()) {
+    UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(job.key()));
+    plan.jobs.push_back({key, std::move(*job.mutable_ast())});
+  }
+  return plan;
 }
 
 }  // namespace uopd

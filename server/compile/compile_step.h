@@ -6,9 +6,9 @@
 
 #include "absl/status/statusor.h"
 #include "engine/compiler.h"
-#include "server/process/frame.h"
+#include "uopd/internal/compiler.pb.h"
 
-// The parts of a compile as messages, and the process that answers them.
+// The steps of a compile as requests, and the child process that answers them.
 
 namespace uopd {
 
@@ -16,10 +16,10 @@ namespace uopd {
 inline constexpr char kCompilerProcessFlag[] = "--internal_compiler_process";
 inline constexpr char kTraceRulesFlag[] = "--trace_rules";
 
-// Answers steps on the socket to the parent until it closes.
+// Answers requests on the socket to the parent until it closes.
 [[noreturn]] void RunCompilerProcess(bool trace_rules);
 
-// A KernelJob, with a graph that the daemon only passes on.
+// A KernelJob whose graph is still serialized, since the daemon only passes it on.
 struct EncodedJob {
   Key key;
   std::string ast;
@@ -31,21 +31,17 @@ struct EncodedPlan {
   std::vector<EncodedJob> jobs;
 };
 
-Frame PlanStep(const UOp& graph, const CompileOptions& options);
-absl::StatusOr<EncodedPlan> PlanFromAnswer(Frame answer);
-
-// Optimization steps are text, such as "lanes=8,tile_rows=4". None means the defaults.
+// Optimization steps are text, such as "lanes=8,tile_rows=4". Empty text means the defaults.
 absl::StatusOr<Hints> StepsFromText(absl::string_view text);
 
-Frame KernelStep(const EncodedJob& job, const CompileOptions& options,
-                 const std::string& steps = "");
-// As SerializeKernel writes it.
-absl::StatusOr<std::string> KernelFromAnswer(Frame answer);
+// Requests for PlanProgram, CompileKernel and CandidateSteps, to give to CompilerPool::Run.
+internal::CompilerRequest PlanRequest(const UOp& graph, const CompileOptions& options);
+internal::CompilerRequest KernelRequest(const EncodedJob& job, const CompileOptions& options,
+                                        const std::string& steps = "");
+internal::CompilerRequest CandidatesRequest(const EncodedJob& job, const CompileOptions& options,
+                                            const std::string& steps);
 
-// Asks for CandidateSteps.
-Frame NeighboursStep(const EncodedJob& job, const CompileOptions& options,
-                     const std::string& steps);
-absl::StatusOr<std::vector<std::string>> NeighboursFromAnswer(Frame answer);
+absl::StatusOr<EncodedPlan> PlanFromReply(internal::CompilerReply reply);
 
 }  // namespace uopd
 

@@ -13,7 +13,7 @@
 #include "cache/gave_up.h"
 #include "server/metrics/metrics.h"
 #include "server/process/child_process.h"
-#include "server/process/frame.h"
+#include "uopd/internal/compiler.pb.h"
 
 namespace uopd {
 
@@ -22,6 +22,8 @@ namespace uopd {
 // Thread-safe.
 class CompilerPool {
  public:
+  static constexpr int kAttempts = 3;
+
   struct Options {
     int processes = 1;
     absl::Duration step_timeout;
@@ -32,9 +34,11 @@ class CompilerPool {
   // Starts the first few processes, so that they load while the daemon does.
   CompilerPool(const Options& options, Metrics& metrics);
 
-  // INTERNAL if the process dies, RESOURCE_EXHAUSTED past a limit, CANCELLED if the caller gives
-  // up.
-  absl::StatusOr<Frame> Run(Phase phase, const Frame& step, GaveUp gave_up);
+  // Runs one step, and returns its reply or the error in that. A step whose process is killed from
+  // outside is tried again in a new process, and fails with UNAVAILABLE after kAttempts. INTERNAL
+  // if the process crashes, RESOURCE_EXHAUSTED past a limit, CANCELLED if the caller gives up.
+  absl::StatusOr<internal::CompilerReply> Run(Phase phase, const internal::CompilerRequest& request,
+                                              GaveUp gave_up);
 
   // Ends the processes that a burst of work has left behind.
   void RetireIdleProcesses();
@@ -55,11 +59,16 @@ class CompilerPool {
 
   absl::StatusOr<Slot> Acquire(GaveUp gave_up);
   void Release(Slot slot);
-  absl::StatusOr<Frame> Exchange(const ChildProcess& process, const Frame& step, GaveUp gave_up);
+  // One attempt. UNAVAILABLE if the process is killed from outside.
+  absl::Status Exchange(const ChildProcess& process, const internal::CompilerRequest& request,
+                        internal::CompilerReply& reply, GaveUp gave_up);
+  absl::Status ExchangeWithRetries(Slot& slot, const internal::CompilerRequest& request,
+                                   internal::CompilerReply& reply, GaveUp gave_up);
 
   const Options options_;
   Metrics& metrics_;
   std::atomic<int64_t> crashes_;
+  std::atomic<int64_t> killed_;
   std::atomic<int64_t> stopped_;
 
   absl::Mutex mutex_;

@@ -30,9 +30,9 @@ ProgramBuilder::ProgramBuilder(Cache& cache, CompilerPool& compilers, Metrics& m
 absl::StatusOr<Cached> ProgramBuilder::GetKernel(const EncodedJob& job,
                                                  const CompileOptions& options, GaveUp gave_up) {
   const auto compile = [&]() -> absl::StatusOr<std::string> {
-    UOPD_ASSIGN_OR_RETURN(Frame answer,
-                          compilers_.Run(Phase::kKernel, KernelStep(job, options), gave_up));
-    return KernelFromAnswer(std::move(answer));
+    UOPD_ASSIGN_OR_RETURN(internal::CompilerReply reply,
+                          compilers_.Run(Phase::kKernel, KernelRequest(job, options), gave_up));
+    return std::move(*reply.mutable_kernel());
   };
   absl::StatusOr<Cached> kernel =
       cache_.GetOrCompile(EntryKind::kKernel, job.key, gave_up, compile);
@@ -65,9 +65,9 @@ absl::StatusOr<ProgramBuilder::Built> ProgramBuilder::Build(const UOp& graph,
                                                             const CompileOptions& options,
                                                             GaveUp gave_up, Timeline& timeline) {
   const absl::Time start = absl::Now();
-  UOPD_ASSIGN_OR_RETURN(Frame answer,
-                        compilers_.Run(Phase::kPlan, PlanStep(graph, options), gave_up));
-  UOPD_ASSIGN_OR_RETURN(EncodedPlan plan, PlanFromAnswer(std::move(answer)));
+  UOPD_ASSIGN_OR_RETURN(internal::CompilerReply reply,
+                        compilers_.Run(Phase::kPlan, PlanRequest(graph, options), gave_up));
+  UOPD_ASSIGN_OR_RETURN(EncodedPlan plan, PlanFromReply(std::move(reply)));
   timeline.Add("plan", start);
 
   // Largest first, so that the last to finish is a short one.

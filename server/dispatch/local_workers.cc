@@ -50,7 +50,7 @@ void LocalWorkers::Supervise(const std::string& program, const std::vector<std::
       connect(child.ReleaseSocket());
       running_[child.pid()] = &child;
       mutex_.Unlock();
-      const std::string end = child.AwaitExit();
+      const std::string end = child.AwaitExit().description;
       mutex_.Lock();
       running_.erase(child.pid());
       LOG_IF(WARNING, !stopping_) << "restarting a local worker that ended with " << end;

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -63,13 +64,16 @@ bool ChildProcess::HasExited() const {
   return waitid(P_PID, pid_, &info, WEXITED | WNOWAIT | WNOHANG) == 0 && info.si_pid != 0;
 }
 
-std::string ChildProcess::AwaitExit() const {
+ChildProcess::Exit ChildProcess::AwaitExit() const {
   siginfo_t info = {};
   while (waitid(P_PID, pid_, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
   }
-  if (info.si_code == CLD_EXITED) return absl::StrCat("exit code ", info.si_status);
+  if (info.si_code == CLD_EXITED) return {absl::StrCat("exit code ", info.si_status)};
+  constexpr int kSentByOthers[] = {SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
   const char* name = sigdescr_np(info.si_status);
-  return absl::StrCat("signal ", info.si_status, " (", name == nullptr ? "unknown" : name, ")");
+  return {.description = absl::StrCat("signal ", info.si_status, " (",
+                                      name == nullptr ? "unknown" : name, ")"),
+          .was_killed = std::ranges::count(kSentByOthers, info.si_status) > 0};
 }
 
 int64_t ChildProcess::PrivateBytes() const {

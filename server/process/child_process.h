@@ -20,7 +20,15 @@ inline constexpr char kThisProgram[] = "/proc/self/exe";
 // its own process group, so that Ctrl-C reaches only the parent. Destruction kills it.
 class ChildProcess {
  public:
-  static constexpr int kChildSocket = 3;  // Its end.
+  static constexpr int kChildSocket = 3;  // The descriptor of the child's end of the socket.
+
+  // How a child ended.
+  struct Exit {
+    std::string description;  // Such as "signal 11 (Segmentation fault)" or "exit code 1".
+    // By a signal that another process sends, or the kernel when it is out of memory. Unlike a
+    // crash, that says nothing about the work that the child was doing.
+    bool was_killed = false;
+  };
 
   // `arguments` starts with the child's name.
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Spawn(const std::string& path,
@@ -36,8 +44,7 @@ class ChildProcess {
   // These are thread-safe: the child is reaped only by the destructor, so its pid stays its own.
   void Kill() const;
   bool HasExited() const;
-  // Waits, and says how it ended, such as "signal 11 (Segmentation fault)".
-  std::string AwaitExit() const;
+  Exit AwaitExit() const;
   // Resident memory that no file backs.
   int64_t PrivateBytes() const;
 

@@ -16,9 +16,9 @@ namespace uopd {
 namespace {
 
 constexpr size_t kBeamWidth = 2;
-// Of the default kernel's time, or of an earlier winner's.
+// A winner takes at most this fraction of the default kernel's time, or of an earlier winner's.
 constexpr double kWorthHaving = 0.98;
-// Small gains may add up.
+// A candidate within this fraction is explored further, since small gains may add up.
 constexpr double kWorthFollowing = 0.99;
 
 struct Contender {
@@ -91,7 +91,7 @@ class Search {
   absl::StatusOr<SearchResult> Confirm(bool explored) && {
     SearchProgress& progress = result_.progress;
     const std::string holder = progress.best;
-    // The holder goes first, since the others must beat it.
+    // The earlier winner is timed first, since the others must beat it.
     std::ranges::sort(contenders_, {},
                       [&](const auto& c) { return std::pair(c.steps != holder, c.ratio); });
     double to_beat = kWorthHaving;
@@ -132,7 +132,10 @@ class Search {
   }
 
   absl::Status TakeFirstLook(const std::string& steps, absl::StatusOr<Kernel> kernel) {
-    if (absl::IsCancelled(kernel.status())) return kernel.status();
+    // These errors say nothing about the steps, which a later search must try again.
+    if (absl::IsCancelled(kernel.status()) || absl::IsUnavailable(kernel.status())) {
+      return kernel.status();
+    }
     seen_.insert(steps);
     if (!kernel.ok() || kernel->tasks < tools_.fewest_tasks ||
         !codes_.emplace(kernel->code, kernel->tasks).second) {

@@ -61,6 +61,14 @@ TEST(Search, AFastButWrongCandidateLosesToASlowerRightOne) {
   EXPECT_EQ(result.seconds_after, 0.8);
 }
 
+TEST(Search, ACompileThatWasKilledIsNotRecordedAsALoss) {
+  const SearchTools tools = {.compile = [](const std::string&) -> absl::StatusOr<Kernel> {
+                               return absl::UnavailableError("killed");
+                             },
+                             .compiles_at_once = 1};
+  EXPECT_TRUE(absl::IsUnavailable(SearchKernel({}, {}, "guess", tools).status()));
+}
+
 TEST(Search, LuckAndNoiseDoNotWin) {
   const SearchResult result = SearchAmong({{"", {.neighbours = {"lucky", "noisy"}}},
                                            {"lucky", {0.5, 0.99}},

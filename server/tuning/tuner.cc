@@ -86,7 +86,8 @@ absl::StatusOr<std::vector<Tuner::Task>> Tuner::ListTasks() {
   return tasks;
 }
 
-absl::StatusOr<Frame> Tuner::RunStep(const Frame& step, GaveUp gave_up) {
+absl::StatusOr<internal::CompilerReply> Tuner::RunStep(const internal::CompilerRequest& step,
+                                                       GaveUp gave_up) {
   for (; !gave_up(); absl::SleepFor(kGiveWay)) {
     if (!programs_.is_compiling()) return compilers_.Run(Phase::kTune, step, gave_up);
   }
@@ -115,10 +116,10 @@ absl::StatusOr<v1::TrialResult> Tuner::RunTrial(const Task& task, const v1::Tria
 
 absl::StatusOr<Tuner::Planned> Tuner::Plan(const History::Request& asked, GaveUp gave_up) {
   UOPD_ASSIGN_OR_RETURN(const GraphRequest request, GraphRequest::Parse(asked.bytes, {}));
-  UOPD_ASSIGN_OR_RETURN(Frame answer,
-                        RunStep(PlanStep(request.graph(), request.options()), gave_up));
+  UOPD_ASSIGN_OR_RETURN(internal::CompilerReply reply,
+                        RunStep(PlanRequest(request.graph(), request.options()), gave_up));
   Planned planned = {.key = request.key(), .options = request.options()};
-  UOPD_ASSIGN_OR_RETURN(planned.plan, PlanFromAnswer(std::move(answer)));
+  UOPD_ASSIGN_OR_RETURN(planned.plan, PlanFromReply(std::move(reply)));
   const std::optional<Entry> entry = cache_.disk().Read(asked.key);
   if (!entry) return absl::NotFoundError("its program has left the cache");
   UOPD_ASSIGN_OR_RETURN(planned.plan.program, DeserializeProgram(entry->payload));
@@ -134,7 +135,6 @@ absl::StatusOr<Tuner::Planned> Tuner::Plan(const History::Request& asked, GaveUp
 
 absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgress& earlier,
                                            Planned& planned, Limits limits, GaveUp gave_up) {
-  const auto run = [&](const Frame& step) { return RunStep(step, gave_up); };
   const Kernel& kernel = task.hot.kernel;
   if (planned.key != task.hot.request->key) {
     UOPD_ASSIGN_OR_RETURN(planned, Plan(*task.hot.request, gave_up));
@@ -153,13 +153,15 @@ absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgres
 
   const auto neighbours =
       [&](const std::string& steps) -> absl::StatusOr<std::vector<std::string>> {
-    UOPD_ASSIGN_OR_RETURN(Frame answer, run(NeighboursStep(*job, planned.options, steps)));
-    return NeighboursFromAnswer(std::move(answer));
+    UOPD_ASSIGN_OR_RETURN(const internal::CompilerReply reply,
+                          RunStep(CandidatesRequest(*job, planned.options, steps), gave_up));
+    const auto& candidates = reply.candidates().steps();
+    return std::vector<std::string>(candidates.begin(), candidates.end());
   };
   const auto compile = [&](const std::string& steps) -> absl::StatusOr<Kernel> {
-    UOPD_ASSIGN_OR_RETURN(Frame answer, run(KernelStep(*job, planned.options, steps)));
-    UOPD_ASSIGN_OR_RETURN(const std::string compiled, KernelFromAnswer(std::move(answer)));
-    return DeserializeKernel(compiled);
+    UOPD_ASSIGN_OR_RETURN(const internal::CompilerReply reply,
+                          RunStep(KernelRequest(*job, planned.options, steps), gave_up));
+    return DeserializeKernel(reply.kernel());
   };
   const auto trial = [&](const Kernel& candidate, Look look) {
     // A worker with little room gets fewer of the neighbours.

@@ -42,18 +42,21 @@ class Tuner {
   };
   struct Planned;
   struct Limits {
-    absl::Time explore;  // The end of this kernel's share.
-    absl::Time confirm;  // The end of everything.
+    absl::Time
+        explore;  // When this kernel's share of the budget ends, and no new candidate is tried.
+    absl::Time confirm;  // When the whole call ends, and a winner must have been confirmed.
   };
 
   absl::StatusOr<std::vector<Task>> ListTasks();
   absl::StatusOr<Planned> Plan(const History::Request& asked, GaveUp gave_up);
   absl::StatusOr<SearchResult> Search(const Task& task, const SearchProgress& earlier,
                                       Planned& planned, Limits limits, GaveUp gave_up);
-  // Searches and stores. True if there is more to try.
+  // Searches one kernel, and stores its winner and progress. True if candidates remain.
   absl::StatusOr<bool> TuneKernel(const Task& task, Planned& planned, Limits limits, Report report,
                                   GaveUp gave_up);
-  absl::StatusOr<Frame> RunStep(const Frame& step, GaveUp gave_up);
+  // Waits until the daemon compiles nothing for a client, and then runs the step.
+  absl::StatusOr<internal::CompilerReply> RunStep(const internal::CompilerRequest& step,
+                                                  GaveUp gave_up);
   absl::StatusOr<v1::TrialResult> RunTrial(const Task& task, const v1::Trial& trial,
                                            GaveUp gave_up);
 

@@ -15,14 +15,17 @@
 #include "absl/time/clock.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/open_device.h"
-#include "server/process/frame.h"
+#include "server/process/message_socket.h"
 #include "server/worker/trial.h"
+#include "uopd/internal/trial.pb.h"
 
 namespace uopd {
 namespace {
 
+using internal::TrialReply;
+
 constexpr char kTrialProcessFlag[] = "--internal_trial_process";
-constexpr absl::Duration kSignOfLife = absl::Milliseconds(100);
+constexpr absl::Duration kHeartbeatPeriod = absl::Milliseconds(100);
 // An idle child exits, which gives its buffers back.
 constexpr absl::Duration kIdleLife = absl::Seconds(10);
 
@@ -34,13 +37,10 @@ bool AwaitSocket(int16_t events, int milliseconds) {
   return ready > 0;
 }
 
-// The child sends empty frames as signs of life, and then a result or else why there is none.
-enum AnswerField : uint8_t { kResult, kError };
-
 absl::Status WaitForever() { return absl::OkStatus(); }
 
-void Send(const Frame& frame) {
-  if (!WriteFrame(ChildProcess::kChildSocket, frame, WaitForever).ok()) std::_Exit(0);
+void Send(const TrialReply& reply) {
+  if (!WriteMessage(ChildProcess::kChildSocket, reply, WaitForever).ok()) std::_Exit(0);
 }
 
 void ServeTrials(absl::string_view device_name, int threads) {
@@ -49,19 +49,46 @@ void ServeTrials(absl::string_view device_name, int threads) {
   std::optional<TrialBench> bench;
   if (device.ok()) {
     bench.emplace(**device, [last = absl::Now()]() mutable {
-      if (absl::Now() - last < kSignOfLife) return;
+      if (absl::Now() - last < kHeartbeatPeriod) return;
       last = absl::Now();
-      Send({});
+      TrialReply reply;
+      reply.mutable_heartbeat();
+      Send(reply);
     });
   }
   while (AwaitSocket(POLLIN, static_cast<int>(absl::ToInt64Milliseconds(kIdleLife)))) {
-    const absl::StatusOr<Frame> request = ReadFrame(ChildProcess::kChildSocket, WaitForever);
     v1::Trial trial;
-    if (!request.ok() || !trial.ParseFromString(request->at(0))) break;
+    if (!ReadMessage(ChildProcess::kChildSocket, trial, WaitForever).ok()) break;
     const absl::StatusOr<v1::TrialResult> result = bench ? bench->Run(trial) : device.status();
-    Send(result.ok() ? Frame{result->SerializeAsString()}
-                     : Frame{"", std::string(result.status().message())});
+    TrialReply reply;
+    if (result.ok()) {
+      *reply.mutable_result() = *result;
+    } else {
+      reply.set_reference_error(std::string(result.status().message()));
+    }
+    Send(reply);
   }
+}
+
+// What the child's last reply means, or the failure to get one.
+absl::StatusOr<v1::TrialResult> Outcome(const ChildProcess& child, const absl::Status& status,
+                                        const TrialReply& reply) {
+  if (status.ok() && reply.has_result()) return reply.result();
+  if (status.ok()) {
+    return absl::FailedPreconditionError("the default kernel did not run: " +
+                                         reply.reference_error());
+  }
+  v1::TrialResult faulty;
+  if (absl::IsDataLoss(status)) {
+    const ChildProcess::Exit exit = child.AwaitExit();
+    if (exit.was_killed) {
+      return absl::AbortedError("its trial process was killed by " + exit.description);
+    }
+    faulty.set_fault("it crashed with " + exit.description);
+  } else {
+    faulty.set_fault(absl::IsDeadlineExceeded(status) ? "it hung" : std::string(status.message()));
+  }
+  return faulty;
 }
 
 }  // namespace
@@ -96,23 +123,15 @@ absl::StatusOr<v1::TrialResult> TrialProcess::Run(const v1::Trial& trial, absl::
     if (interrupted) return absl::UnavailableError("the trial gave way to other work");
     return absl::Now() - last_used_ < patience ? absl::OkStatus() : absl::DeadlineExceededError("");
   };
-  const absl::Status sent = WriteFrame(child_->socket(), {trial.SerializeAsString()}, keep_waiting);
-  absl::StatusOr<Frame> answer = Frame();
-  if (!sent.ok()) answer = sent;
-  for (; answer.ok() && answer->empty() && !interrupted; last_used_ = absl::Now()) {
-    answer = ReadFrame(child_->socket(), keep_waiting);
+  absl::Status status = WriteMessage(child_->socket(), trial, keep_waiting);
+  TrialReply reply;
+  reply.mutable_heartbeat();
+  for (; status.ok() && reply.has_heartbeat() && !interrupted; last_used_ = absl::Now()) {
+    status = ReadMessage(child_->socket(), reply, keep_waiting);
   }
-  absl::StatusOr<v1::TrialResult> result = v1::TrialResult();
-  if (interrupted) {
-    result = keep_waiting();  // Its timings are spoilt even if it finished.
-  } else if (!answer.ok()) {
-    result->set_fault(absl::IsDataLoss(answer.status()) ? "it crashed with " + child_->AwaitExit()
-                                                        : "it hung");
-  } else if (answer->size() > kError) {
-    result = absl::FailedPreconditionError("the default kernel did not run: " + (*answer)[kError]);
-  } else {
-    result->ParseFromString((*answer)[kResult]);
-  }
+  // An interrupted trial's timings are spoilt even if it finished.
+  absl::StatusOr<v1::TrialResult> result =
+      interrupted ? keep_waiting() : Outcome(*child_, status, reply);
   // A wrong candidate may have written anywhere, or have left a GPU unusable.
   if (!result.ok() || !result->fault().empty()) Stop();
   return result;

@@ -24,7 +24,8 @@ class TrialProcess {
   TrialProcess(std::string device, int threads) : device_(std::move(device)), threads_(threads) {}
 
   // A candidate has hung if one run takes longer than `patience`. UNAVAILABLE, within moments, once
-  // `interrupted` is set. FAILED_PRECONDITION if the reference could not run.
+  // `interrupted` is set. FAILED_PRECONDITION if the reference could not run. ABORTED if the
+  // child is killed from outside, which is no fault of the candidate.
   absl::StatusOr<v1::TrialResult> Run(const v1::Trial& trial, absl::Duration patience,
                                       const std::atomic<bool>& interrupted);
 

@@ -1,5 +1,6 @@
 """Compile requests: hits, bad input, limits, and compilers that fail."""
 
+import os
 import signal
 
 import pytest
@@ -108,20 +109,55 @@ def test_a_stuck_compile_holds_up_no_hit_and_a_full_queue_refuses_at_once(start)
     assert daemon.stat("programs_compiled") == daemon.stat("kernels_compiled") == 3
 
 
+def begin_stuck_compile(daemon, graph):
+    """Returns the call, and the frozen compiler process that has been given its first step."""
+    metrics = daemon.announced("metrics")
+    compiler = daemon.freeze_compiler()
+    call = daemon.stub.begin("Compile", graph=graph)
+    eventually(lambda: scrape(metrics)['uopd_phase_seconds_count{phase="queue"}'])
+    return call, compiler
+
+
 def test_a_crash_fails_its_own_request_alone(start):
     daemon = start.daemon("--metrics_listen=127.0.0.1:0")
-    metrics = daemon.announced("metrics")
-    daemon.freeze_compiler()
-    doomed = daemon.stub.begin("Compile", graph=sums(1))
-    eventually(lambda: scrape(metrics)['uopd_phase_seconds_count{phase="queue"}'])
+    doomed, compiler = begin_stuck_compile(daemon, sums(1))
     bystander = daemon.stub.begin("Compile", graph=sums(2))
     eventually(lambda: daemon.stat("compile_queue") == 2)
-    daemon.thaw(signal.SIGKILL)
-    with fails("INTERNAL", "the compiler crashed with signal 9"):
+    os.kill(compiler, signal.SIGILL)
+    daemon.thaw()
+    with fails("INTERNAL", "the compiler crashed with signal 4"):
         doomed.result()
     check_sums(bystander.result(), 2)
     check_sums(daemon.stub.compile(sums(1)), 1)
-    assert daemon.stat("compiler_crashes") == 1
+    assert (daemon.stat("compiler_crashes"), daemon.stat("compilers_killed")) == (1, 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_compile_whose_process_is_killed_is_tried_again(start, number):
+    daemon = start.daemon("--metrics_listen=127.0.0.1:0")
+    call, compiler = begin_stuck_compile(daemon, sums(1))
+    os.kill(compiler, number)
+    daemon.thaw()
+    check_sums(call.result(), 1)
+    stats = daemon.stub.stats()
+    assert (stats["compilers_killed"], stats["compiler_crashes"]) == (1, 0)
+    assert stats["compile_errors"] == 0
+
+
+def test_a_compile_that_is_always_killed_fails_as_retryable_and_is_not_remembered(start):
+    daemon = start.daemon("--metrics_listen=127.0.0.1:0")
+    graph = chain(100_000)  # Too much to plan before the next kill.
+    call, _ = begin_stuck_compile(daemon, graph)
+
+    def kill_until_it_ends():
+        for compiler in daemon.children("uopd-compiler"):
+            os.kill(compiler, signal.SIGKILL)
+        return call.done()
+
+    eventually(kill_until_it_ends)
+    with fails("UNAVAILABLE", "killed by signal 9 (Killed) in the last of 3 attempts"):
+        call.result()
+    assert daemon.stub.compile(graph, timeout=300).origin == CompileResponse.COMPILED
 
 
 def test_a_compile_is_stopped_at_its_time_limit(start):
@@ -130,7 +166,7 @@ def test_a_compile_is_stopped_at_its_time_limit(start):
     with fails("RESOURCE_EXHAUSTED", "--compile_timeout"):
         daemon.stub.compile(sums(1))
     assert not is_running(compiler)
-    assert daemon.stat("compiles_stopped") == 1
+    assert (daemon.stat("compiles_stopped"), daemon.stat("compilers_killed")) == (1, 0)
 
 
 def test_a_compile_is_stopped_at_its_memory_limit(start):

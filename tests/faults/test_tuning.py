@@ -273,14 +273,34 @@ def test_a_candidate_that_crashes_costs_only_itself(start):
     def crash_a_trial():
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             if status_field(pid, "PPid") == str(worker) and is_running(pid):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, signal.SIGILL)
         return daemon.stat("candidates_rejected")
 
     eventually(crash_a_trial)
     assert sum(searched.rejected for searched in search)
-    assert "it crashed with signal 9" in daemon.log()
+    assert "it crashed with signal 4" in daemon.log()
     check_sums_in(session, 1)
     assert daemon.stat("workers_lost") == 0
+
+
+def test_a_trial_that_is_killed_from_outside_does_not_count_against_its_candidate(start):
+    daemon = start.daemon("--local_workers=1")
+    eventually(lambda: daemon.stat("workers"))
+    (worker,) = daemon.children("uopd-worker")
+    daemon.stub.compile(matmul(200))
+    search = daemon.stub.call("Tune", budget_seconds=50)
+
+    def kill_trials_until_it_ends():
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            if status_field(pid, "PPid") == str(worker) and is_running(pid):
+                os.kill(pid, signal.SIGKILL)
+        return search.done()
+
+    eventually(kill_trials_until_it_ends)
+    with fails("ABORTED", "killed by signal 9"):
+        list(search)
+    assert daemon.stat("candidates_rejected") == 0
+    assert TUNING not in kinds(daemon)
 
 
 def test_tuning_needs_a_worker_and_a_budget(start):

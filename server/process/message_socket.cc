@@ -1,4 +1,4 @@
-#include "server/process/frame.h"
+#include "server/process/message_socket.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -6,7 +6,9 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
+#include <string>
 
+#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "engine/program/status_macros.h"
 
@@ -14,10 +16,7 @@ namespace uopd {
 namespace {
 
 constexpr int kPollMilliseconds = 20;
-
-void AppendSize(uint64_t size, std::string& bytes) {
-  bytes.append(reinterpret_cast<const char*>(&size), sizeof size);
-}
+constexpr uint64_t kMostBytes = INT32_MAX;  // The limit of protobuf.
 
 absl::Status Transfer(int socket, int16_t direction, absl::Span<char> bytes,
                       KeepWaiting keep_waiting) {
@@ -40,36 +39,33 @@ absl::Status Transfer(int socket, int16_t direction, absl::Span<char> bytes,
 
 }  // namespace
 
-absl::Status WriteFrame(int socket, const Frame& frame, KeepWaiting keep_waiting) {
-  uint64_t size = 0;
-  for (const std::string& field : frame) size += sizeof size + field.size();
-  std::string bytes;
-  bytes.reserve(sizeof size + size);
-  AppendSize(size, bytes);
-  for (const std::string& field : frame) {
-    AppendSize(field.size(), bytes);
-    bytes += field;
+absl::Status WriteMessage(int socket, const google::protobuf::MessageLite& message,
+                          KeepWaiting keep_waiting) {
+  const uint64_t size = message.ByteSizeLong();
+  if (size > kMostBytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a ", message.GetTypeName(), " of ", size, " bytes is too large to send"));
   }
+  std::string bytes(sizeof size + size, '\0');
+  std::memcpy(bytes.data(), &size, sizeof size);
+  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(bytes.data() + sizeof size));
   return Transfer(socket, POLLOUT, absl::MakeSpan(bytes), keep_waiting);
 }
 
-absl::StatusOr<Frame> ReadFrame(int socket, KeepWaiting keep_waiting) {
+absl::Status ReadMessage(int socket, google::protobuf::MessageLite& message,
+                         KeepWaiting keep_waiting) {
   uint64_t size = 0;
   UOPD_RETURN_IF_ERROR(
       Transfer(socket, POLLIN, {reinterpret_cast<char*>(&size), sizeof size}, keep_waiting));
-  std::string bytes(size, '\0');
-  UOPD_RETURN_IF_ERROR(Transfer(socket, POLLIN, absl::MakeSpan(bytes), keep_waiting));
-  Frame frame;
-  for (absl::string_view rest = bytes; rest.size() >= sizeof size;) {
-    uint64_t field_size = 0;
-    std::memcpy(&field_size, rest.data(), sizeof field_size);
-    rest.remove_prefix(sizeof field_size);
-    rest.remove_prefix(frame.emplace_back(rest.substr(0, field_size)).size());
+  if (size <= kMostBytes) {
+    std::string bytes(size, '\0');
+    UOPD_RETURN_IF_ERROR(Transfer(socket, POLLIN, absl::MakeSpan(bytes), keep_waiting));
+    if (message.ParseFromString(bytes)) return absl::OkStatus();
   }
-  return frame;
+  return absl::InternalError("a child process sent a malformed " + message.GetTypeName());
 }
 
-void AwaitFrame(int socket) {
+void AwaitMessage(int socket) {
   pollfd event = {.fd = socket, .events = POLLIN};
   while (poll(&event, 1, -1) < 0 && errno == EINTR) {
   }
