@@ -13,12 +13,12 @@ RUN UOPD_BAZEL_OUTPUT=/tmp/bazel tools/package/stage.sh /opt/uopd --programs
 FROM ${BASE}
 COPY --from=build /opt/uopd /opt/uopd
 RUN useradd --uid 10001 --user-group --home-dir /var/cache/uopd --shell /usr/sbin/nologin uopd \
-    && install -d -o uopd -g uopd /var/cache/uopd
+    && install -d -m 700 -o uopd -g uopd /var/cache/uopd
 USER 10001:10001
 ENV PATH=/opt/uopd/bin:/usr/local/bin:/usr/bin:/bin XDG_CACHE_HOME=/var/cache
 VOLUME /var/cache/uopd
 EXPOSE 7411
 # With TLS or tokens, give the container the UOPD_* variables that a client would have.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["uop", "ping"]
-# This serves only the container itself. To serve others, add --listen=0.0.0.0:7411 and credentials.
+# This serves only the container's own user. To serve others, add --listen=0.0.0.0:7411 and credentials.
 CMD ["uopd"]

@@ -10,6 +10,7 @@
 #include <iostream>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "cache/cache.h"
@@ -93,7 +94,10 @@ class Daemon {
                                          options_.listener.max_message_bytes));
     services.push_back(MakeCacheAdminService(gate_, cache_));
     services.push_back(MakeWorkerPoolService(gate_, dispatcher_, local_workers_));
-    UOPD_ASSIGN_OR_RETURN(listener_, Listener::Start(options_.listener, std::move(services)));
+    const Screen screen = [this](const auto& credentials) { return gate_.Screen(credentials); };
+    UOPD_ASSIGN_OR_RETURN(std::vector<int> sockets, options_.listen.Listen());
+    UOPD_ASSIGN_OR_RETURN(listener_,
+                          Listener::Start(options_.listener, sockets, std::move(services), screen));
     local_workers_.Start(worker_program, options_.dispatcher.local_workers,
                          [this](int socket) { listener_->Adopt(socket); });
 
@@ -103,11 +107,16 @@ class Daemon {
       const auto page = [this] {
         return StatusPage(metrics_, dispatcher_, programs_.history(), cache_);
       };
-      UOPD_ASSIGN_OR_RETURN(const int port, metrics_.Serve(metrics->Numeric(), page));
+      UOPD_ASSIGN_OR_RETURN(const int port,
+                            metrics_.Serve(metrics->Numeric(), page, options_.public_status_page));
       greeting += "metrics on " + metrics->WithPort(port) + "\n";
     }
     if (const auto& health = options_.health_listen) {
-      UOPD_ASSIGN_OR_RETURN(health_listener_, Listener::Start({.address = health->ToString()}, {}));
+      const Screen refuse = [](const auto& /*credentials*/) {
+        return absl::UnimplementedError("this port serves only the health check");
+      };
+      UOPD_ASSIGN_OR_RETURN(sockets, health->Listen());
+      UOPD_ASSIGN_OR_RETURN(health_listener_, Listener::Start({}, sockets, {}, refuse));
       greeting += "health on " + health->WithPort(health_listener_->port()) + "\n";
     }
     UOPD_RETURN_IF_ERROR(WriteAddressFile(options_.address_file, address));
@@ -173,7 +182,8 @@ class Daemon {
 }  // namespace
 
 absl::Status RunDaemon(const DaemonOptions& options) {
-  Authenticator authenticator(options.token_file, !options.listener.tls_client_ca.empty());
+  Authenticator authenticator(options.token_file, !options.listener.tls_client_ca.empty(),
+                              options.other_users);
   UOPD_RETURN_IF_ERROR(authenticator.LoadTokens());
   std::string worker_program;
   if (options.dispatcher.local_workers > 0) {
@@ -182,6 +192,7 @@ absl::Status RunDaemon(const DaemonOptions& options) {
   for (const auto& address : {{options.listen}, options.metrics_listen, options.health_listen}) {
     if (address) UOPD_RETURN_IF_ERROR(address->Claim());
   }
+  UOPD_RETURN_IF_ERROR(MakePrivateFolder(options.cache_dir, options.cache_dir_rules));
   UOPD_ASSIGN_OR_RETURN(std::unique_ptr<DiskStore> disk,
                         DiskStore::Open(options.cache_dir, options.cache_bytes));
   Daemon daemon(options, authenticator, std::move(disk));

@@ -7,6 +7,8 @@
 
 #include "absl/status/status.h"
 #include "cache/shared_tier.h"
+#include "host/private_folder.h"
+#include "server/auth/authenticator.h"
 #include "server/compile/compiler_pool.h"
 #include "server/compile/program_source.h"
 #include "server/dispatch/dispatcher.h"
@@ -22,8 +24,11 @@ struct DaemonOptions {
   std::string address_file;
   Listener::Options listener;
   std::string token_file;
+  OtherUsers other_users = OtherUsers::kNothing;
+  bool public_status_page = false;
 
   std::string cache_dir;
+  FolderRules cache_dir_rules;
   int64_t cache_bytes = 0;
   int64_t memory_cache_bytes = 0;
   std::optional<SharedTier::Options> shared_cache;

@@ -1,16 +1,16 @@
 #include "server/listen_address.h"
 
 #include <fcntl.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <sys/file.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
-#include <memory>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
@@ -22,47 +22,41 @@
 namespace uopd {
 namespace {
 
-using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+constexpr int kSocketType = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
 
-absl::StatusOr<Addresses> Resolve(absl::string_view host, int port) {
-  const std::string name(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
-  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(name.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot resolve '", host, "': ", gai_strerror(error)));
-  }
-  return Addresses(found, freeaddrinfo);
-}
-
-bool IsLoopback(const addrinfo& address) {
-  if (address.ai_family == AF_INET6) {
-    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address.ai_addr)->sin6_addr);
-  }
-  const in_addr ip = reinterpret_cast<const sockaddr_in*>(address.ai_addr)->sin_addr;
-  return ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET;
-}
-
-std::string NumericHost(const addrinfo& address) {
-  char host[NI_MAXHOST] = {};
-  getnameinfo(address.ai_addr, address.ai_addrlen, host, sizeof host, nullptr, 0, NI_NUMERICHOST);
-  return address.ai_family == AF_INET6 ? absl::StrCat("[", host, "]") : host;
-}
-
-// 0, or why not.
-int TryBinding(const addrinfo& address) {
-  const int probe = socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (probe < 0) return errno;
-  const absl::Cleanup closer = [probe] { close(probe); };
+// A bound socket, or minus the error's number.
+int BindSocket(const Endpoint& endpoint) {
+  const int bound = socket(endpoint.family(), kSocketType, 0);
+  if (bound < 0) return -errno;
   const int on = 1;
-  setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  return bind(probe, address.ai_addr, address.ai_addrlen) == 0 ? 0 : errno;
+  const int off = 0;
+  setsockopt(bound, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (endpoint.family() == AF_INET6) setsockopt(bound, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  if (endpoint.Bind(bound) == 0) return bound;
+  const int error = errno;
+  close(bound);
+  return -error;
+}
+
+// Either wildcard means every interface, by IPv6 too where the machine has it.
+int BindWildcard(uint16_t port) {
+  const int both = BindSocket({Endpoint::kAnyV6, port});
+  return both >= 0 || both == -EADDRINUSE ? both : BindSocket({Endpoint::kAnyV4, port});
+}
+
+void CloseAll(const std::vector<int>& sockets) {
+  for (const int socket : sockets) close(socket);
+}
+
+sockaddr_un UnixAddress(const std::string& path) {
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  return address;
 }
 
 bool SomeoneListensAt(const std::string& path) {
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  const sockaddr_un address = UnixAddress(path);
+  const int probe = socket(AF_UNIX, kSocketType, 0);
   const absl::Cleanup closer = [probe] { close(probe); };
   return connect(probe, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ||
          errno == EAGAIN;
@@ -94,15 +88,13 @@ absl::StatusOr<ListenAddress> ListenAddress::Parse(absl::string_view text) {
     return absl::InvalidArgumentError(absl::StrCat("'", text, "' is not HOST:PORT or unix:PATH"));
   }
   address.host_ = colon == 0 ? "0.0.0.0" : std::string(text.substr(0, colon));
-  UOPD_ASSIGN_OR_RETURN(const Addresses found, Resolve(address.host_, address.port_));
-  for (const addrinfo* it = found.get(); it != nullptr; it = it->ai_next) {
-    address.is_local_ &= IsLoopback(*it);
-  }
-  address.ip_ = NumericHost(*found);
+  UOPD_ASSIGN_OR_RETURN(address.endpoints_, Resolve(address.host_, address.port_));
   return address;
 }
 
-std::string ListenAddress::Numeric() const { return absl::StrCat(ip_, ":", port_); }
+bool ListenAddress::is_local() const {
+  return std::ranges::all_of(endpoints_, &Endpoint::is_loopback);
+}
 
 std::string ListenAddress::WithPort(int port) const {
   return is_unix() ? "unix:" + path_ : absl::StrCat(host_, ":", port);
@@ -112,13 +104,15 @@ absl::Status ListenAddress::ClaimPath() const {
   namespace fs = std::filesystem;
   std::error_code error;
   const fs::path folder = fs::path(path_).parent_path();
-  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+  if (fs::create_directories(folder, error))
+    chmod(folder.c_str(), is_open_to_others_ ? 0755 : 0700);
   const fs::file_status file = fs::symlink_status(path_, error);
   if (fs::exists(file) && !fs::is_socket(file)) {
     return absl::FailedPreconditionError(
         absl::StrCat("cannot listen on ", ToString(), ": that file is not a socket"));
   }
-  const int lock = open((path_ + ".claim").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  const int lock =
+      open((path_ + ".claim").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
   if (lock < 0) return CannotListen(*this, errno);
   if (flock(lock, LOCK_EX | LOCK_NB) != 0 || SomeoneListensAt(path_)) {
     close(lock);
@@ -129,16 +123,48 @@ absl::Status ListenAddress::ClaimPath() const {
 
 absl::Status ListenAddress::Claim() const {
   if (is_unix()) return ClaimPath();
-  UOPD_ASSIGN_OR_RETURN(const Addresses found, Resolve(host_, port_));
-  // A name may have addresses that this machine lacks, such as ::1.
-  int last_error = 0;
-  bool any_bound = false;
-  for (const addrinfo* it = found.get(); it != nullptr; it = it->ai_next) {
-    last_error = TryBinding(*it);
-    if (last_error == EADDRINUSE) return CannotListen(*this, last_error);
-    any_bound |= last_error == 0;
+  UOPD_ASSIGN_OR_RETURN(const std::vector<int> sockets, Bind());
+  CloseAll(sockets);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int>> ListenAddress::Bind() const {
+  std::vector<int> sockets;
+  int error = 0;
+  for (Endpoint endpoint : endpoints_) {
+    if (!sockets.empty()) endpoint.port = Endpoint::OfSocket(sockets[0]).value_or(endpoint).port;
+    const int bound = endpoint.is_wildcard() ? BindWildcard(endpoint.port) : BindSocket(endpoint);
+    if (bound >= 0) sockets.push_back(bound);
+    // A name may have addresses that this machine lacks, such as ::1.
+    if (bound < 0 && error != EADDRINUSE) error = -bound;
   }
-  return any_bound ? absl::OkStatus() : CannotListen(*this, last_error);
+  if (!sockets.empty() && error != EADDRINUSE) return sockets;
+  CloseAll(sockets);
+  return CannotListen(*this, error);
+}
+
+absl::StatusOr<std::vector<int>> ListenAddress::BindPath() const {
+  const sockaddr_un address = UnixAddress(path_);
+  unlink(path_.c_str());
+  const int bound = socket(AF_UNIX, kSocketType, 0);
+  if (bound >= 0 && bind(bound, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
+      chmod(path_.c_str(), is_open_to_others_ ? 0666 : 0600) == 0) {
+    return std::vector{bound};
+  }
+  const int error = errno;
+  if (bound >= 0) close(bound);
+  return CannotListen(*this, error);
+}
+
+absl::StatusOr<std::vector<int>> ListenAddress::Listen() const {
+  UOPD_ASSIGN_OR_RETURN(std::vector<int> sockets, is_unix() ? BindPath() : Bind());
+  for (const int socket : sockets) {
+    if (listen(socket, SOMAXCONN) == 0) continue;
+    const int error = errno;
+    CloseAll(sockets);
+    return CannotListen(*this, error);
+  }
+  return sockets;
 }
 
 }  // namespace uopd

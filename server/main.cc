@@ -1,5 +1,6 @@
 #include <malloc.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <climits>
 #include <cstdlib>
@@ -11,6 +12,8 @@
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/available_cpus.h"
 #include "engine/runtime/cpu/host.h"
+#include "host/daemon_address.h"
+#include "host/secret_file.h"
 #include "server/compile/compile_step.h"
 #include "server/daemon.h"
 #include "server/process/command_line.h"
@@ -22,10 +25,11 @@ using uopd::Period;
 ABSL_FLAG(bool, version, false,
           "Print the compiler's fingerprint and the cache's format, and exit.");
 
-ABSL_FLAG(std::string, listen, "127.0.0.1:7411",
+ABSL_FLAG(std::string, listen, uopd::DaemonAddress::kDefault,
           "HOST:PORT or unix:PATH. Port 0 picks a free one.");
 ABSL_FLAG(std::string, address_file, "", "A file that gets the address once the daemon serves.");
 ABSL_FLAG(std::string, metrics_listen, "", "HOST:PORT for /metrics and the status page.");
+ABSL_FLAG(bool, public_status_page, false, "Show the status page to all who can reach its port.");
 ABSL_FLAG(std::string, health_listen, "", "HOST:PORT for the gRPC health service without TLS.");
 ABSL_FLAG(Period, idle_timeout, {}, "Exit after this long with no call and no session. 0: never.");
 ABSL_FLAG(Period, drain_timeout, {absl::Seconds(25)},
@@ -46,7 +50,12 @@ ABSL_FLAG(std::string, tls_key, "", "The key of --tls_cert (PEM).");
 ABSL_FLAG(std::string, tls_client_ca, "",
           "Require peers' certificates, from this authority (PEM).");
 ABSL_FLAG(std::string, token_file, "", "Lines of `client|worker|admin TOKEN`. SIGHUP rereads it.");
-ABSL_FLAG(bool, insecure, false, "Listen beyond loopback without TLS and credentials.");
+ABSL_FLAG(std::string, other_users, "",
+          "Without credentials, the roles of every caller but this user: none, client, or with "
+          "--insecure all. By default none, or all for an address beyond loopback.");
+ABSL_FLAG(bool, insecure, false,
+          "Allow an address beyond loopback without TLS and credentials, a shared tier without a "
+          "secret, and a cache folder inside one that others can write.");
 ABSL_FLAG(bool, allow_custom_code, false,
           "Accept Custom, Customi and Getaddr, which are unchecked.");
 
@@ -115,15 +124,24 @@ absl::StatusOr<std::optional<ListenAddress>> OptionalPort(const absl::Flag<std::
   return absl::InvalidArgumentError(absl::StrCat("--", flag.Name(), " must be HOST:PORT"));
 }
 
+absl::StatusOr<OtherUsers> ReadOtherUsers(const ListenAddress& listen) {
+  std::string roles = absl::GetFlag(FLAGS_other_users);
+  if (roles.empty()) roles = listen.is_local() ? "none" : "all";
+  if (roles == "none") return OtherUsers::kNothing;
+  if (roles == "client") return OtherUsers::kClient;
+  if (roles == "all" && absl::GetFlag(FLAGS_insecure)) return OtherUsers::kEverything;
+  return absl::InvalidArgumentError("--other_users must be none, client or, with --insecure, all");
+}
+
 absl::Status ReadListenFlags(DaemonOptions& options) {
   UOPD_ASSIGN_OR_RETURN(options.listen, ListenAddress::Parse(absl::GetFlag(FLAGS_listen)));
   UOPD_ASSIGN_OR_RETURN(options.metrics_listen, OptionalPort(FLAGS_metrics_listen));
   UOPD_ASSIGN_OR_RETURN(options.health_listen, OptionalPort(FLAGS_health_listen));
   options.address_file = absl::GetFlag(FLAGS_address_file);
+  options.public_status_page = absl::GetFlag(FLAGS_public_status_page);
   options.token_file = absl::GetFlag(FLAGS_token_file);
 
   Listener::Options& listener = options.listener;
-  listener.address = options.listen.ToString();
   listener.max_message_bytes = static_cast<int>(absl::GetFlag(FLAGS_max_message_bytes).bytes);
   listener.peer_timeout = absl::GetFlag(FLAGS_client_timeout).duration;
   UOPD_ASSIGN_OR_RETURN(
@@ -138,10 +156,15 @@ absl::Status ReadListenFlags(DaemonOptions& options) {
   if (!options.listen.is_local() && !(has_tls && has_credentials) &&
       !absl::GetFlag(FLAGS_insecure)) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "other machines can reach ", listener.address,
+        "other machines can reach ", options.listen.ToString(),
         ", and clients run what the daemon sends: give --tls_cert and --tls_key, with --token_file "
         "or --tls_client_ca; or --insecure on a network that you trust"));
   }
+  if (!has_credentials) {
+    UOPD_ASSIGN_OR_RETURN(options.other_users, ReadOtherUsers(options.listen));
+  }
+  if (has_credentials || options.other_users != OtherUsers::kNothing)
+    options.listen.OpenToOtherUsers();
   return absl::OkStatus();
 }
 
@@ -158,6 +181,7 @@ absl::StatusOr<std::string> CacheDir() {
 
 absl::Status ReadCacheFlags(DaemonOptions& options) {
   UOPD_ASSIGN_OR_RETURN(options.cache_dir, CacheDir());
+  options.cache_dir_rules.check_parents = !absl::GetFlag(FLAGS_insecure);
   options.cache_bytes = absl::GetFlag(FLAGS_cache_size).bytes;
   options.memory_cache_bytes =
       std::min(options.cache_bytes, absl::GetFlag(FLAGS_memory_cache_size).bytes);
@@ -168,6 +192,11 @@ absl::Status ReadCacheFlags(DaemonOptions& options) {
   UOPD_ASSIGN_OR_RETURN(shared.password,
                         ReadSecretFile(absl::GetFlag(FLAGS_shared_cache_password_file)));
   UOPD_ASSIGN_OR_RETURN(shared.secret, ReadSecretFile(absl::GetFlag(FLAGS_cluster_secret_file)));
+  if (shared.secret.empty() && !absl::GetFlag(FLAGS_insecure)) {
+    return absl::InvalidArgumentError(
+        "whoever can write to --shared_cache could run code in every job: give "
+        "--cluster_secret_file, or --insecure if you trust them all");
+  }
   if (!shared.secret.empty() && shared.secret.size() < kShortestSecret) {
     return absl::InvalidArgumentError(
         absl::StrCat("the cluster secret needs at least ", kShortestSecret, " characters"));
@@ -230,6 +259,8 @@ void Main(int argc, char** argv) {
   const absl::StatusOr<DaemonOptions> options = OptionsFromFlags();
   if (!options.ok()) ExitWithError(kExitBadFlags, options.status().message());
   PrepareForManyClients();
+  // No other user may write the cache's files, whatever mask was inherited.
+  umask(umask(0) | S_IWGRP | S_IWOTH);
   if (const absl::Status status = RunDaemon(*options); !status.ok()) {
     ExitWithError(absl::IsAlreadyExists(status) ? kExitInUse : 1, status.message());
   }

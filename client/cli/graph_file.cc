@@ -10,6 +10,7 @@
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
 #include "google/protobuf/util/json_util.h"
+#include "host/text.h"
 
 namespace uopd::cli {
 namespace {
@@ -62,7 +63,7 @@ absl::Status Parse(const std::string& bytes, v1::Graph& graph) {
     if (graph.ParseFromString(bytes)) return absl::OkStatus();
     return absl::InvalidArgumentError("a binary graph that is damaged or cut short");
   }
-  UOPD_ASSIGN_OR_RETURN(const std::string text, client::DecodeText(bytes));
+  UOPD_ASSIGN_OR_RETURN(const std::string text, DecodeText(bytes));
   UOPD_RETURN_IF_ERROR(ParseText(text, graph));
   return graph.nodes().empty() ? absl::InvalidArgumentError("holds no nodes") : absl::OkStatus();
 }

@@ -24,7 +24,7 @@ constexpr Flag kStableSigmoid = {"stable_sigmoid", nullptr,
 constexpr Flag kTf32 = {"tf32", nullptr, "Let tensor cores round float32 operands to TF32"};
 constexpr Flag kEveryCommandsFlags[] = {
     {"address", "ADDRESS,...", "The daemon: HOST:PORT, dns:///NAME:PORT or unix:PATH"},
-    {"token_file", "FILE", "Holds a bearer token"},
+    {"token_file", "FILE", "Holds a bearer token; needs TLS or a Unix socket"},
     {"tls_ca", "FILE", "Use TLS, and trust this authority"},
     {"tls_cert", "FILE", "The client's certificate, for mutual TLS"},
     {"tls_key", "FILE", "That certificate's key"},

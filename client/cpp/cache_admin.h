@@ -13,7 +13,7 @@
 
 namespace uopd::client {
 
-struct Link;
+class Link;
 
 // The cache of one daemon. Needs the admin role. No call is repeated. Thread-safe.
 class CacheAdmin {

@@ -1,79 +1,51 @@
 #include "client/cpp/connection.h"
 
-#include <sys/un.h>
-
 #include <algorithm>
 #include <chrono>
-#include <map>
 #include <random>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "client/cpp/file.h"
-#include "grpcpp/create_channel.h"
+#include "host/secret_file.h"
 
 namespace uopd::client {
 namespace {
 
-constexpr absl::Duration kFirstPause = absl::Milliseconds(50);
-constexpr absl::Duration kLongestPause = absl::Seconds(2);
+constexpr absl::Duration kFirstPause = absl::Milliseconds(20);
+constexpr absl::Duration kLongestPause = absl::Seconds(1);
+// The limit on a new link's first answer shrinks between these, so that a silent daemon has had its
+// last chance within kSilence.
+constexpr absl::Duration kLongestGreeting = absl::Seconds(5);
+constexpr absl::Duration kShortestGreeting = absl::Seconds(2);
+constexpr absl::Duration kSilence = absl::Seconds(9);
 constexpr std::chrono::milliseconds kReportTime(50);
 
-absl::Status CheckAddress(absl::string_view address) {
-  if (absl::string_view path = address; absl::ConsumePrefix(&path, "unix:") && !path.empty()) {
-    if (absl::StripPrefix(path, "//").size() < sizeof(sockaddr_un::sun_path))
-      return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat(path, " is too long for a socket's path"));
-  }
-  const absl::string_view host_and_port = absl::StripPrefix(address, "dns:///");
-  const size_t colon = host_and_port.rfind(':');
-  int port = 0;
-  if (colon != absl::string_view::npos && colon > 0 && !absl::StrContains(host_and_port, '/') &&
-      absl::SimpleAtoi(host_and_port.substr(colon + 1), &port) && port > 0 && port < 65536) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the daemon's address '", address, "' is not HOST:PORT, dns:///NAME:PORT or unix:PATH"));
+// On a clock that is never set.
+absl::Duration Now() {
+  return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
 }
 
-absl::StatusOr<std::string> ReadText(const std::string& path) {
-  UOPD_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  absl::StatusOr<std::string> text = DecodeText(bytes);
-  return text.ok() ? text : AboutFile(path, text.status());
-}
-
-absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  if (path.empty()) return "";
-  UOPD_ASSIGN_OR_RETURN(std::string token, ReadText(path));
-  absl::StripAsciiWhitespace(&token);
-  if (token.empty() || !std::ranges::all_of(token, absl::ascii_isgraph)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path, ": a token file holds one word of ASCII and nothing else"));
-  }
-  return token;
-}
+std::string FileOrInput(const std::string& path) { return path == "-" ? "/dev/stdin" : path; }
 
 absl::StatusOr<std::string> ReadPem(const std::string& path, absl::string_view label) {
   if (path.empty()) return "";
-  UOPD_ASSIGN_OR_RETURN(std::string text, ReadText(path));
+  UOPD_ASSIGN_OR_RETURN(const std::string text, ReadSecretFile(FileOrInput(path)));
   if (!absl::StrContains(text, absl::StrCat(label, "-----"))) {
     return absl::InvalidArgumentError(absl::StrCat(path, ": holds no ", label, " in PEM format"));
   }
-  return text;
+  return text + "\n";
 }
 
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReadCredentials(
+// Null for plain text.
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReadTls(
     const ConnectionOptions& options) {
   if (options.tls_cert.empty() != options.tls_key.empty()) {
     return absl::InvalidArgumentError("a TLS certificate and its key must be given together");
   }
   if (options.tls_ca.empty() && options.tls_cert.empty() && options.tls_server_name.empty()) {
-    return grpc::InsecureChannelCredentials();
+    return std::shared_ptr<grpc::ChannelCredentials>();
   }
   grpc::SslCredentialsOptions tls;
   UOPD_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(options.tls_ca, "CERTIFICATE"));
@@ -96,83 +68,102 @@ absl::Duration Jittered(absl::Duration pause) {
 
 }  // namespace
 
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
-
-std::unique_ptr<grpc::ClientContext> Link::NewContext() const {
-  auto context = std::make_unique<grpc::ClientContext>();
-  if (!token.empty()) context->AddMetadata("authorization", "Bearer " + token);
-  return context;
-}
-
-absl::StatusOr<std::shared_ptr<Connection>> Connection::Create(ConnectionOptions options) {
-  if (options.addresses.empty()) return absl::InvalidArgumentError("no daemon address was given");
-  for (const std::string& address : options.addresses) UOPD_RETURN_IF_ERROR(CheckAddress(address));
-  std::shared_ptr<Connection> connection(new Connection(std::move(options)));
-  UOPD_ASSIGN_OR_RETURN(connection->token_, ReadToken(connection->options_.token_file));
-  UOPD_ASSIGN_OR_RETURN(connection->credentials_, ReadCredentials(connection->options_));
+absl::StatusOr<std::shared_ptr<Connection>> Connection::Create(ConnectionOptions given) {
+  std::shared_ptr<Connection> connection(new Connection(std::move(given)));
+  const ConnectionOptions& options = connection->options_;
+  Link::Options& link = connection->link_options_;
+  link.trust = {!options.addresses.empty(), options.trusted_users, "UOPD_TRUST_USER"};
+  link.tls_server_name = options.tls_server_name;
+  UOPD_ASSIGN_OR_RETURN(link.token, ReadTokenFile(FileOrInput(options.token_file)));
+  UOPD_ASSIGN_OR_RETURN(link.tls, ReadTls(options));
+  for (const auto& text : link.trust.is_named ? options.addresses : options.default_addresses) {
+    UOPD_ASSIGN_OR_RETURN(DaemonAddress address, DaemonAddress::Parse(text));
+    if (!link.token.empty() && link.tls == nullptr && !address.is_unix()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the token would go to ", text, " in plain text; set UOPD_TLS_CA or --tls_ca"));
+    }
+    connection->addresses_.push_back(std::move(address));
+  }
+  if (connection->addresses_.empty()) {
+    return absl::InvalidArgumentError("no daemon address was given");
+  }
   return connection;
 }
 
-std::shared_ptr<const Link> Connection::Dial(const std::string& address) const {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // A new channel then looks the name up and connects at once, whatever became of the last one.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5'000);  // In fact the time to connect.
-  // Calls have no deadline, as compiles and programs may be long; pings find a vanished daemon.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  if (!options_.tls_server_name.empty()) {
-    arguments.SetSslTargetNameOverride(options_.tls_server_name);
-  }
-  auto link = std::make_shared<Link>();
-  link->token = token_;
-  link->channel = grpc::CreateCustomChannel(address, credentials_, arguments);
-  link->daemon = v1::Daemon::NewStub(link->channel);
-  return link;
+bool Connection::Settles(const std::shared_ptr<const Link>& link, const absl::Status& status) {
+  if (!IsWorthRetrying(status)) return true;
+  const std::scoped_lock lock(mutex_);
+  if (link_ == link) link_ = nullptr;
+  return false;
 }
 
-absl::Status Connection::Retry(
-    absl::FunctionRef<absl::Status(const std::shared_ptr<const Link>&)> attempt) {
-  const std::vector<std::string>& addresses = options_.addresses;
-  std::map<size_t, std::string> failures;  // The latest at each address.
-  std::chrono::steady_clock::time_point first_failure;
-  absl::Duration pause = kFirstPause;
-  for (size_t attempts = 1;; ++attempts) {
-    std::unique_lock lock(mutex_);
-    if (link_ == nullptr) link_ = Dial(addresses[address_]);
-    const size_t address = address_;
-    const std::shared_ptr<const Link> link = link_;
-    lock.unlock();
+Connection::Outcome Connection::TryAfresh(size_t address, Attempt attempt,
+                                          absl::Duration silent_since) {
+  const auto link = Link::Dial(addresses_[address], link_options_);
+  if (!link.ok()) {
+    return {absl::IsUnavailable(link.status()) ? Outcome::kAbsent : Outcome::kUntrusted,
+            absl::UnavailableError(link.status().message())};
+  }
+  const absl::Status greeting = (*link)->Ping(
+      std::clamp(silent_since + kSilence - Now(), kShortestGreeting, kLongestGreeting));
+  if (absl::IsDeadlineExceeded(greeting)) {
+    return {Outcome::kSilent, absl::UnavailableError("it is silent")};
+  }
+  if (!greeting.ok()) {
+    return {IsWorthRetrying(greeting) ? Outcome::kAbsent : Outcome::kSettled, greeting};
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    link_ = *link;
+    address_ = address;
+    has_answered_ = true;
+  }
+  const absl::Status status = attempt(*link);
+  return {Settles(*link, status) ? Outcome::kSettled : Outcome::kInterrupted, status};
+}
 
-    absl::Status status = attempt(link);
+absl::Duration Connection::Patience() {
+  const std::scoped_lock lock(mutex_);
+  if (has_answered_) return options_.retry_time;
+  return link_options_.trust.is_named ? options_.first_retry_time : options_.default_retry_time;
+}
 
-    lock.lock();
-    has_answered_ |= !absl::IsUnavailable(status);
-    if (!IsWorthRetrying(status)) return status;
-    if (link_ == link) {
-      link_ = nullptr;
-      address_ = (address + 1) % addresses.size();
+absl::Status Connection::Retry(Attempt attempt) {
+  absl::Duration silent_since = Now();
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<const Link> link = link_;
+  const size_t first_address = link == nullptr ? 0 : address_ + 1;
+  lock.unlock();
+  if (link != nullptr) {
+    if (absl::Status status = attempt(link); Settles(link, status)) return status;
+    link = nullptr;
+  }
+
+  absl::Duration first_failure = absl::InfiniteDuration();
+  for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+    std::vector<std::string> causes;
+    size_t silent = 0;
+    size_t untrusted = 0;
+    Outcome last;
+    for (size_t i = 0; i < addresses_.size(); ++i) {
+      const size_t address = (first_address + i) % addresses_.size();
+      last = TryAfresh(address, attempt, silent_since);
+      if (last.kind == Outcome::kSettled) return last.status;
+      if (last.kind == Outcome::kAbsent) silent_since = Now();
+      silent += last.kind == Outcome::kSilent;
+      untrusted += last.kind == Outcome::kUntrusted;
+      causes.push_back(absl::StrCat(addresses_[address].text(), " (", last.status.message(), ")"));
     }
-    const absl::Duration limit = has_answered_ ? options_.retry_time : options_.first_retry_time;
-    lock.unlock();
-
-    failures[address] = absl::StrCat(addresses[address], " (", status.message(), ")");
-    const auto now = std::chrono::steady_clock::now();
-    if (attempts == 1) first_failure = now;
-    if (attempts % addresses.size() != 0) continue;
-    const absl::Duration left = limit - absl::FromChrono(now - first_failure);
-    if (left <= absl::ZeroDuration()) {
-      if (!absl::IsUnavailable(status)) return status;
-      const auto text = [](std::string* out, const auto& failure) { *out += failure.second; };
-      return absl::UnavailableError("no daemon serves at " + absl::StrJoin(failures, " or ", text));
+    first_failure = std::min(first_failure, Now());
+    absl::Duration left = first_failure + Patience() - Now();
+    if (silent == addresses_.size()) {
+      left = std::min(left, silent_since + options_.silence_time - kShortestGreeting - Now());
+    }
+    if (left <= absl::ZeroDuration() || untrusted == addresses_.size()) {
+      if (!absl::IsUnavailable(last.status)) return last.status;
+      return absl::UnavailableError("no daemon serves at " + absl::StrJoin(causes, " or "));
     }
     absl::SleepFor(std::min(Jittered(pause), left));
-    pause = std::min(2 * pause, kLongestPause);
   }
 }
 

@@ -1,56 +1,34 @@
 #ifndef UOPD_CLIENT_CPP_CONNECTION_H_
 #define UOPD_CLIENT_CPP_CONNECTION_H_
 
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "client/cpp/link.h"
 #include "client/cpp/options.h"
 #include "engine/program/status_macros.h"
-#include "grpcpp/channel.h"
-#include "grpcpp/security/credentials.h"
-#include "uopd/v1/daemon.grpc.pb.h"
-
-// The library's gRPC side. No public header includes this one.
+#include "host/daemon_address.h"
 
 namespace uopd::client {
 
-template <typename Request, typename Response>
-using DaemonMethod = grpc::Status (v1::Daemon::Stub::*)(grpc::ClientContext*, const Request&,
-                                                        Response*);
-
-absl::Status FromGrpc(const grpc::Status& status);
-
-// A channel to one daemon. Its calls are made once. Thread-safe.
-struct Link {
-  // A context that carries the credentials.
-  std::unique_ptr<grpc::ClientContext> NewContext() const;
-
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(DaemonMethod<Request, Response> method,
-                                const Request& request) const {
-    Response response;
-    UOPD_RETURN_IF_ERROR(FromGrpc((*daemon.*method)(NewContext().get(), request, &response)));
-    return response;
-  }
-
-  std::string token;
-  std::shared_ptr<grpc::Channel> channel;
-  std::unique_ptr<v1::Daemon::Stub> daemon;
-};
-
 // Finds a daemon that answers among several addresses, and stays with it while it does.
-// Thread-safe.
+// It remembers no failure: every call tries every address at once. Thread-safe.
 class Connection {
  public:
+  using Attempt = absl::FunctionRef<absl::Status(const std::shared_ptr<const Link>&)>;
+
   // Reads the credentials' files, and contacts nobody.
-  static absl::StatusOr<std::shared_ptr<Connection>> Create(ConnectionOptions options);
+  static absl::StatusOr<std::shared_ptr<Connection>> Create(ConnectionOptions given);
 
   // Repeats `attempt`, on each address in turn and with growing pauses, while the daemon is
   // unreachable or its queue is full.
-  absl::Status Retry(absl::FunctionRef<absl::Status(const std::shared_ptr<const Link>&)> attempt);
+  absl::Status Retry(Attempt attempt);
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(DaemonMethod<Request, Response> method, const Request& request) {
@@ -69,13 +47,29 @@ class Connection {
   absl::StatusOr<std::shared_ptr<const Link>> Reach();
 
  private:
+  struct Outcome {
+    enum Kind : uint8_t {
+      kSettled,      // It succeeded, or another try would not help.
+      kAbsent,       // The connection was refused or closed.
+      kSilent,       // It was neither answered nor refused.
+      kUntrusted,    // Another user listens there.
+      kInterrupted,  // The daemon answered, but did not see the attempt through.
+    };
+    Kind kind = kSettled;
+    absl::Status status;
+  };
+
   explicit Connection(ConnectionOptions options) : options_(std::move(options)) {}
 
-  std::shared_ptr<const Link> Dial(const std::string& address) const;
+  // Makes the attempt on a new link.
+  Outcome TryAfresh(size_t address, Attempt attempt, absl::Duration silent_since);
+  // Whether `status` is final. If not, gives the link up.
+  bool Settles(const std::shared_ptr<const Link>& link, const absl::Status& status);
+  absl::Duration Patience();
 
   const ConnectionOptions options_;
-  std::string token_;
-  std::shared_ptr<grpc::ChannelCredentials> credentials_;
+  std::vector<DaemonAddress> addresses_;
+  Link::Options link_options_;
 
   std::mutex mutex_;
   size_t address_ = 0;

@@ -25,9 +25,6 @@ absl::StatusOr<std::string> ReadFile(const std::string& path);
 // A regular file is replaced whole, or left as it was if anything fails.
 absl::Status WriteFile(const std::string& path, const ChunkSource& source);
 
-// Text as UTF-8 with LF line ends, from UTF-8 or UTF-16, with or without a byte order mark.
-absl::StatusOr<std::string> DecodeText(absl::string_view bytes);
-
 // The same code, with "PATH: " before the message.
 absl::Status AboutFile(absl::string_view path, const absl::Status& status);
 

@@ -1,6 +1,5 @@
 #include "client/cpp/options.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -9,13 +8,14 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "host/daemon_address.h"
 
 namespace uopd::client {
 namespace {
 
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
+  return value == nullptr ? "" : std::string(absl::StripAsciiWhitespace(value));
 }
 
 std::vector<std::string> DefaultAddresses() {
@@ -24,12 +24,8 @@ std::vector<std::string> DefaultAddresses() {
   const std::string socket = runtime_dir.empty()
                                  ? absl::StrCat("/tmp/uopd-", geteuid(), "/daemon.sock")
                                  : absl::StrCat(runtime_dir, "/uopd/daemon.sock");
-  // Clients run what a daemon sends, so another user's socket won't do.
-  struct stat info = {};
-  if (lstat(socket.c_str(), &info) == 0 && S_ISSOCK(info.st_mode) && info.st_uid == geteuid()) {
-    addresses.push_back("unix:" + socket);
-  }
-  addresses.emplace_back("127.0.0.1:7411");
+  if (access(socket.c_str(), F_OK) == 0) addresses.push_back("unix:" + socket);
+  addresses.emplace_back(DaemonAddress::kDefault);
   return addresses;
 }
 
@@ -38,20 +34,22 @@ std::vector<std::string> DefaultAddresses() {
 absl::StatusOr<ConnectionOptions> ConnectionOptionsFromEnvironment() {
   ConnectionOptions options = {
       .addresses = SplitAddresses(Variable("UOPD_ADDRESS")),
+      .default_addresses = DefaultAddresses(),
+      .trusted_users = SplitAddresses(Variable("UOPD_TRUST_USER")),
       .token_file = Variable("UOPD_TOKEN_FILE"),
       .tls_ca = Variable("UOPD_TLS_CA"),
       .tls_cert = Variable("UOPD_TLS_CERT"),
       .tls_key = Variable("UOPD_TLS_KEY"),
       .tls_server_name = Variable("UOPD_TLS_SERVER_NAME"),
   };
-  if (options.addresses.empty()) options.addresses = DefaultAddresses();
   if (const std::string text = Variable("UOPD_RETRY_SECONDS"); !text.empty()) {
     double seconds = 0;
     if (!absl::SimpleAtod(text, &seconds) || !(seconds >= 0)) {
       return absl::InvalidArgumentError(
           absl::StrCat("UOPD_RETRY_SECONDS is '", text, "', not a number of seconds"));
     }
-    options.first_retry_time = options.retry_time = absl::Seconds(seconds);
+    options.first_retry_time = options.default_retry_time = absl::Seconds(seconds);
+    options.retry_time = options.silence_time = absl::Seconds(seconds);
   }
   return options;
 }
@@ -68,7 +66,7 @@ absl::StatusOr<SessionOptions> SessionOptionsFromEnvironment() {
   }
   if (const std::string name = Variable("UOPD_DEVICE"); !name.empty()) options.device = name;
   options.target = Variable("UOPD_TARGET");
-  options.job = std::string(absl::StripAsciiWhitespace(Variable("UOPD_JOB")));
+  options.job = Variable("UOPD_JOB");
   if (const std::string text = Variable("UOPD_THREADS"); !text.empty()) {
     if (!absl::SimpleAtoi(text, &options.threads) || options.threads < 0) {
       return absl::InvalidArgumentError(

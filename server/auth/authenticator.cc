@@ -12,7 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "engine/program/status_macros.h"
-#include "server/process/secret_file.h"
+#include "host/secret_file.h"
 
 namespace uopd {
 namespace {
@@ -83,8 +83,7 @@ absl::Status Authenticator::LoadTokens() {
   return absl::OkStatus();
 }
 
-absl::Status Authenticator::Check(const Credentials& credentials, Role needed) const {
-  uint8_t roles = 0;
+absl::StatusOr<uint8_t> Authenticator::RolesOf(const Credentials& credentials) const {
   if (!token_file_.empty()) {
     if (!absl::StartsWithIgnoreCase(credentials.authorization, kScheme)) {
       return absl::UnauthenticatedError("this daemon needs a bearer token");
@@ -93,12 +92,19 @@ absl::Status Authenticator::Check(const Credentials& credentials, Role needed) c
     const absl::ReaderMutexLock lock(&mutex_);
     const auto found = roles_.find(digest);
     if (found == roles_.end()) return absl::UnauthenticatedError("the token is not known");
-    roles = found->second;
-  } else if (certificates_required_) {
-    roles = RolesInSubject(credentials.certificate_subject);
-  } else {
-    return absl::OkStatus();
+    return found->second;
   }
+  if (certificates_required_) return RolesInSubject(credentials.certificate_subject);
+  if (credentials.is_own_user || other_users_ == OtherUsers::kEverything) {
+    return Bit(Role::kClient) | Bit(Role::kWorker) | Bit(Role::kAdmin);
+  }
+  if (other_users_ == OtherUsers::kClient) return Bit(Role::kClient);
+  return absl::PermissionDeniedError(
+      "this daemon serves only the user who runs it; --other_users=client would admit others");
+}
+
+absl::Status Authenticator::Check(const Credentials& credentials, Role needed) const {
+  UOPD_ASSIGN_OR_RETURN(const uint8_t roles, RolesOf(credentials));
   if ((roles & Bit(needed)) != 0) return absl::OkStatus();
   return absl::PermissionDeniedError(absl::StrCat("this call needs the ", NameOf(needed), " role"));
 }

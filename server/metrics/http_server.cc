@@ -2,9 +2,41 @@
 
 #include <civetweb.h>
 
+#include <filesystem>
+#include <optional>
+#include <system_error>
+
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "host/endpoint.h"
+#include "host/socket_owner.h"
+#include "host/users.h"
 
 namespace uopd {
+namespace {
+
+// CivetWeb keeps a request's socket to itself, so this judges every socket that has its ports.
+bool IsFromOwnUser(const mg_request_info& request) {
+  const auto remote = Resolve(request.remote_addr, request.remote_port);
+  if (!remote.ok() || !remote->front().is_loopback()) return false;
+  bool found = false;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it("/proc/self/fd", error), end; it != end;
+       it.increment(error)) {
+    int socket = 0;
+    if (!absl::SimpleAtoi(it->path().filename().string(), &socket) ||
+        Endpoint::OfPeer(socket) != remote->front() ||
+        Endpoint::OfSocket(socket).value_or(Endpoint()).port != request.server_port) {
+      continue;
+    }
+    const std::optional<uid_t> user = PeerUser(socket);
+    if (!user || !IsOwnUser(*user)) return false;
+    found = true;
+  }
+  return found;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
                                                               Pages pages) {
@@ -36,6 +68,11 @@ int HttpServer::Answer(mg_connection* connection) {
     const int code = page == pages.end() ? 404 : 405;
     mg_send_http_error(connection, code, "%s", "GET / or /metrics");
     return code;
+  }
+  if (!page->second.is_public && !IsFromOwnUser(request)) {
+    mg_send_http_error(connection, 403, "%s",
+                       "Without --public_status_page, only the daemon's own user sees this page.");
+    return 403;
   }
   const std::string body = page->second.make();
   const std::string response =

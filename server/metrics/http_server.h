@@ -20,6 +20,7 @@ class HttpServer {
   struct Page {
     std::string media_type;
     std::function<std::string()> make;
+    bool is_public = false;  // If not, only this process's user gets it, over loopback.
   };
   using Pages = std::map<std::string, Page>;  // By path.
 

@@ -115,13 +115,15 @@ std::map<std::string, int64_t> Metrics::Values() const {
   return values;
 }
 
-absl::StatusOr<int> Metrics::Serve(const std::string& address, std::function<std::string()> page) {
+absl::StatusOr<int> Metrics::Serve(const std::string& address, std::function<std::string()> page,
+                                   bool is_public) {
   const auto samples = [this] {
     return prometheus::TextSerializer().Serialize(collector_->Collect());
   };
   UOPD_ASSIGN_OR_RETURN(
-      endpoint_, HttpServer::Start(address, {{"/metrics", {"text/plain; version=0.0.4", samples}},
-                                             {"/", {"text/html", std::move(page)}}}));
+      endpoint_,
+      HttpServer::Start(address, {{"/metrics", {"text/plain; version=0.0.4", samples, true}},
+                                  {"/", {"text/html", std::move(page), is_public}}}));
   return endpoint_->port();
 }
 

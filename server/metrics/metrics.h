@@ -39,8 +39,10 @@ class Metrics {
 
   std::map<std::string, int64_t> Values() const;
 
-  // Serves /metrics, and the page at /, over HTTP until StopServing. Returns the port.
-  absl::StatusOr<int> Serve(const std::string& address, std::function<std::string()> page);
+  // Serves /metrics, and the page at /, over HTTP until StopServing. Returns the port. Unless it is
+  // public, the page goes only to this process's user.
+  absl::StatusOr<int> Serve(const std::string& address, std::function<std::string()> page,
+                            bool is_public);
   void StopServing();
 
  private:

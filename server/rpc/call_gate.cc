@@ -1,7 +1,6 @@
 #include "server/rpc/call_gate.h"
 
 #include <glog/logging.h>
-#include <grpc/grpc_security_constants.h>
 #include <grpcpp/server_context.h>
 
 #include <random>
@@ -11,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "server/rpc/screening.h"
 
 namespace uopd {
 namespace {
@@ -55,15 +55,15 @@ std::string CallGate::IdOf(const grpc::ServerContext& context) {
 absl::Status CallGate::Admit(const grpc::ServerContext& context, Role role) const {
   if (closed_) return absl::UnavailableError("the daemon is shutting down");
   if (role == Role::kWorker && IsFromChild(context)) return absl::OkStatus();
-  Authenticator::Credentials credentials = {.authorization = Metadata(context, "authorization")};
-  if (authenticator_.uses_certificates()) {
-    const auto peer = context.auth_context();
-    if (peer == nullptr) return absl::UnauthenticatedError("this daemon needs a certificate");
-    for (const auto& subject : peer->FindPropertyValues(GRPC_X509_SUBJECT_PROPERTY_NAME)) {
-      credentials.certificate_subject = View(subject);
-    }
-  }
-  return authenticator_.Check(credentials, role);
+  return authenticator_.Check(CredentialsOf(context), role);
+}
+
+absl::Status CallGate::Screen(const Authenticator::Credentials& credentials) {
+  absl::Status status = authenticator_.CheckAnyRole(credentials);
+  if (status.ok()) return status;
+  metrics_.CountRequest("refused", status.code());
+  LOG_EVERY_T(WARNING, 1) << "refused a caller: " << status.message();
+  return status;
 }
 
 grpc::Status CallGate::Serve(grpc::ServerContext& context, const Method& method,

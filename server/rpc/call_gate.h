@@ -40,6 +40,9 @@ class CallGate {
 
   CallGate(const Authenticator& authenticator, Metrics& metrics);
 
+  // Turns away a caller who has no role, before its request is read.
+  absl::Status Screen(const Authenticator::Credentials& credentials);
+
   grpc::Status Serve(grpc::ServerContext& context, const Method& method,
                      absl::FunctionRef<absl::Status(const Call&)> handle);
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -12,12 +11,16 @@
 #include <algorithm>
 #include <chrono>
 #include <climits>
+#include <optional>
 #include <utility>
 
-#include "grpc/health/v1/health.pb.h"
+#include "host/socket_owner.h"
+#include "host/users.h"
 
 namespace uopd {
 namespace {
+
+using Entrance = grpc::experimental::ExternalConnectionAcceptor;
 
 // One for each call in flight, open session and worker.
 constexpr int kMaxThreads = 8192;
@@ -25,35 +28,30 @@ constexpr int kMaxThreads = 8192;
 constexpr int kIdleThreads = 64;
 constexpr std::chrono::milliseconds kLastResponses(100);
 
-std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Listener::Options& options) {
-  if (options.tls.key.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions tls(
-      options.tls_client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                    : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = options.tls_client_ca;
-  tls.pem_key_cert_pairs = {{options.tls.key, options.tls.certificates}};
-  return grpc::SslServerCredentials(tls);
-}
-
 int Milliseconds(absl::Duration time) {
   return static_cast<int>(std::clamp<int64_t>(absl::ToInt64Milliseconds(time), 1, INT_MAX));
 }
 
 }  // namespace
 
-Listener::Listener() = default;
+Listener::Listener(std::vector<int> sockets) : acceptor_(std::move(sockets)) {}
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options,
-                                                          Services services) {
-  std::unique_ptr<Listener> listener(new Listener);
+                                                          std::vector<int> sockets,
+                                                          Services services, const Screen& screen) {
+  std::unique_ptr<Listener> listener(new Listener(std::move(sockets)));
   listener->services_ = std::move(services);
-  grpc::EnableDefaultHealthCheckService(true);
-  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(options.address, CredentialsFor(options), &listener->port_);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // A handler learns whose connection it serves from the credentials of the entrance it came by.
+  const auto add_entrance = [&](bool is_own_user) -> std::shared_ptr<Entrance> {
+    return builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        ScreeningCredentials(options.tls, options.tls_client_ca, is_own_user, screen));
+  };
+  const std::shared_ptr<Entrance> own_user = add_entrance(true);
+  const std::shared_ptr<Entrance> others = add_entrance(false);
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kIdleThreads);
@@ -63,17 +61,19 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   for (const auto& service : listener->services_) builder.RegisterService(service.get());
+  builder.RegisterService(&listener->health_);
   listener->server_ = builder.BuildAndStart();
-  if (listener->server_ == nullptr) {
-    return absl::UnavailableError("cannot listen on " + options.address);
-  }
-  if (!listener->services_.empty()) {
-    listener->server_->GetHealthCheckService()->SetServingStatus("uopd.v1.Daemon", true);
-  }
+  if (listener->server_ == nullptr) return absl::InternalError("cannot start the gRPC server");
+  listener->acceptor_.Start([own_user, others](int socket) {
+    const std::optional<uid_t> user = PeerUser(socket);
+    Entrance::NewConnectionParameters connection = {.fd = socket};
+    (user && IsOwnUser(*user) ? own_user : others)->HandleNewConnection(&connection);
+  });
   return listener;
 }
 
 Listener::~Listener() {
+  acceptor_.Stop();
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kLastResponses);
 }
 
@@ -81,7 +81,5 @@ void Listener::Adopt(int socket) {
   fcntl(socket, F_SETFL, O_NONBLOCK);
   grpc::AddInsecureChannelFromFd(server_.get(), socket);
 }
-
-void Listener::ReportNotServing() { server_->GetHealthCheckService()->Shutdown(); }
 
 }  // namespace uopd

@@ -10,7 +10,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/process/secret_file.h"
+#include "server/process/tls_files.h"
+#include "server/rpc/acceptor.h"
+#include "server/rpc/health_service.h"
+#include "server/rpc/screening.h"
 
 namespace grpc {
 class Server;
@@ -22,7 +25,6 @@ namespace uopd {
 class Listener {
  public:
   struct Options {
-    std::string address;
     TlsIdentity tls;            // Empty for plain text.
     std::string tls_client_ca;  // PEM text. If set, every peer must show a certificate.
     int max_message_bytes = 1 << 20;
@@ -31,21 +33,25 @@ class Listener {
 
   using Services = std::vector<std::unique_ptr<grpc::Service>>;
 
-  static absl::StatusOr<std::unique_ptr<Listener>> Start(const Options& options, Services services);
+  // Takes ownership of the listening `sockets`. Every call but the health check passes `screen`.
+  static absl::StatusOr<std::unique_ptr<Listener>> Start(const Options& options,
+                                                         std::vector<int> sockets,
+                                                         Services services, const Screen& screen);
   // Cancels the calls in flight, and waits for their handlers.
   ~Listener();
 
-  int port() const { return port_; }
+  int port() const { return acceptor_.port(); }
   // Serves, in plain text, a socket that is already connected. Takes ownership of it.
   void Adopt(int socket);
-  void ReportNotServing();
+  void ReportNotServing() { health_.ReportNotServing(); }
 
  private:
-  Listener();
+  explicit Listener(std::vector<int> sockets);
 
+  Acceptor acceptor_;
+  HealthService health_;
   Services services_;
   std::unique_ptr<grpc::Server> server_;
-  int port_ = 0;
 };
 
 }  // namespace uopd

@@ -11,10 +11,9 @@
 #include <optional>
 #include <random>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "engine/program/status_macros.h"
 #include "server/worker/command_loop.h"
 #include "uopd/v1/worker_pool.grpc.pb.h"
 
@@ -25,18 +24,12 @@ constexpr absl::Duration kFirstPause = absl::Milliseconds(50);
 constexpr absl::Duration kLongestPause = absl::Seconds(2);
 constexpr absl::Duration kLastAnswerFlush = absl::Milliseconds(100);
 
-std::optional<int> InheritedSocket(absl::string_view address) {
-  int socket = 0;
-  if (absl::ConsumePrefix(&address, "fd:") && absl::SimpleAtoi(address, &socket)) return socket;
-  return std::nullopt;
-}
-
-std::shared_ptr<grpc::Channel> Dial(const Attachment::Options& options) {
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const Attachment::Options& options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  if (const std::optional<int> socket = InheritedSocket(options.daemon)) {
+  if (const std::optional<int> socket = options.inherited_socket) {
     fcntl(*socket, F_SETFL, O_NONBLOCK);
     return grpc::CreateCustomInsecureChannelFromFd("daemon", *socket, arguments);
   }
@@ -45,14 +38,16 @@ std::shared_ptr<grpc::Channel> Dial(const Attachment::Options& options) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (!options.tls_server_name.empty()) arguments.SetSslTargetNameOverride(options.tls_server_name);
-  const bool tls = !options.tls_ca.empty() || !options.tls_identity.key.empty() ||
-                   !options.tls_server_name.empty();
-  return grpc::CreateCustomChannel(
-      options.daemon,
-      tls ? grpc::SslCredentials(
-                {options.tls_ca, options.tls_identity.key, options.tls_identity.certificates})
-          : grpc::InsecureChannelCredentials(),
-      arguments);
+  if (options.uses_tls()) {
+    const auto tls = grpc::SslCredentials(
+        {options.tls_ca, options.tls_identity.key, options.tls_identity.certificates});
+    return grpc::CreateCustomChannel(options.daemon.text(), tls, arguments);
+  }
+  UOPD_ASSIGN_OR_RETURN(const std::optional<int> local,
+                        options.daemon.ConnectIfLocal(options.trust));
+  if (local) return grpc::CreateCustomInsecureChannelFromFd("daemon", *local, arguments);
+  return grpc::CreateCustomChannel(options.daemon.text(), grpc::InsecureChannelCredentials(),
+                                   arguments);
 }
 
 bool IsRefusal(const absl::Status& status) {
@@ -62,8 +57,9 @@ bool IsRefusal(const absl::Status& status) {
 
 }  // namespace
 
-absl::Status Attachment::ServeOneStream(bool& attached) {
-  const auto stub = v1::WorkerPool::NewStub(Dial(options_));
+absl::Status Attachment::ServeOneStream(const std::shared_ptr<grpc::Channel>& channel,
+                                        bool& attached) {
+  const auto stub = v1::WorkerPool::NewStub(channel);
   grpc::ClientContext context;
   if (!options_.token.empty()) context.AddMetadata("authorization", "Bearer " + options_.token);
   const auto stream = stub->AttachWorker(&context);
@@ -81,8 +77,8 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
   stream->Write(first);
   attached = stream->Read(&answer);
   if (attached) {
-    LOG_IF(INFO, !InheritedSocket(options_.daemon))
-        << "attached to " << options_.daemon << " as worker " << answer.welcome().worker();
+    LOG_IF(INFO, !options_.inherited_socket)
+        << "attached to " << options_.daemon.text() << " as worker " << answer.welcome().worker();
     TrialProcess trials(options_.device, options_.threads);
     CommandLoop loop(device_, trials, options_.memory_limit, answer.welcome(),
                      {.read = [&](v1::WorkerCommand& command) { return stream->Read(&command); },
@@ -91,7 +87,7 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
                           [this] {
                             absl::SleepFor(kLastAnswerFlush);
                             // A parent that gave us the socket also starts our successor.
-                            if (!InheritedSocket(options_.daemon)) options_.restart_process();
+                            if (!options_.inherited_socket) options_.restart_process();
                             std::_Exit(1);
                           }});
     const auto publish = [this](CommandLoop* current) {
@@ -109,14 +105,22 @@ absl::Status Attachment::ServeOneStream(bool& attached) {
 absl::Status Attachment::Serve() {
   std::minstd_rand random(std::random_device{}());
   absl::Duration pause = kFirstPause;
+  bool has_ever_attached = false;
   for (bool first = true;; first = false) {
     bool attached = false;
-    const absl::Status status = ServeOneStream(attached);
-    if (!attached && IsRefusal(status)) {
+    const absl::StatusOr<std::shared_ptr<grpc::Channel>> channel = Dial(options_);
+    const absl::Status status =
+        channel.ok() ? ServeOneStream(*channel, attached) : channel.status();
+    has_ever_attached |= attached;
+    if (channel.ok() && !attached && IsRefusal(status)) {
       return {status.code(), absl::StrCat("the daemon refused this worker: ", status.message())};
     }
-    if (InheritedSocket(options_.daemon)) return absl::OkStatus();
-    LOG_IF(WARNING, attached || first) << "no daemon serves at " << options_.daemon << " ("
+    if (!channel.ok() && absl::IsPermissionDenied(status) && !has_ever_attached) {
+      return {status.code(),
+              absl::StrCat("will not attach to ", options_.daemon.text(), ": ", status.message())};
+    }
+    if (options_.inherited_socket) return absl::OkStatus();
+    LOG_IF(WARNING, attached || first) << "no daemon serves at " << options_.daemon.text() << " ("
                                        << status.message() << "); trying until one does";
     pause = attached ? kFirstPause : std::min(2 * pause, kLongestPause);
     absl::SleepFor(pause * std::uniform_real_distribution(0.5, 1.0)(random));

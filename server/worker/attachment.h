@@ -3,12 +3,19 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "engine/runtime/device.h"
-#include "server/process/secret_file.h"
+#include "host/daemon_address.h"
+#include "server/process/tls_files.h"
+
+namespace grpc {
+class Channel;
+}  // namespace grpc
 
 namespace uopd {
 
@@ -18,7 +25,13 @@ class CommandLoop;
 class Attachment {
  public:
   struct Options {
-    std::string daemon;  // A gRPC target, or fd:N for a socket that is already connected.
+    bool uses_tls() const {
+      return !tls_ca.empty() || !tls_identity.key.empty() || !tls_server_name.empty();
+    }
+
+    DaemonAddress daemon;
+    std::optional<int> inherited_socket;  // Already connected; used in place of `daemon`.
+    Trust trust;
     std::string name;
     std::string device;  // As for OpenDevice.
     int threads = 1;
@@ -33,14 +46,15 @@ class Attachment {
   Attachment(Options options, Device& device) : options_(std::move(options)), device_(device) {}
 
   // Serves, and attaches again whenever the stream ends. Returns only if the daemon turns this
-  // worker away or, with OK, when the socket of an fd:N closes.
+  // worker away, if the first one found is not trusted or, with OK, when an inherited socket
+  // closes.
   absl::Status Serve();
 
   // Returns when the programs that have been accepted are done. For any thread.
   void Drain();
 
  private:
-  absl::Status ServeOneStream(bool& attached);
+  absl::Status ServeOneStream(const std::shared_ptr<grpc::Channel>& channel, bool& attached);
 
   const Options options_;
   Device& device_;

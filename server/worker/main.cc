@@ -8,21 +8,28 @@
 #include <cstdlib>
 #include <fstream>
 #include <thread>
+#include <vector>
 
 #include "absl/flags/flag.h"
-#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/available_cpus.h"
 #include "engine/runtime/open_device.h"
+#include "host/private_folder.h"
+#include "host/secret_file.h"
 #include "server/process/child_process.h"
 #include "server/process/command_line.h"
-#include "server/process/secret_file.h"
 #include "server/process/signals.h"
+#include "server/process/tls_files.h"
 #include "server/worker/attachment.h"
 #include "server/worker/trial_process.h"
 
-ABSL_FLAG(std::string, daemon, "127.0.0.1:7411", "The daemon's HOST:PORT or unix:PATH.");
+ABSL_FLAG(std::string, daemon, "",
+          "The daemon's HOST:PORT or unix:PATH. By default, this user's at 127.0.0.1:7411.");
+ABSL_FLAG(std::vector<std::string>, trust_user, {},
+          "Other users whose daemon on this machine may be used without TLS, or `any`.");
 ABSL_FLAG(
     std::string, device, "cpu",
     "What runs programs: cpu, opencl or cuda, with :N or :FIRST..LAST, or a list of one kind.");
@@ -72,31 +79,42 @@ bool IsUtf8(const std::string& text) {
   return message.ParseFromString(message.SerializeAsString());
 }
 
+absl::Status ReadDaemonFlags(Attachment::Options& options) {
+  const std::string given = absl::GetFlag(FLAGS_daemon);
+  // A daemon gives its local workers fd:N.
+  absl::string_view number = given;
+  if (int socket = 0; absl::ConsumePrefix(&number, "fd:") && absl::SimpleAtoi(number, &socket)) {
+    options.inherited_socket = socket;
+    return absl::OkStatus();
+  }
+  options.trust = {!given.empty(), absl::GetFlag(FLAGS_trust_user), "--trust_user"};
+  UOPD_ASSIGN_OR_RETURN(options.daemon,
+                        DaemonAddress::Parse(given.empty() ? DaemonAddress::kDefault : given));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Attachment::Options> OptionsFromFlags() {
   Attachment::Options options = {
-      .daemon = absl::GetFlag(FLAGS_daemon),
       .name = absl::GetFlag(FLAGS_name),
       .device = absl::GetFlag(FLAGS_device),
       .threads = absl::GetFlag(FLAGS_threads),
       .memory_limit = static_cast<uint64_t>(absl::GetFlag(FLAGS_memory_limit).bytes),
       .tls_server_name = absl::GetFlag(FLAGS_tls_server_name),
   };
-  if (options.daemon.find(':') == std::string::npos) {
-    return absl::InvalidArgumentError("--daemon must be HOST:PORT or unix:PATH");
-  }
+  UOPD_RETURN_IF_ERROR(ReadDaemonFlags(options));
   if (options.threads < 0) return absl::InvalidArgumentError("--threads must be 0 or more");
   if (options.threads == 0) options.threads = AvailableCpus();
   if (options.name.empty()) options.name = HostName();
   if (!IsUtf8(options.name)) return absl::InvalidArgumentError("--name must be UTF-8 text");
   if (options.memory_limit == 0) options.memory_limit = AvailableMemory();
-  const std::string token_file = absl::GetFlag(FLAGS_token_file);
-  UOPD_ASSIGN_OR_RETURN(options.token, ReadSecretFile(token_file));
-  if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
-    return absl::InvalidArgumentError(token_file + " must hold the token alone, in ASCII");
-  }
+  UOPD_ASSIGN_OR_RETURN(options.token, ReadTokenFile(absl::GetFlag(FLAGS_token_file)));
   UOPD_ASSIGN_OR_RETURN(options.tls_ca, ReadCertificates(absl::GetFlag(FLAGS_tls_ca)));
   UOPD_ASSIGN_OR_RETURN(options.tls_identity, ReadTlsIdentity(absl::GetFlag(FLAGS_tls_cert),
                                                               absl::GetFlag(FLAGS_tls_key)));
+  if (!options.token.empty() && !options.uses_tls() && !options.daemon.is_unix()) {
+    return absl::InvalidArgumentError(absl::StrCat("the token would go to ", options.daemon.text(),
+                                                   " in plain text; give --tls_ca"));
+  }
   return options;
 }
 
@@ -113,9 +131,15 @@ void Main(int argc, char** argv) {
     execv(kThisProgram, argv);
   };
 
+  const std::string binary_cache = BinaryCacheFolder();
+  if (!binary_cache.empty() && options->device.starts_with("opencl")) {
+    if (const absl::Status status = MakePrivateFolder(binary_cache); !status.ok()) {
+      ExitWithError(1, status.message());
+    }
+  }
   const absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice(
       options->device,
-      {.threads = options->threads, .binary_cache = BinaryCacheFolder(), .interruptible = true});
+      {.threads = options->threads, .binary_cache = binary_cache, .interruptible = true});
   if (!device.ok()) {
     ExitWithError(absl::IsInvalidArgument(device.status()) ? kExitBadFlags : 1,
                   device.status().message());

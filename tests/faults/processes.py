@@ -46,9 +46,11 @@ class Process:
         self.process = None
         folder.mkdir(exist_ok=True)
 
-    def spawn(self, *command):
+    def spawn(self, *command, **options):
         with open(self.folder / "log", "ab") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=log, text=True, **options
+            )
 
     @property
     def pid(self):
@@ -76,11 +78,13 @@ class Process:
 
 
 class Daemon(Process):
-    """Has no local worker and one compiler, unless the flags say otherwise."""
+    """Has no local worker, one compiler and the cluster's secret, unless the flags say otherwise."""
 
     def __init__(self, *flags, folder, address="127.0.0.1:0"):
         super().__init__(folder)
-        self.flags = ["--local_workers=0", "--compile_jobs=1", *flags]
+        (folder / "secret").write_text("the secret of the tests' cluster")
+        secret = f"--cluster_secret_file={folder / 'secret'}"
+        self.flags = ["--local_workers=0", "--compile_jobs=1", secret, *flags]
         self.address = address
         self.cache = folder / "cache"
         self._frozen = []

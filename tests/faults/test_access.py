@@ -7,10 +7,14 @@ import grpc
 import pytest
 
 from tests.faults.graphs import check_sums_in
-from tests.faults.processes import eventually, run
+from tests.faults.processes import eventually, run, status_field
 from tests.faults.rpc import Session, Stub, fails
+from uopd import SettingsError
+from uopd.client import Client
+from uopd.settings import Settings
 
 TOKENS = {role: f"{role}-0123456789abcdef" for role in ("client", "worker", "admin")}
+TOKEN = TOKENS["admin"]
 
 
 @pytest.fixture(scope="module")
@@ -112,10 +116,10 @@ def test_certificates_give_roles(start, pki):
 
 
 def test_unusable_credentials_stop_the_start_and_are_not_quoted(pki, tmp_path):
-    (tmp_path / "wide").write_text(f"admin {TOKENS['admin']}", encoding="utf-16")
+    (tmp_path / "wide").write_text(f"admin {TOKENS['admin']}", encoding="utf-32")
     (tmp_path / "short").write_text("admin 0123456789")
     for cause, *flags in [
-        ("save it as UTF-8", f"--token_file={tmp_path}/wide"),
+        ("not UTF-8 or UTF-16", f"--token_file={tmp_path}/wide"),
         ("at least 16", f"--token_file={tmp_path}/short"),
         ("No such file", f"--token_file={tmp_path}/missing"),
         ("is not the key of", identity(pki, "daemon")[0], identity(pki, "client")[1]),
@@ -126,3 +130,78 @@ def test_unusable_credentials_stop_the_start_and_are_not_quoted(pki, tmp_path):
         assert result.returncode in (1, 2)
         assert cause in result.stderr
         assert "0123456789" not in result.stderr
+
+
+@pytest.fixture
+def tokens(tmp_path):
+    """A daemon's flag for a file in which one token has every role."""
+    (tmp_path / "tokens").write_text(f"admin {TOKEN}\nworker {TOKEN}\n")
+    return f"--token_file={tmp_path / 'tokens'}"
+
+
+def test_every_program_reads_a_token_file_alike(start, pki, tokens, tmp_path):
+    daemon = start.daemon(*identity(pki, "daemon"), tokens)
+    file, ca = tmp_path / "token", f"{pki}/ca.crt"
+    flags = f"--token_file={file}", f"--tls_ca={ca}"
+    settings = Settings(addresses=(daemon.address,), token_file=str(file), tls_ca=ca)
+    for text, encoding in [
+        (TOKEN, "ascii"),
+        (f"\n \t{TOKEN} \r\n\r\n", "ascii"),
+        (f"{TOKEN}\r", "utf-8-sig"),
+        (f"{TOKEN}\r\n", "utf-16"),
+        (f"{TOKEN}\n", "utf-16-le"),
+        (f"\ufeff{TOKEN}\n", "utf-16-be"),
+    ]:
+        file.write_bytes(text.encode(encoding))
+        assert Client(settings).stats()
+        assert run("uop", "ping", f"--address={daemon.address}", *flags).returncode == 0
+        worker = start.worker(daemon, *flags)
+        eventually(lambda worker=worker: "attached to" in worker.log())
+        worker.kill()
+
+    for text, cause in [
+        ("", "is empty"),
+        ("\ufeff \r\n", "is empty"),
+        (f"{TOKEN}\n{TOKEN}\n", "one token"),
+        (f"{TOKEN[:9]}\r{TOKEN[9:]}", "one token"),
+        (f"admin {TOKEN}", "one token"),
+        (f"{TOKEN}\u00a0", "one token"),
+        (TOKEN * 200_000, "too large"),
+    ]:
+        file.write_bytes(text.encode())
+        with pytest.raises(SettingsError, match=cause):
+            Client(settings).stats()
+        assert cause in run("uop", "ping", f"--address={daemon.address}", *flags).stderr
+        assert cause in run("uopd-worker", f"--daemon={daemon.address}", *flags).stderr
+
+
+def test_a_token_goes_without_tls_only_over_a_unix_socket(start, tokens, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s")
+    (folder / "token").write_text(TOKEN)
+    flag = f"--token_file={folder}/token"
+    tcp, unix = start.daemon(tokens), start.daemon(tokens, address=f"unix:{folder}/s")
+    with pytest.raises(SettingsError, match="plain text"):
+        Client(Settings(addresses=(tcp.address,), token_file=f"{folder}/token"))
+    assert "plain text" in run("uop", "ping", f"--address={tcp.address}", flag).stderr
+    assert "plain text" in run("uopd-worker", f"--daemon={tcp.address}", flag).stderr
+    assert Client(Settings(addresses=(unix.address,), token_file=f"{folder}/token")).stats()
+    assert run("uop", "ping", f"--address={unix.address}", flag).returncode == 0
+
+
+def test_a_request_without_credentials_is_not_buffered(start, tokens):
+    daemon = start.daemon(tokens, "--health_listen=127.0.0.1:0")
+    request = bytes(96 << 20)
+    before = int(status_field(daemon.pid, "VmHWM"))
+    for stub in (daemon.stub, Stub(daemon.announced("health"))):
+        for path in (
+            "uopd.v1.Daemon/Ping",
+            "uopd.v1.Daemon/Compile",
+            "uopd.v1.Daemon/OpenSession",
+            "uopd.v1.CacheAdmin/Import",
+            "grpc.health.v1.Health/Watch",
+            "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+        ):
+            with fails("UNAUTHENTICATED" if stub is daemon.stub else "UNIMPLEMENTED"):
+                stub.channel.unary_unary(f"/{path}")(request, 60)
+        assert stub.channel.unary_unary("/grpc.health.v1.Health/Check")(request, 60) == b"\x08\x01"
+    assert int(status_field(daemon.pid, "VmHWM")) - before < 48 << 10  # In KiB.

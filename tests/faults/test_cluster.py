@@ -118,7 +118,7 @@ def test_only_entries_signed_with_the_cluster_secret_are_taken(start, tmp_path):
     redis = start.redis()
     redis.command("CONFIG", "SET", "requirepass", "open-sesame")
     access = (redis.flag, flag("shared_cache_password", "password", b"open-sesame\n"))
-    outsider = start.daemon(*access)
+    outsider = start.daemon(*access, "--cluster_secret_file=", "--insecure")
     a = start.daemon(*access, flag("cluster_secret", "a", b"a secret of the cluster"))
     b = start.daemon(
         *access, flag("cluster_secret", "b", b"\xef\xbb\xbfa secret of the cluster\r\n")

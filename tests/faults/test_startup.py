@@ -1,5 +1,6 @@
 """Starting and stopping, and the mistakes that people make when they do."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -23,6 +24,9 @@ def refusal(tmp_path, *flags):
         ("--lisen=x", "unknown flag --lisen"),
         ("--listen=7411", "not HOST:PORT"),
         ("--listen=0.0.0.0:0", "--insecure"),
+        ("--other_users=all", "--insecure"),
+        ("--other_users=admin", "none, client"),
+        ("--shared_cache=redis://127.0.0.1:1", "--cluster_secret_file"),
         ("--cache_size=lots", "not a size"),
         ("--cache_size=10", "1M or more"),
         ("--worker_timeout=0", "--worker_timeout must be"),
@@ -58,6 +62,21 @@ def test_an_unwritable_cache_folder_is_named(tmp_path):
     assert f"cannot write to the cache folder {tmp_path}/file/cache" in message
 
 
+@pytest.mark.parametrize("mode", [0o700, 0o755])
+def test_a_cache_written_under_a_lax_umask_opens_again(start, tmp_path, mode):
+    (tmp_path / "daemon").mkdir(mode=0o700)
+    (tmp_path / "daemon/cache").mkdir(mode=mode)
+    usual = os.umask(0)
+    try:
+        daemon = start.daemon(folder=tmp_path / "daemon")
+    finally:
+        os.umask(usual)
+    daemon.stub.compile(sums(1))
+    daemon.stop()
+    daemon.start()
+    assert daemon.stub.compile(sums(1)).kernels_compiled == 0
+
+
 def test_only_a_stale_unix_socket_is_replaced(start, tmp_path_factory, tmp_path):
     path = tmp_path_factory.mktemp("s") / "s"
     path.write_text("mine")
@@ -89,12 +108,15 @@ def test_sigterm_finishes_calls_in_flight_and_refuses_new_ones(start):
     daemon = start.daemon("--health_listen=127.0.0.1:0")
     probe = Stub(daemon.announced("health"))
     assert probe.health()
+    watch = daemon.stub.channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=60)
+    assert next(watch) == b"\x08\x01"  # SERVING
     daemon.freeze_compiler()
     pending = daemon.stub.begin("Compile", graph=sums(1))
     eventually(lambda: daemon.stat("compile_queue"))
     daemon.send(signal.SIGTERM)
     eventually(lambda: not probe.health())
     assert not daemon.stub.health()
+    assert next(watch) == b"\x08\x02"
     with fails("UNAVAILABLE", "shutting down"):
         daemon.stub.compile(sums(2))
     daemon.thaw()

@@ -5,6 +5,7 @@
 #include <memory>
 #include <new>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/cpu_device.h"
 #include "engine/runtime/open_device.h"
+#include "host/private_folder.h"
 
 struct uopd_allocation {
   std::unique_ptr<uopd::Allocation> memory;
@@ -178,6 +180,10 @@ int uopd_open_device(const char* name, const char* binary_cache, uopd_device** d
   return uopd::Report([&]() -> absl::Status {
     if (name == nullptr || device == nullptr) return uopd::Misused("uopd_open_device");
     *device = nullptr;
+    if (binary_cache != nullptr && *binary_cache != 0 &&
+        std::string_view(name).starts_with("opencl")) {
+      UOPD_RETURN_IF_ERROR(uopd::MakePrivateFolder(binary_cache));
+    }
     UOPD_ASSIGN_OR_RETURN(
         auto opened,
         uopd::OpenDevice(name, {.threads = uopd::thread_count,

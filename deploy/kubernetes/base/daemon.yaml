@@ -67,6 +67,7 @@ spec:
             - --metrics_listen=0.0.0.0:7412
             # The kubelet's gRPC probes can't use TLS.
             - --health_listen=0.0.0.0:7413
+            # The daemon refuses a volume that all users can write; see docs/deployment.md.
             - --cache_dir=/var/cache/uopd/cache
             - --cache_size=10G
             - --compile_jobs=4

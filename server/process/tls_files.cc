@@ -1,22 +1,16 @@
-#include "server/process/secret_file.h"
+#include "server/process/tls_files.h"
 
 #include <openssl/pem.h>
 #include <openssl/x509.h>
 
-#include <cerrno>
-#include <cstdio>
 #include <memory>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "engine/program/status_macros.h"
+#include "host/secret_file.h"
 
 namespace uopd {
 namespace {
-
-constexpr size_t kMaxBytes = 4 << 20;
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -34,24 +28,6 @@ absl::Status Unusable(const std::string& path, absl::string_view why) {
 }
 
 }  // namespace
-
-absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
-  if (path.empty()) return "";
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot read " + path);
-  std::string text;
-  char piece[4096];
-  while (const size_t size = std::fread(piece, 1, sizeof piece, file.get())) {
-    text.append(piece, size);
-    if (text.size() > kMaxBytes) return Unusable(path, "is too large");
-  }
-  if (std::ferror(file.get()) != 0) return absl::ErrnoToStatus(errno, "cannot read " + path);
-  if (absl::StrContains(text, '\0')) return Unusable(path, "is UTF-16 or binary; save it as UTF-8");
-  std::erase(text, '\r');
-  text = std::string(absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF")));
-  if (text.empty()) return Unusable(path, "is empty");
-  return text;
-}
 
 absl::StatusOr<std::string> ReadCertificates(const std::string& path) {
   if (path.empty()) return "";

@@ -1,17 +1,13 @@
-#ifndef UOPD_SERVER_PROCESS_SECRET_FILE_H_
-#define UOPD_SERVER_PROCESS_SECRET_FILE_H_
+#ifndef UOPD_SERVER_PROCESS_TLS_FILES_H_
+#define UOPD_SERVER_PROCESS_TLS_FILES_H_
 
 #include <string>
 
 #include "absl/status/statusor.h"
 
-// Reading tokens, passwords and keys. Errors name the file and never quote it.
+// Reading certificates and keys, by the rules of host/secret_file.h.
 
 namespace uopd {
-
-// The text, less a byte order mark, carriage returns and surrounding white space. An error if
-// nothing is left. An empty path gives an empty string, here and below.
-absl::StatusOr<std::string> ReadSecretFile(const std::string& path);
 
 // PEM text that has been found to start with a certificate.
 absl::StatusOr<std::string> ReadCertificates(const std::string& path);
@@ -27,4 +23,4 @@ absl::StatusOr<TlsIdentity> ReadTlsIdentity(const std::string& certificate_path,
 
 }  // namespace uopd
 
-#endif  // UOPD_SERVER_PROCESS_SECRET_FILE_H_
+#endif  // UOPD_SERVER_PROCESS_TLS_FILES_H_

@@ -1,0 +1,123 @@
+#include "client/cpp/link.h"
+
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/create_channel_posix.h"
+
+namespace uopd::client {
+namespace {
+
+// Pings tell a busy daemon from a stopped one.
+constexpr int kPingPeriodMs = 1'000;
+constexpr int kPingTimeoutMs = 6'000;
+constexpr int kTickMs = 200;
+
+grpc::ChannelArguments Arguments(const Link::Options& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A new channel then looks the name up and connects at once, whatever became of the last one.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingPeriodMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (!options.tls_server_name.empty()) arguments.SetSslTargetNameOverride(options.tls_server_name);
+  return arguments;
+}
+
+// Lets gRPC read from its sockets for up to `milliseconds`. True if an operation has finished.
+bool Poll(grpc::CompletionQueue& queue, int milliseconds) {
+  void* tag = nullptr;
+  bool ok = false;
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::milliseconds(milliseconds);
+  return queue.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT;
+}
+
+}  // namespace
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+absl::StatusOr<std::shared_ptr<const Link>> Link::Dial(const DaemonAddress& address,
+                                                       const Options& options) {
+  std::optional<int> socket;
+  if (options.tls == nullptr) {
+    UOPD_ASSIGN_OR_RETURN(socket, address.ConnectIfLocal(options.trust));
+  }
+  std::shared_ptr<grpc::Channel> channel;
+  if (socket) {
+    const int for_grpc = std::exchange(*socket, fcntl(*socket, F_DUPFD_CLOEXEC, 0));
+    channel = grpc::CreateCustomInsecureChannelFromFd(address.text(), for_grpc, Arguments(options));
+  } else {
+    channel = grpc::CreateCustomChannel(
+        address.text(), options.tls != nullptr ? options.tls : grpc::InsecureChannelCredentials(),
+        Arguments(options));
+  }
+  return std::shared_ptr<const Link>(new Link(std::move(channel), options.token, socket));
+}
+
+Link::Link(std::shared_ptr<grpc::Channel> channel, std::string token, std::optional<int> socket)
+    : channel(std::move(channel)),
+      daemon(v1::Daemon::NewStub(this->channel)),
+      token_(std::move(token)),
+      socket_(socket),
+      watcher_([this] { Watch(); }) {}
+
+Link::~Link() {
+  closing_.Notify();
+  watcher_.join();
+  if (socket_) close(*socket_);
+}
+
+std::unique_ptr<grpc::ClientContext> Link::NewContext() const {
+  auto context = std::make_unique<grpc::ClientContext>();
+  if (!token_.empty()) context->AddMetadata("authorization", "Bearer " + token_);
+  return context;
+}
+
+absl::Status Link::Ping(absl::Duration timeout) const {
+  const std::unique_ptr<grpc::ClientContext> context = NewContext();
+  context->set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  v1::PingResponse response;
+  return FromGrpc(daemon->Ping(context.get(), {}, &response));
+}
+
+// gRPC reads its sockets only while a thread waits in it, so without this an idle session would
+// miss pings and their answers. And it times a ping only once it is written, which never happens
+// if a stopped daemon has let the socket's buffer fill.
+void Link::Watch() const {
+  grpc::CompletionQueue queue;
+  while (!closing_.WaitForNotificationWithTimeout(absl::Milliseconds(kTickMs))) {
+    Poll(queue, 0);
+    int unread = 0;
+    if (socket_ && ioctl(*socket_, SIOCOUTQ, &unread) == 0 && unread > 0) {
+      CutOffIfSilent(*socket_, queue);
+    }
+  }
+  queue.Shutdown();
+  Poll(queue, 0);
+}
+
+void Link::CutOffIfSilent(int socket, grpc::CompletionQueue& queue) const {
+  const std::unique_ptr<grpc::ClientContext> context = NewContext();
+  v1::PingResponse response;
+  grpc::Status status;
+  const auto call = daemon->AsyncPing(context.get(), {}, &queue);
+  call->Finish(&response, &status, &status);
+  // Counts ticks, not time, so that this process being stopped is not held against the daemon.
+  for (int waited_ms = 0; !Poll(queue, kTickMs); waited_ms += kTickMs) {
+    if (waited_ms >= kPingTimeoutMs || closing_.HasBeenNotified()) shutdown(socket, SHUT_RDWR);
+  }
+}
+
+}  // namespace uopd::client
