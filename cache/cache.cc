@@ -123,7 +123,8 @@ std::vector<EntryInfo> Cache::ListLocal() const {
 }
 
 absl::Status Cache::Purge(absl::Span<const Key> keys) {
-  // From the bottom up, or a request could copy an entry back into a tier that is already clean.
+  // The lowest tier goes first. Otherwise a request could copy an entry back into a tier that is
+  // already clean.
   absl::Status status;
   if (shared_) {
     for (const Key& key : keys) status.Update(shared_->Remove(key));

@@ -21,7 +21,7 @@ namespace uopd {
 
 using Blob = std::shared_ptr<const std::string>;
 
-// The numbers are the wire format's.
+// The numbers are those of v1::CompileResponse::Origin.
 enum class Origin : uint8_t { kCompiled = 1, kMemory = 2, kDisk = 3, kShared = 4 };
 
 struct Cached {

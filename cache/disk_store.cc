@@ -21,7 +21,7 @@ constexpr int kRewriteStep = 8;
 constexpr int kLargestEntry = 20;
 constexpr int kFileSize = 3;
 
-// What an entry's keys, header and index row take on disk, generously.
+// An upper estimate of what an entry's keys, header and index row take on disk.
 constexpr int64_t kEntryOverhead = 320;
 constexpr int64_t kUseBytes = 64;
 constexpr int64_t kRoomWorthARetry = 1 << 20;

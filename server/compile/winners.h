@@ -15,7 +15,7 @@
 
 namespace uopd {
 
-// A program's bytes as they are served, and the key that fetches just those.
+// A program's bytes as they are served, and the key under which GetProgram returns them.
 struct Variant {
   Key key;
   Blob program;

@@ -21,7 +21,7 @@ constexpr absl::Duration kLongestPause = absl::Seconds(5);
 absl::StatusOr<std::string> FindWorkerProgram() {
   std::error_code error;
   const auto folder = std::filesystem::read_symlink(kThisProgram, error).parent_path();
-  // As installed, and as Bazel builds them.
+  // The worker is beside the daemon when installed, and in a subfolder in Bazel's output.
   for (const auto& path : {folder / "uopd-worker", folder / "worker" / "uopd-worker"}) {
     if (access(path.c_str(), X_OK) == 0) return path.string();
   }

@@ -12,7 +12,7 @@
 namespace uopd {
 namespace {
 
-// The position of `item` in `items`, which gain it if need be.
+// Returns the position of `item` in `items`, appending it if it is absent.
 template <typename Item>
 int32_t Intern(std::vector<Item>& items, const Item& item) {
   const auto position = std::ranges::find(items, item) - items.begin();

@@ -18,13 +18,13 @@ namespace uopd {
 namespace {
 
 constexpr absl::Duration kShortestSearch = absl::Milliseconds(750);
-// What the last kernel may take beyond the budget, to confirm its winner.
+// How long the last search may run past the budget, to confirm its winner.
 constexpr absl::Duration kOvertime = absl::Seconds(2);
 constexpr absl::Duration kGiveWay = absl::Milliseconds(250);
 constexpr absl::Duration kIdleRound = absl::Minutes(1);
 constexpr absl::Duration kIdlePause = absl::Seconds(5);
 constexpr absl::Duration kLongestIdlePause = absl::Minutes(10);
-// Below this a launch is too short to time, and to matter.
+// A launch of fewer cycles is too short to time, and not worth tuning.
 constexpr double kFewestCycles = 20'000;
 constexpr int64_t kMostBufferBytes = 1 << 30;
 constexpr int kFirstLookPairs = 3;

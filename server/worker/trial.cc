@@ -21,7 +21,8 @@ double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// Whether a candidate that has won `won` of these pairs is not worth the rest of `planned`.
+// Whether to stop timing a candidate early. It was the faster in `won` of the pairs of runs so far,
+// whose time ratios are `ratios`, out of `planned` pairs.
 bool IsLost(const std::vector<double>& ratios, size_t won, size_t planned) {
   constexpr double kFarBehind = 1.08;
   return 2 * (ratios.size() - won) > std::max(planned, ratios.size()) ||
@@ -126,7 +127,7 @@ absl::Status TrialBench::Check(const Executable& candidate) const {
   return absl::OkStatus();
 }
 
-// By the device's own clock, which on a GPU leaves out the wait for the driver.
+// Times one run by the device's own clock, which on a GPU leaves out the wait for the driver.
 absl::StatusOr<TrialBench::Timing> TrialBench::Time(const Executable& program,
                                                     const v1::Trial& trial) const {
   std::vector<LaunchTime> launches;

@@ -51,7 +51,7 @@ struct uopd_description {
   const struct uopd_launch* launches;
 };
 
-// Changes whenever an existing declaration here does.
+// Changes whenever a declaration that the Python package uses does.
 int32_t uopd_abi_version(void);
 
 // The message of this thread's latest failure.
@@ -81,7 +81,7 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
              int64_t* launch_nanoseconds);
 
 // uopd_run for a framework's own tensors. The arrays have an entry for each of the program's
-// parameters and variables. The caller vouches that, with these variables, the graph names nothing
+// parameters and variables. The caller promises that, with these variables, the graph uses nothing
 // past a buffer's first `extents` bytes. The rest is never written, and need exist only if the
 // graph reads the buffer and does not shrink it as docs/ir.md describes. On CUDA the program is
 // queued on `stream` and not waited for, and `arena` is device memory of its arena_bytes, on a

@@ -12,14 +12,14 @@
 namespace uopd {
 
 // Memory for runs in progress, kept between them. It holds as many arenas as there have been runs
-// at one time, however many programs are loaded. Thread-safe with no lock, so a fork cannot catch
-// it locked.
+// at one time, however many programs are loaded. Thread-safe with no lock, so a forked child cannot
+// inherit a held one.
 class ArenaPool {
  public:
   ArenaPool() = default;
   ~ArenaPool();
 
-  // At least `bytes`, with unspecified contents.
+  // Returns an arena of at least `bytes`, with unspecified contents.
   absl::StatusOr<std::unique_ptr<Pages>> Take(int64_t bytes);
   void Return(std::unique_ptr<Pages> arena);
 

@@ -9,7 +9,7 @@
 namespace uopd {
 
 struct CpuOptions {
-  int threads = 0;  // The caller's included. Zero or less means AvailableCpus().
+  int threads = 0;  // Including the caller's. Zero or less means AvailableCpus().
   // Threads to borrow for each run, where the process has some that would compete with new ones.
   ThreadTeam team = nullptr;
   // Allows Executable::Interrupt, which takes over the process's handler of SIGSEGV.

@@ -37,8 +37,8 @@ void RunTasks(void* const* guarded, const int64_t* variables, int64_t begin, int
 
 void OnFault(int signal) {
   if (escape != nullptr && escape->call->interrupted) siglongjmp(escape->place, 1);
-  sigaction(signal, &earlier_handler,
-            nullptr);  // A real fault: it recurs, and reaches that handler.
+  // A real fault. It recurs on return, and then reaches the earlier handler.
+  sigaction(signal, &earlier_handler, nullptr);
 }
 
 void InstallHandler() {

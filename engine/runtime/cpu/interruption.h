@@ -16,11 +16,13 @@ namespace uopd {
 // because a kernel calls nothing, so it holds no lock and owns no memory.
 class Interruption {
  public:
-  // ThreadPool::Run, for a kernel that may be interrupted. CANCELLED if it may have been.
+  // ThreadPool::Run, for a kernel that may be interrupted. CANCELLED if Begin was called before it
+  // ended.
   absl::Status Run(ThreadPool& threads, KernelCall call, void* scratch) const;
 
+  // Stops the kernels in `code`, and keeps them from running until End.
   absl::Status Begin(const Pages& code);
-  // No Run may be under way.
+  // Lets the kernels run again. No Run may be under way.
   absl::Status End(const Pages& code);
 
  private:

@@ -49,7 +49,7 @@ absl::StatusOr<Pages> Pages::Map(int64_t bytes) {
   pages.size_ = bytes;
   if (huge) {
     pages.data_ += -reinterpret_cast<uintptr_t>(mapping) % kHugePageBytes;
-    // Only advice: small pages work too, and they waste less on what follows the first huge one.
+    // Failure is harmless, since small pages work too. They also waste less on a short tail.
     madvise(pages.data_, std::max(bytes - bytes % kHugePageBytes, kHugePageBytes), MADV_HUGEPAGE);
   }
   return pages;

@@ -161,7 +161,8 @@ class ThreadPool::Crew {
   }
 
  private:
-  // Seat 0 is the calling thread's. Two cache lines, because CPUs fetch them in pairs.
+  // One thread's state. Seat 0 is the calling thread's. A seat takes two cache lines, because CPUs
+  // fetch them in pairs.
   struct alignas(2 * kCacheLineBytes) Seat {
     std::atomic<Units> unclaimed;
     Waiter waiter;
@@ -264,7 +265,7 @@ class ThreadPool::Crew {
   std::atomic<bool> stopping_ = false;
 
   alignas(2 * kCacheLineBytes) std::mutex mutex_;  // Held throughout a launch.
-  int started_;                                    // Seats that have a thread.
+  int started_;                                    // How many seats have a thread.
   int64_t scratch_bytes_ = 0;                      // Each started worker has at least this.
 
   alignas(2 * kCacheLineBytes) CurrentLaunch launch_;
