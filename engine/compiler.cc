@@ -8,21 +8,19 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "engine/codegen/cpu.h"
-#include "engine/codegen/gpu.h"
+#include "engine/backends/backend.h"
+#include "engine/backends/lower.h"
 #include "engine/fingerprint.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/canonical.h"
 #include "engine/ir/digest.h"
 #include "engine/ir/traverse.h"
 #include "engine/ir/verify.h"
-#include "engine/lower/lower.h"
-#include "engine/lower/print_loops.h"
-#include "engine/optimize/steps.h"
+#include "engine/kernel/kernel_ast.h"
+#include "engine/loops/print_loops.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/inline_calls.h"
-#include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/schedule.h"
 #include "engine/symbolic/algebra.h"
 #include "engine/symbolic/ranges.h"
@@ -32,15 +30,9 @@ namespace {
 
 std::string KeyContext(absl::string_view kind, const CompileOptions& options) {
   return absl::StrCat(kind, " compiler=", CompilerFingerprint(),
-                      GpuToolchainVersion(options.target), " target=", options.target.name,
+                      options.target.backend->ToolchainVersion(), " target=", options.target.name,
                       " stable_sigmoid=", options.stable_sigmoid,
                       " allow_custom_code=", options.allow_custom_code, " tf32=", options.tf32);
-}
-
-absl::StatusOr<LoopNest> Lower(const KernelJob& job, const CompileOptions& options,
-                               const Hints& steps, Hints* chosen = nullptr) {
-  return LowerKernel(job.ast, {options.target, options.allow_custom_code, options.tf32, steps},
-                     chosen);
 }
 
 double Cycles(const LoopNest& nest) {
@@ -61,9 +53,12 @@ absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& 
     UOPD_ASSIGN_OR_RETURN(flat, GraphRewrite(flat, StableSigmoidRules()));
     if (observer) observer("stable_sigmoid", {flat});
   }
-  UOPD_ASSIGN_OR_RETURN(Schedule schedule, ScheduleGraph(flat, options.target, observer));
+  UOPD_ASSIGN_OR_RETURN(
+      Schedule schedule,
+      ScheduleGraph(flat, options.target.backend->Policy(options.target), observer));
 
   ProgramPlan plan = {.program = std::move(schedule.program)};
+  plan.program.target = options.target.id();
 
   const std::string context = KeyContext("kernel", options);
   for (const UOp& ast : schedule.kernels) {
@@ -74,37 +69,37 @@ absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& 
 
 absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options,
                                      const Hints& steps) {
-  UOPD_ASSIGN_OR_RETURN(const LoopNest nest, Lower(job, options, steps));
-  const auto generate =
-      options.target.device == DeviceKind::kCpu ? GenerateCpuKernel : GenerateGpuKernel;
-  UOPD_ASSIGN_OR_RETURN(Kernel kernel, generate(nest, options.target));
+  const AnalyzedKernel analyzed(FromAst(job.ast));
+  UOPD_ASSIGN_OR_RETURN(const LoweredKernel lowered, LowerKernel(analyzed, options, steps));
+  UOPD_ASSIGN_OR_RETURN(Kernel kernel,
+                        options.target.backend->Generate(lowered.nest, options.target));
   kernel.key = job.key;
-  kernel.parts = {nest.most_parts, nest.repeated_cost};
   return kernel;
 }
 
 std::vector<Hints> CandidateSteps(const KernelJob& job, const CompileOptions& options,
                                   const Hints& around) {
-  std::vector<Hints> seen(1);
-  const absl::StatusOr<LoopNest> centre = Lower(job, options, around, seen.data());
+  const AnalyzedKernel analyzed(FromAst(job.ast));
+  const absl::StatusOr<LoweredKernel> centre = LowerKernel(analyzed, options, around);
   if (!centre.ok()) return {};
+  std::vector<Hints> seen = {centre->steps};
   std::multimap<double, Hints> by_cost;
-  for (Hints& steps : NeighbouringSteps(around, seen[0])) {
-    Hints chosen;
-    const absl::StatusOr<LoopNest> nest = Lower(job, options, steps, &chosen);
-    if (!nest.ok() || std::ranges::count(seen, chosen) > 0) continue;
-    seen.push_back(std::move(chosen));
+  for (Hints& steps : NeighbouringSteps(*centre, around)) {
+    const absl::StatusOr<LoweredKernel> near = LowerKernel(analyzed, options, steps);
+    if (!near.ok() || std::ranges::count(seen, near->steps) > 0) continue;
+    seen.push_back(near->steps);
     // The model can't tell small differences, and the given order decides among those.
     constexpr double kDiscernible = 1.08;
-    by_cost.emplace(std::trunc(std::log(Cycles(*nest) / Cycles(*centre)) / std::log(kDiscernible)),
-                    std::move(steps));
+    by_cost.emplace(
+        std::trunc(std::log(Cycles(near->nest) / Cycles(centre->nest)) / std::log(kDiscernible)),
+        std::move(steps));
   }
   std::vector<Hints> candidates;
   for (auto& [cost, steps] : by_cost) candidates.push_back(std::move(steps));
   return candidates;
 }
 
-std::string KernelFamily(const KernelJob& job) {
+std::string SimilarityLabel(const KernelJob& job) {
   std::map<std::string, int> counts;
   for (const UOp& node : Toposort(job.ast)) {
     if (node.is(Op::kRange)) {
@@ -119,18 +114,20 @@ std::string KernelFamily(const KernelJob& job) {
 absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
                                                  const CompileOptions& options,
                                                  const Hints& steps) {
-  KernelDescription description;
-  UOPD_ASSIGN_OR_RETURN(const LoopNest nest, Lower(job, options, steps, &description.steps));
-  description.listings.emplace_back("Loops", PrintLoops(nest));
-  if (options.target.device != DeviceKind::kCpu) {
-    UOPD_ASSIGN_OR_RETURN(std::string source, GpuKernelSource(nest, options.target));
-    description.listings.emplace_back("Source", std::move(source));
-    return description;
-  }
-  UOPD_ASSIGN_OR_RETURN(CpuKernelText text, DescribeCpuKernel(nest, options.target));
-  description.listings.emplace_back("LLVM IR", std::move(text.llvm_ir));
-  description.listings.emplace_back("Assembly", std::move(text.assembly));
-  return description;
+  const AnalyzedKernel analyzed(FromAst(job.ast));
+  UOPD_ASSIGN_OR_RETURN(LoweredKernel lowered, LowerKernel(analyzed, options, steps));
+  UOPD_ASSIGN_OR_RETURN(Listings listings,
+                        options.target.backend->Describe(lowered.nest, options.target));
+  listings.insert(listings.begin(), {"Loops", PrintLoops(lowered.nest)});
+  return KernelDescription{.family = std::string(analyzed.FamilyName()),
+                           .emitter = std::string(lowered.emitter->name),
+                           .steps = std::move(lowered.steps),
+                           .listings = std::move(listings)};
+}
+
+absl::StatusOr<Listings> Disassemble(const Kernel& kernel, const TargetId& target) {
+  UOPD_ASSIGN_OR_RETURN(const Target known, ParseTarget(target.name));
+  return known.backend->Disassemble(kernel, known);
 }
 
 absl::StatusOr<Program> Compile(const UOp& graph, const CompileOptions& options) {

@@ -2,26 +2,17 @@
 #define UOPD_ENGINE_COMPILER_H_
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/backends/backends.h"
+#include "engine/backends/compile_options.h"
+#include "engine/backends/listing.h"
 #include "engine/ir/uop.h"
 #include "engine/program/program.h"
-#include "engine/program/target.h"
 #include "engine/schedule/pass_observer.h"
 
 namespace uopd {
-
-// Everything besides the graph that decides the code. Each field is part of every key.
-struct CompileOptions {
-  Target target;
-  // Rewrites x * (1 / (1 + x)) as 1 - 1 / (1 + x), which stays finite when x overflows.
-  bool stable_sigmoid = false;
-  bool allow_custom_code = false;
-  // Lets a GPU's tensor cores multiply float32 factors after rounding them to 11 bits.
-  bool tf32 = false;
-};
 
 // The key of a verified graph in canonical form (see engine/ir/canonical.h).
 Key ProgramKey(const UOp& graph, const CompileOptions& options);
@@ -46,23 +37,29 @@ absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& 
 absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options,
                                      const Hints& steps = {});
 
-// For a search of a kernel's steps (see engine/optimize/steps.h), where no steps means the
-// defaults. Steps change only the speed and the order within reductions. These are the distinct
-// choices next to `around`, from the one that the cost model likes best.
+// The distinct choices of steps (see kernel/steps.h) that tuning should try next to `around`, in
+// the order that the cost model likes best. No steps means the defaults. Steps change only the
+// speed and the order within reductions.
 std::vector<Hints> CandidateSteps(const KernelJob& job, const CompileOptions& options,
                                   const Hints& around);
 
-// The same for kernels that differ only in their sizes and constants.
-std::string KernelFamily(const KernelJob& job);
+// Returns a label that kernels share if they differ only in sizes and constants. Tuning first tries
+// the winners of kernels with the same label.
+std::string SimilarityLabel(const KernelJob& job);
 
 // What CompileKernel makes of a job, for people to read.
 struct KernelDescription {
+  std::string family;
+  std::string emitter;
   Hints steps;
-  std::vector<std::pair<std::string, std::string>> listings;  // Names and texts, the loops first.
+  Listings listings;  // The loops first.
 };
 absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
                                                  const CompileOptions& options,
                                                  const Hints& steps = {});
+
+// What can be read from a program's kernel without its graph.
+absl::StatusOr<Listings> Disassemble(const Kernel& kernel, const TargetId& target);
 
 // Verifies, canonicalizes, plans and compiles on this thread, with no cache.
 absl::StatusOr<Program> Compile(const UOp& graph, const CompileOptions& options);

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "engine/program/serialize.h"
-#include "engine/program/target.h"
 #include "engine/program/validate.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -164,11 +163,6 @@ TEST(KeyTest, HexIsReversibleAndChecked) {
   EXPECT_FALSE(Key::FromHex("01ab").ok());
   EXPECT_FALSE(Key::FromHex(std::string(64, 'g')).ok());
   EXPECT_FALSE(Key::FromBytes("short").ok());
-}
-
-TEST(TargetTest, AnUnknownNameListsTheKnownOnes) {
-  EXPECT_THAT(std::string(ParseTarget("native").status().message()), HasSubstr("x86-64-v3"));
-  EXPECT_TRUE(HostCanRun(HostTarget()));
 }
 
 }  // namespace

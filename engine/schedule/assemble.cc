@@ -87,7 +87,7 @@ absl::StatusOr<std::vector<BufferRef>> PlaceStorages(const std::vector<SplitKern
 absl::StatusOr<Schedule> Assemble(const Workspace& work) {
   std::vector<SplitKernel> kernels;
   for (const FusedKernel& kernel : work.kernels) {
-    UOPD_ASSIGN_OR_RETURN(SplitKernel split, SplitOffKernel(kernel, work.memory, work.target));
+    UOPD_ASSIGN_OR_RETURN(SplitKernel split, SplitOffKernel(kernel, work.memory, work.policy));
     kernels.push_back(std::move(split));
   }
   Schedule schedule;

@@ -9,10 +9,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/kernel/analyzed_kernel.h"
 #include "engine/schedule/clusters.h"
 #include "engine/schedule/nest.h"
-#include "engine/symbolic/buckets.h"
-#include "engine/symbolic/contraction.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
@@ -86,21 +85,16 @@ bool RowsAreIndependent(const FusedKernel& kernel, const Memory& memory) {
   return true;
 }
 
-double Work(const Nest& nest) { return Iterations(nest.ranges) * Iterations(ReducedRanges(nest)); }
-
-bool MayShareKernel(const Nest& nest) {
-  return !IsSealed(nest) && nest.hints.empty() &&
-         !FindContraction(ReductionOf(nest), nest.ranges) &&
-         !FindBuckets(ReductionOf(nest), nest.ranges);
-}
+bool MayShareKernel(const Nest& nest) { return nest.hints.empty() && !NeedsOwnKernel(nest); }
 
 struct Candidate {
   std::vector<Nest> nests;  // As they came.
   FusedKernel fused;
+  bool takes_more = false;
 };
 
 bool TryAppend(Candidate& candidate, const Nest& nest, Workspace& work) {
-  if (candidate.nests.size() == kMaxNests || !MayShareKernel(candidate.nests[0])) return false;
+  if (candidate.nests.size() == kMaxNests || !candidate.takes_more) return false;
   std::vector<Nest> nests = candidate.nests;
   nests.push_back(nest);
   int64_t rows = 0;
@@ -108,7 +102,7 @@ bool TryAppend(Candidate& candidate, const Nest& nest, Workspace& work) {
   double longest_reduction = 0;
   for (const Nest& each : nests) {
     rows = std::gcd(rows, MaxExtent(each.ranges));
-    longest = std::max(longest, Work(each));
+    longest = std::max(longest, TotalIterations(each));
     longest_reduction = std::max(longest_reduction, Iterations(ReducedRanges(each)));
   }
   if (longest_reduction < kShortestRow || longest / static_cast<double>(rows) > kLongestRow ||
@@ -124,7 +118,7 @@ bool TryAppend(Candidate& candidate, const Nest& nest, Workspace& work) {
     fused.nests.push_back(*std::move(inner));
   }
   if (!RowsAreIndependent(fused, work.memory)) return false;
-  candidate = {std::move(nests), std::move(fused)};
+  candidate = {std::move(nests), std::move(fused), true};
   return true;
 }
 
@@ -152,10 +146,7 @@ void KeepRowsLocal(Workspace& work) {
                 OffsetInRow(access, kernel.row);
       }
     }
-    // A GPU block keeps half of its memory for reductions, and leaves room for other blocks.
-    int64_t room = work.target.device == DeviceKind::kCpu
-                       ? INT64_MAX
-                       : std::min<int64_t>(work.target.local_bytes / 2, 64 << 10);
+    int64_t room = work.policy.row_bytes;
     for (auto& [id, local] : is_local) {
       const Storage& storage = work.memory.storages()[id];
       const int64_t bytes =
@@ -197,9 +188,10 @@ absl::Status FuseRows(Workspace& work) {
       clusters.Join(cluster);
       return true;
     };
-    if (!MayShareKernel(nest) || std::ranges::none_of(clusters.Neighbours(), joins)) {
+    const bool may_share = MayShareKernel(nest);
+    if (!may_share || std::ranges::none_of(clusters.Neighbours(), joins)) {
       clusters.StartCluster();
-      candidates.push_back({.nests = {nest}, .fused = {.nests = {nest}}});
+      candidates.push_back({.nests = {nest}, .fused = {.nests = {nest}}, .takes_more = may_share});
     }
   }
   for (const int cluster : clusters.Order()) {

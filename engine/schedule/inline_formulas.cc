@@ -6,8 +6,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/kernel/families/contraction.h"
 #include "engine/schedule/collapse.h"
-#include "engine/symbolic/contraction.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/simplify.h"
 
@@ -124,7 +124,7 @@ class Inliner {
     const UOp merged =
         Reduce(ReduceOp(inner), Simplifier(ranges, IndexIndices(index))(ReduceValue(inner)),
                Concatenated(ReduceRanges(formula.value), ReduceRanges(inner)));
-    if (FindContraction(inner, ranges) && !FindContraction(merged, formula.ranges)) return;
+    if (family::FindFactors(inner, ranges) && !family::FindFactors(merged, formula.ranges)) return;
     if (NodesOf({merged}).size() > kMaxInlinedNodes) return;
     formula.value = CollapseReduction(merged);
     lone_reductions_.erase(found);

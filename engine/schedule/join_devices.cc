@@ -12,8 +12,8 @@ namespace {
 
 class Joiner {
  public:
-  Joiner(std::vector<Schedule> devices, const Target& target)
-      : devices_(std::move(devices)), target_(target), next_(devices_.size()) {
+  Joiner(std::vector<Schedule> devices, const SchedulePolicy& policy)
+      : devices_(std::move(devices)), policy_(policy), next_(devices_.size()) {
     for (Schedule& device : devices_) Absorb(device.program);
   }
 
@@ -91,14 +91,14 @@ class Joiner {
   absl::StatusOr<int32_t> CopyKernel(int64_t bytes) {
     if (!copies_.contains(bytes)) {
       const UOp copy = Assign(Param(0, dtypes::kUInt8, bytes), Param(1, dtypes::kUInt8, bytes));
-      UOPD_ASSIGN_OR_RETURN(const Schedule schedule, ScheduleGraph(Sink({copy}), target_));
+      UOPD_ASSIGN_OR_RETURN(const Schedule schedule, ScheduleGraph(Sink({copy}), policy_));
       copies_[bytes] = Number(schedule.kernels[0]);
     }
     return copies_[bytes];
   }
 
   std::vector<Schedule> devices_;
-  const Target& target_;
+  const SchedulePolicy& policy_;
   std::vector<size_t> next_;  // Each device's first launch that is not taken yet.
   int32_t round_ = 0;
   Schedule joined_;
@@ -110,9 +110,9 @@ class Joiner {
 
 absl::StatusOr<Schedule> JoinDevices(std::vector<Schedule> devices,
                                      const std::vector<std::vector<Transfer>>& rounds,
-                                     const Target& target) {
+                                     const SchedulePolicy& policy) {
   if (devices.size() == 1) return std::move(devices[0]);
-  return Joiner(std::move(devices), target).Run(rounds);
+  return Joiner(std::move(devices), policy).Run(rounds);
 }
 
 }  // namespace uopd

@@ -13,7 +13,7 @@ namespace uopd {
 // exchanges. Each transfer also has a kernel, so one device can run the whole program.
 absl::StatusOr<Schedule> JoinDevices(std::vector<Schedule> devices,
                                      const std::vector<std::vector<Transfer>>& rounds,
-                                     const Target& target);
+                                     const SchedulePolicy& policy);
 
 }  // namespace uopd
 

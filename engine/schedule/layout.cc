@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
-#include "engine/symbolic/contraction.h"
+#include "engine/kernel/families/contraction.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
@@ -52,7 +52,7 @@ UOps PreferredRanges(const std::vector<Formula>& formulas) {
 
     // Reductions run well in any layout, unless they slide a window; contractions pack their
     // factors.
-    if (FindContraction(formula.value, formula.ranges)) continue;
+    if (family::FindFactors(formula.value, formula.ranges)) continue;
     for (const UOp& load : NodesOf({formula.value}, Op::kLoad)) {
       const int axis = MovingAxis(load, along);
       if (axis < 0) continue;
@@ -66,9 +66,9 @@ UOps PreferredRanges(const std::vector<Formula>& formulas) {
   return preferred;
 }
 
-UOps ContractionOrder(Contraction contraction, const UOp& preferred) {
+UOps ContractionOrder(family::Factors contraction, const UOp& preferred) {
   if (Contains(contraction.m, preferred)) contraction = contraction.Transposed();
-  if (!SuitsVectors(contraction.n)) contraction = contraction.Transposed();
+  if (!family::SuitsVectors(contraction.n)) contraction = contraction.Transposed();
   MoveToBack(contraction.n, preferred);
   return Concatenated(contraction.batch, Concatenated(contraction.m, contraction.n));
 }
@@ -94,7 +94,7 @@ UOps FollowingOrder(UOps ranges, const UOp& address) {
 UOps MemoryOrder(const Formula& formula, const UOp& value, const UOp& preferred) {
   UOps ranges = formula.ranges;
   if (ranges.size() < 2) return ranges;
-  if (const auto contraction = FindContraction(value, ranges)) {
+  if (const auto contraction = family::FindFactors(value, ranges)) {
     return ContractionOrder(*contraction, preferred);
   }
   const UOp load = DominantAccess(NodesOf({value}, Op::kLoad), ranges);

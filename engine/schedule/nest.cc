@@ -6,7 +6,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
-#include "engine/symbolic/buckets.h"
+#include "engine/kernel/families/bucket_sum.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
@@ -110,30 +110,7 @@ UOps DistinctStates(const UOps& buffers) {
 
 }  // namespace
 
-UOp ReductionOf(const Nest& nest) {
-  constexpr OpSet kReductions = {Op::kReduce, Op::kScan};
-  const auto reduces = [&](const UOp& node) { return node.reaches(kReductions); };
-  const auto store = std::ranges::find_if(nest.stores, reduces);
-  if (store == nest.stores.end()) return {};
-  const UOp* node = &*store;
-  while (!node->is(kReductions)) {
-    const UOpSpan sources = node->sources();
-    node = std::ranges::find_if(sources, reduces);
-  }
-  return *node;
-}
-
-UOps ReducedRanges(const Nest& nest) {
-  const UOp reduction = ReductionOf(nest);
-  return reduction && reduction.is(Op::kReduce) ? Concatenated(ReduceRanges(reduction), {})
-                                                : UOps();
-}
-
-bool IsSealed(const Nest& nest) {
-  return nest.custom.value || std::ranges::count(nest.ranges, AxisType::kReduce, RangeType) > 0;
-}
-
-UOps LoadsOf(const Nest& nest) { return NodesOf(nest.stores, Op::kLoad); }
+bool IsSealed(const Nest& nest) { return nest.custom.value || HasSerialRange(nest); }
 
 UOps StatesRead(const Nest& nest) {
   UOps states;
@@ -177,7 +154,7 @@ Nest ReplaceRanges(Nest nest, UOpSpan from, UOpSpan to, UOpSpan loops) {
 void NormalizeRanges(Nest& nest, RangeFactory& ranges) {
   if (IsSealed(nest)) return;
   // A key must go on naming one range.
-  while (!FindBuckets(ReductionOf(nest), nest.ranges) && SplitOneRange(nest, ranges)) {
+  while (!family::FindBucketSum(nest) && SplitOneRange(nest, ranges)) {
   }
   SortByStride(nest.ranges, AddressOf(nest.stores[0]));
   JoinNeighbours(nest, UOps(nest.ranges), ranges);

@@ -9,15 +9,10 @@ namespace uopd {
 
 // Facts about a Nest, and changes of its loops that keep its meaning.
 
-// Its Reduce or Scan; null if it has none.
-UOp ReductionOf(const Nest& nest);
-UOps ReducedRanges(const Nest& nest);
-
 // Whether it must stay a kernel of its own: it is hand-written, or has iterations in order.
 bool IsSealed(const Nest& nest);
 
-// Its Loads, and the distinct states that it reads and writes.
-UOps LoadsOf(const Nest& nest);
+// The distinct states that it reads and writes.
 UOps StatesRead(const Nest& nest);
 UOps StatesWritten(const Nest& nest);
 

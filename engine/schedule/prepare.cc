@@ -114,7 +114,7 @@ UOpSet ConcatsToStore(const UOps& nodes) {
 
 class Preparer {
  public:
-  explicit Preparer(const Target& target) : on_cpu_(target.device == DeviceKind::kCpu) {}
+  explicit Preparer(const SchedulePolicy& policy) : stores_concats_(policy.stores_long_concats) {}
 
   absl::Status Survey(const UOps& nodes) {
     for (const UOp& node : nodes) {
@@ -127,7 +127,7 @@ class Preparer {
         for (const UOp& argument : CallArguments(node)) NeedStorage(argument);
       }
     }
-    if (on_cpu_) concats_ = ConcatsToStore(nodes);
+    if (stores_concats_) concats_ = ConcatsToStore(nodes);
     return absl::OkStatus();
   }
 
@@ -174,7 +174,7 @@ class Preparer {
     return After(whole, copies);
   }
 
-  const bool on_cpu_;
+  const bool stores_concats_;
   UOpSet stored_;
   UOpSet concats_;
   int32_t allocs_ = 0;
@@ -199,7 +199,7 @@ absl::Status Prepare(Workspace& work) {
     work.graph = AsOneKernel(work.graph);
     nodes = OuterNodes(work.graph);
   }
-  Preparer preparer(work.target);
+  Preparer preparer(work.policy);
   if (absl::Status status = preparer.Survey(nodes); !status.ok()) return status;
   if (work.graph.reaches(kDropped |
                          OpSet{Op::kAlloc, Op::kContiguous, Op::kBitcast, Op::kConcat})) {

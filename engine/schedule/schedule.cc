@@ -4,6 +4,7 @@
 
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
+#include "engine/kernel/kernel_ast.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/assemble.h"
 #include "engine/schedule/assignments.h"
@@ -13,7 +14,6 @@
 #include "engine/schedule/fuse_rows.h"
 #include "engine/schedule/inline_formulas.h"
 #include "engine/schedule/join_devices.h"
-#include "engine/schedule/kernel_ast.h"
 #include "engine/schedule/layout.h"
 #include "engine/schedule/order.h"
 #include "engine/schedule/prepare.h"
@@ -84,7 +84,7 @@ std::vector<Variable> DescribeVariables(const UOp& graph) {
 
 }  // namespace
 
-absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
+absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const SchedulePolicy& policy,
                                        const PassObserver& observer) {
   const auto run = [&](absl::Span<const Pass> passes, Workspace& work) {
     for (const Pass& pass : passes) {
@@ -93,7 +93,7 @@ absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
     }
     return absl::OkStatus();
   };
-  Workspace whole = {.graph = graph, .target = target};
+  Workspace whole = {.graph = graph, .policy = policy};
   UOPD_RETURN_IF_ERROR(run(kWholeGraphPasses, whole));
   UOPD_ASSIGN_OR_RETURN(DeviceSplit split, SplitDevices(std::move(whole)));
   std::vector<Schedule> devices;
@@ -101,9 +101,8 @@ absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
     UOPD_RETURN_IF_ERROR(run(kDevicePasses, work));
     UOPD_ASSIGN_OR_RETURN(devices.emplace_back(), Assemble(work));
   }
-  UOPD_ASSIGN_OR_RETURN(Schedule schedule, JoinDevices(std::move(devices), split.rounds, target));
+  UOPD_ASSIGN_OR_RETURN(Schedule schedule, JoinDevices(std::move(devices), split.rounds, policy));
   schedule.program.variables = DescribeVariables(graph);
-  schedule.program.target = target.id();
   return schedule;
 }
 

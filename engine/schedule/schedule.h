@@ -4,8 +4,8 @@
 #include "absl/status/statusor.h"
 #include "engine/ir/uop.h"
 #include "engine/program/program.h"
-#include "engine/program/target.h"
 #include "engine/schedule/pass_observer.h"
+#include "engine/schedule/policy.h"
 
 namespace uopd {
 
@@ -17,8 +17,8 @@ struct Schedule {
 };
 
 // Decides which kernels compute a verified, canonical graph that has no Calls, in what order, and
-// where their data lives. The target matters only to how sums are split and which rows stay local.
-absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const Target& target,
+// where their data lives. The program's target is left for the caller to set.
+absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const SchedulePolicy& policy,
                                        const PassObserver& observer = {});
 
 }  // namespace uopd

@@ -5,8 +5,9 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/kernel/families/bucket_sum.h"
+#include "engine/kernel/serial_sum_type.h"
 #include "engine/schedule/nest.h"
-#include "engine/symbolic/buckets.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -52,7 +53,7 @@ void TryScatter(Nest& nest, Workspace& work) {
   // Zero leaves a maximum of unsigned integers alone too.
   const Op op = ReduceOp(reduce);
   if (op != Op::kAdd && (op != Op::kMax || !reduce.dtype().is_unsigned())) return;
-  if (work.target.device == DeviceKind::kCpu && FindBuckets(reduce, nest.ranges)) return;
+  if (work.policy.keeps_bucket_sums && family::FindBucketSum(nest)) return;
   GuardedTerm term = SplitConditions(ReduceValue(reduce));
   UOps outputs = nest.ranges;
   UOp address = AddressOf(nest.stores[0]);
@@ -92,11 +93,6 @@ void TryScatter(Nest& nest, Workspace& work) {
 }
 
 }  // namespace
-
-DType SerialSumType(DType type, int64_t length) {
-  constexpr int64_t kLongestFloat32Sum = 1024;
-  return type == dtypes::kFloat32 && length > kLongestFloat32Sum ? dtypes::kFloat64 : type;
-}
 
 absl::Status FindSerialSums(Workspace& work) {
   for (Nest& nest : std::exchange(work.nests, {})) {

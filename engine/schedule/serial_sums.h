@@ -9,12 +9,9 @@ namespace uopd {
 // Finds two kinds of reduction whose work falls from quadratic to linear when done in order. One
 // over a window that slides in from padding is a Scan. A sum of the terms whose index equals the
 // output's, as in the gradient of a gather, adds each term where it belongs: a scatter-add. One
-// with long rows is left as it is for a CPU, which sorts its terms (see symbolic/buckets.h).
+// with long rows is left as it is for a CPU, which sorts its terms (see
+// kernel/families/bucket_sum.h).
 absl::Status FindSerialSums(Workspace& work);
-
-// The type to add `length` terms in, one after another. Rounding errors grow with the length, so a
-// long sum of float32 is kept in float64.
-DType SerialSumType(DType type, int64_t length);
 
 }  // namespace uopd
 

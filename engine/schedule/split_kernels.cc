@@ -8,10 +8,10 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
-#include "engine/schedule/kernel_ast.h"
+#include "engine/kernel/kernel_ast.h"
+#include "engine/kernel/partial_buffers.h"
 #include "engine/schedule/nest.h"
 #include "engine/symbolic/index.h"
-#include "engine/symbolic/partial_buffers.h"
 #include "engine/symbolic/simplify.h"
 
 namespace uopd {
@@ -114,7 +114,7 @@ void NarrowBuffers(FusedKernel& kernel, SplitKernel& split) {
 }  // namespace
 
 absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory,
-                                           const Target& target) {
+                                           const SchedulePolicy& policy) {
   if (kernel.nests[0].custom.value) return SplitOffCustom(kernel, memory);
   SplitKernel split;
   Simplifier renumber;
@@ -151,8 +151,7 @@ absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memo
   for (const Nest& nest : kernel.nests) {
     numbered.nests.push_back({renumber(nest.ranges), renumber(nest.stores), nest.hints});
   }
-  // A GPU's vectors count on their buffers' alignment.
-  if (target.device == DeviceKind::kCpu) NarrowBuffers(numbered, split);
+  if (policy.narrows_buffers) NarrowBuffers(numbered, split);
   split.ast = ToAst(numbered);
   return split;
 }

@@ -22,7 +22,7 @@ struct SplitKernel {
 };
 
 absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory,
-                                           const Target& target);
+                                           const SchedulePolicy& policy);
 
 }  // namespace uopd
 

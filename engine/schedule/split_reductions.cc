@@ -5,9 +5,9 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/kernel/families/bucket_sum.h"
+#include "engine/kernel/families/contraction.h"
 #include "engine/schedule/nest.h"
-#include "engine/symbolic/buckets.h"
-#include "engine/symbolic/contraction.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -15,10 +15,10 @@
 namespace uopd {
 namespace {
 
-// Terms per partial result. A run along memory is spread over dozens of vector lanes; one across
-// memory is added in order.
+// Terms per partial result of a sum along memory, which is spread over dozens of vector lanes.
 constexpr int64_t kTermsAlongMemory = 4096;
-constexpr int64_t kTermsAcrossMemory = 128;
+// No policy asks for fewer terms in a part.
+constexpr int64_t kShortestPart = 128;
 
 bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
   UOps ranges = Concatenated(nest.ranges, ReduceRanges(reduce));
@@ -30,29 +30,23 @@ bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
 
 // About `most`. A long run along memory is whole vectors.
 int64_t PartLengthOf(const UOp& range, int64_t most) {
-  const int64_t unit = most <= kTermsAcrossMemory ? 1 : 16;
+  const int64_t unit = most <= kShortestPart ? 1 : 16;
   const bool may_divide = HasConstantExtent(range) && MaxExtent(range) % unit == 0;
   return may_divide ? unit * ChunkLength(MaxExtent(range) / unit, most / unit) : most;
 }
 
 // How many terms each partial result should have; 0 if the reduction is better whole.
 int64_t TermsPerPart(const Nest& nest, const UOp& reduce, bool contracts, bool across,
-                     const Target& target) {
+                     const SchedulePolicy& policy) {
   const int64_t length = MaxExtent(ReduceRanges(reduce));
   const double outputs = Iterations(nest.ranges);
-  const bool gpu = target.device != DeviceKind::kCpu;
-  int64_t terms = kTermsAlongMemory;
+  int64_t terms = across ? policy.terms_across_memory : kTermsAlongMemory;
   if (contracts) {
     // Tiles add in blocks already. Splitting is only for those with too few to go round.
-    const double parts = (gpu ? 1 << 19 : 1 << 16) / outputs;
+    const double parts = static_cast<double>(policy.contraction_outputs) / outputs;
     if (parts < 4) return 0;
-    terms =
-        std::max(SaturatingCount(static_cast<double>(length) / parts), gpu ? int64_t{256} : 2048);
-  } else if (gpu) {
-    // A group of threads shares each part.
-    if (across) terms = 8 * kTermsAcrossMemory;
-  } else if (across) {
-    terms = kTermsAcrossMemory;
+    terms = std::max(SaturatingCount(static_cast<double>(length) / parts),
+                     policy.least_contraction_terms);
   }
   return length > 2 * terms ? terms : 0;
 }
@@ -71,10 +65,10 @@ bool SplitOnce(Nest& nest, Workspace& work) {
   const UOp reduce = ReductionOf(nest);
   if (!reduce || !reduce.is(Op::kReduce)) return false;
   const UOpSpan reduced = ReduceRanges(reduce);
-  if (MaxExtent(reduced) <= 2 * kTermsAcrossMemory) return false;
-  const bool contracts = FindContraction(reduce, nest.ranges).has_value();
+  if (MaxExtent(reduced) <= 2 * kShortestPart) return false;
+  const bool contracts = family::FindFactors(reduce, nest.ranges).has_value();
   const bool across = contracts || RunsAcrossMemory(nest, reduce);
-  const int64_t terms = TermsPerPart(nest, reduce, contracts, across, work.target);
+  const int64_t terms = TermsPerPart(nest, reduce, contracts, across, work.policy);
   if (terms == 0) return false;
 
   size_t cut = 0;
@@ -112,10 +106,9 @@ bool SplitOnce(Nest& nest, Workspace& work) {
 }  // namespace
 
 absl::Status SplitReductions(Workspace& work) {
-  const bool on_cpu = work.target.device == DeviceKind::kCpu;
   for (Nest& nest : std::exchange(work.nests, {})) {
-    if (MaxExtent(ReducedRanges(nest)) > 2 * kTermsAcrossMemory &&
-        !(on_cpu && FindBuckets(ReductionOf(nest), nest.ranges))) {
+    if (MaxExtent(ReducedRanges(nest)) > 2 * kShortestPart &&
+        !(work.policy.keeps_bucket_sums && family::FindBucketSum(nest))) {
       do {
         NormalizeRanges(nest, work.ranges);
       } while (SplitOnce(nest, work));

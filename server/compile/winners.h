@@ -28,7 +28,7 @@ class Winners {
  public:
   explicit Winners(Cache& cache);
 
-  // `family` is the kernel's KernelFamily.
+  // `family` is the kernel's SimilarityLabel.
   void Record(const Kernel& winner, absl::string_view model, absl::string_view family,
               absl::string_view steps);
   std::optional<std::string> StepsThatWon(absl::string_view family, absl::string_view model);

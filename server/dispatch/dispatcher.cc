@@ -10,8 +10,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "engine/backends/backends.h"
 #include "engine/program/status_macros.h"
-#include "engine/program/target.h"
 
 namespace uopd {
 namespace {

@@ -181,7 +181,7 @@ absl::StatusOr<SearchResult> Tuner::Search(const Task& task, const SearchProgres
            std::min(limits.explore,
                     limits.confirm - kRunsToConfirm * absl::Seconds(seconds_of_a_run));
   };
-  const std::string family = KernelFamily({kernel.key, ast});
+  const std::string family = SimilarityLabel({kernel.key, ast});
   Winners& winners = programs_.winners();
   // One compiler stays free for requests.
   const int compiles_at_once = std::clamp(compilers_.processes() - 1, 1, 16);

@@ -7,12 +7,13 @@
 #include <iostream>
 #include <utility>
 
-#include "engine/codegen/cpu.h"
-#include "engine/codegen/cpu_model.h"
+#include "engine/backends/backend.h"
+#include "engine/backends/cpu/targets.h"
+#include "engine/backends/lower.h"
 #include "engine/compiler.h"
 #include "engine/ir/canonical.h"
-#include "engine/lower/linearize.h"
-#include "engine/lower/lower.h"
+#include "engine/kernel/kernel_ast.h"
+#include "engine/loops/linearize/linearize.h"
 #include "engine/program/status_macros.h"
 #include "proto/graph_codec.h"
 
@@ -33,7 +34,8 @@ class Stopwatch {
 
 absl::Status PrintPhases(absl::string_view target_name) {
   UOPD_ASSIGN_OR_RETURN(const Target target, ParseTarget(target_name));
-  UOPD_ASSIGN_OR_RETURN(const CpuModel* cpu, CpuModelOf(target));
+  const auto* cpu = std::any_cast<CpuTarget>(&target.facts);
+  if (cpu == nullptr) return absl::InvalidArgumentError("the target is not a CPU");
   v1::Graph wire;
   if (!wire.ParseFromIstream(&std::cin)) return absl::InvalidArgumentError("the input is no graph");
 
@@ -47,11 +49,13 @@ absl::Status PrintPhases(absl::string_view target_name) {
   double lower = 0;
   double llvm = 0;
   for (const KernelJob& job : plan.jobs) {
-    UOPD_ASSIGN_OR_RETURN(const LoopNest nest, LowerKernel(job.ast, {target}));
+    UOPD_ASSIGN_OR_RETURN(const LoweredKernel lowered,
+                          LowerKernel(AnalyzedKernel(FromAst(job.ast)), {target}));
     lower += watch.Lap();
-    UOPD_RETURN_IF_ERROR(Linearize(Decompose(nest, cpu->native)).status());
+    UOPD_RETURN_IF_ERROR(Linearize(Decompose(lowered.nest, cpu->native)).status());
     const double linearize = watch.Lap();
-    UOPD_RETURN_IF_ERROR(GenerateCpuKernel(nest, target).status());  // It linearizes again.
+    UOPD_RETURN_IF_ERROR(
+        target.backend->Generate(lowered.nest, target).status());  // It linearizes again.
     lower += linearize;
     llvm += watch.Lap() - linearize;
   }

@@ -53,8 +53,7 @@ TEST(SymbolicShape, KernelsAreStillVectorized) {
                             Assign(matrix(), Matmul(square, x))}) {
     const CompileOptions options = {ParseTarget("x86-64-v3").value()};
     const ProgramPlan plan = PlanProgram(Sink({effect}), options).value();
-    const std::string assembly =
-        DescribeKernel(plan.jobs[0], options).value().listings.back().second;
+    const std::string assembly = DescribeKernel(plan.jobs[0], options).value().listings.back().text;
     EXPECT_THAT(assembly, testing::ContainsRegex("v(mul|fmadd[123]+)ps[^\n]*ymm"));
   }
 }

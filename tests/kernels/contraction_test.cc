@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "engine/backends/cpu/targets.h"
 #include "engine/compiler.h"
 #include "engine/runtime/cpu/cpu_device.h"
 #include "tests/kernels/job.h"
@@ -24,8 +25,7 @@ using ::testing::StartsWith;
 std::vector<Target> Tilings() {
   std::vector<Target> targets = TargetsThatRunHere();
   for (const char* name : {"x86-64-v4", "aarch64"}) {
-    targets.push_back(ParseTarget(name).value());
-    targets.back().name = HostTarget().name;
+    targets.push_back(HostPlannedAs(name));
   }
   return targets;
 }
@@ -40,9 +40,14 @@ struct Product {
   DType factors = dtypes::kFloat32;
 };
 
+std::string Described(const Target& target) {
+  const auto* cpu = std::any_cast<CpuTarget>(&target.facts);
+  return cpu != nullptr ? absl::StrCat(cpu->vector_bytes, "-byte vectors") : target.name;
+}
+
 void CheckProduct(const Product& p, const Target& target, int kernels = 1) {
   SCOPED_TRACE(absl::StrCat(p.m, "x", p.n, "x", p.k, " ", p.a_transposed, p.b_transposed, " ",
-                            target.vector_bytes));
+                            Described(target)));
   Job job;
   const UOp a = p.a_transposed ? Permute(job.Input({p.k, p.m}), {1, 0}) : job.Input({p.m, p.k});
   const UOp b = p.b_transposed ? Permute(job.Input({p.n, p.k}), {1, 0}) : job.Input({p.k, p.n});
@@ -237,7 +242,7 @@ struct Convolution {
 
 // The forward pass and both gradients, in one graph.
 void CheckConvolution(const Convolution& c, const Target& target, const Hints& steps = {}) {
-  SCOPED_TRACE(absl::StrCat(c.side, " ", c.size, " ", c.stride, " ", target.vector_bytes));
+  SCOPED_TRACE(absl::StrCat(c.side, " ", c.size, " ", c.stride, " ", Described(target)));
   const int64_t pad = c.size / 2;
   const int64_t out = (c.side + 2 * pad - c.size) / c.stride + 1;
   Job job(steps);
@@ -310,7 +315,7 @@ TEST(Contraction, ATileThatFillsTheRegistersStaysInThem) {
         {0, 3, 4});
     const UOp out = Reshape(Param(0, dtypes::kFloat32, channels * channels * 9), dw.shape());
     const KernelJob job = PlanProgram(Sink({Assign(out, dw)}), options).value().jobs[0];
-    const std::string assembly = DescribeKernel(job, options).value().listings.back().second;
+    const std::string assembly = DescribeKernel(job, options).value().listings.back().text;
     const size_t first = assembly.find("vfmadd");
     ASSERT_NE(first, std::string::npos);
     const size_t head = assembly.rfind(".LBB", first);

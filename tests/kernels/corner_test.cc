@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "engine/backends/cpu/targets.h"
 #include "engine/compiler.h"
 #include "engine/ir/canonical.h"
 #include "tests/reference/execution.h"
@@ -121,8 +122,9 @@ TEST(SymbolicExtents, LoopsOverThemAreStillVectorized) {
       const CompileOptions options = {.target = ParseTarget(name).value()};
       const KernelJob job = PlanProgram(graph, options).value().jobs[0];
       const KernelDescription kernel = DescribeKernel(job, options).value();
-      EXPECT_GE(kernel.steps[0].amount, options.target.vector_bytes / 4) << kernel.steps[0].step;
-      EXPECT_THAT(kernel.listings[1].second, ::testing::HasSubstr(vector_op)) << name;
+      EXPECT_GE(kernel.steps[0].amount, options.target.As<CpuTarget>().vector_bytes / 4)
+          << kernel.steps[0].step;
+      EXPECT_THAT(kernel.listings[1].text, ::testing::HasSubstr(vector_op)) << name;
     }
   }
 }

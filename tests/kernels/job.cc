@@ -6,10 +6,12 @@
 #include <numeric>
 #include <random>
 
+#include "engine/backends/cpu/targets.h"
 #include "engine/compiler.h"
 #include "engine/ir/canonical.h"
 #include "engine/ir/shape.h"
 #include "engine/program/status_macros.h"
+#include "engine/runtime/cpu/host.h"
 #include "engine/runtime/open_device.h"
 
 namespace uopd {
@@ -54,7 +56,7 @@ size_t Job::Output(const UOp& value, const Ints& largest_shape) {
 
 std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
   absl::StatusOr<Program> program =
-      CompileWith(Sink(effects_), {.target = target, .tf32 = target.has_tensor_cores}, steps_);
+      CompileWith(Sink(effects_), {.target = target, .tf32 = true}, steps_);
   EXPECT_EQ(program.status(), absl::OkStatus());
   if (!program.ok()) return {};
   static const std::unique_ptr<Device> kCpu = OpenDevice("cpu").value();
@@ -82,11 +84,22 @@ Hints DefaultSteps(const UOp& assign, const Target& target) {
   return DescribeKernel(plan.jobs.back(), options).value().steps;
 }
 
+Target HostPlannedAs(const char* name) {
+  const Target other = ParseTarget(name).value();
+  const auto& sizes = other.As<CpuTarget>();
+  Target target = HostTarget();
+  auto& host = std::any_cast<CpuTarget&>(target.facts);
+  host.vector_bytes = sizes.vector_bytes;
+  host.vector_registers = sizes.vector_registers;
+  host.l1_bytes = sizes.l1_bytes;
+  host.l2_bytes = sizes.l2_bytes;
+  return target;
+}
+
 std::vector<Target> TargetsThatRunHere() {
   std::vector<Target> targets;
   for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v4", "aarch64"}) {
-    if (const Target target = ParseTarget(name).value(); HostCanRun(target))
-      targets.push_back(target);
+    if (const Target target = ParseTarget(name).value(); HostRuns(name)) targets.push_back(target);
   }
   return targets;
 }

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/backends/backends.h"
 #include "engine/ir/build.h"
-#include "engine/program/target.h"
 
 namespace uopd {
 
@@ -39,6 +39,9 @@ class Job {
 };
 
 std::vector<Target> TargetsThatRunHere();
+
+// This machine's instructions, in the vectors, tiles and blocks that suit the named CPU target.
+Target HostPlannedAs(const char* name);
 
 // What the compiler chooses for the last kernel of `assign`.
 Hints DefaultSteps(const UOp& assign, const Target& target);

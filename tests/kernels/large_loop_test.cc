@@ -100,8 +100,7 @@ TEST(LargeLoops, KernelsThatWaitForMemoryRunSeveralStreams) {
   constexpr int64_t kRows = 8419;
   constexpr int64_t kColumns = 1003;
   const Ints shape = {kRows, kColumns};
-  Target target = ParseTarget("x86-64-v4").value();
-  target.name = HostTarget().name;
+  const Target target = HostPlannedAs("x86-64-v4");
   Job job;
   const UOp x = job.Input(shape);
   const UOp y = job.Input(shape);

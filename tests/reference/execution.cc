@@ -12,6 +12,7 @@
 #include "engine/compiler.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/cpu_device.h"
+#include "engine/runtime/cpu/host.h"
 
 namespace uopd::reference {
 namespace {
@@ -130,7 +131,7 @@ std::vector<Target> RunnableTargets() {
   std::vector<Target> targets;
   for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v4", "aarch64"}) {
     const Target target = ParseTarget(name).value();
-    if (HostCanRun(target)) targets.push_back(target);
+    if (HostRuns(name)) targets.push_back(target);
   }
   return targets;
 }

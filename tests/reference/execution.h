@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/backends/backends.h"
 #include "engine/program/program.h"
-#include "engine/program/target.h"
 #include "engine/runtime/device.h"
 #include "tests/reference/comparison.h"
 #include "tests/reference/example.h"

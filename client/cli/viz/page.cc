@@ -61,7 +61,7 @@ Cell KernelCell(const Program& program, const Kernel& kernel, const Story::Kerne
     return Text(absl::StrCat(hint.step, "=", hint.amount));
   };
   const auto listing = [](const auto& entry) {
-    return Object({{"name", Text(entry.first)}, {"text", Text(entry.second)}});
+    return Object({{"name", Text(entry.title)}, {"text", Text(entry.text)}});
   };
   const int64_t launches =
       std::ranges::count(program.launches, &kernel - program.kernels.data(), &Launch::kernel);
@@ -74,6 +74,8 @@ Cell KernelCell(const Program& program, const Kernel& kernel, const Story::Kerne
                  {"codeBytes", Number(std::ssize(kernel.code))},
                  {"compileMs", Milliseconds(story.compile_seconds)},
                  {"runMs", Milliseconds(story.run_seconds)},
+                 {"family", Text(story.description.family)},
+                 {"emitter", Text(story.description.emitter)},
                  {"steps", List(story.description.steps, step)},
                  {"tunedSteps", List(story.tuned_steps, step)},
                  {"listings", List(story.description.listings, listing)},

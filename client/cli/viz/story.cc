@@ -11,7 +11,6 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/parameters.h"
 #include "client/cli/viz/graphviz.h"
-#include "engine/codegen/disassemble.h"
 #include "engine/ir/canonical.h"
 #include "engine/pattern/pattern_matcher.h"
 #include "engine/program/status_macros.h"
@@ -148,14 +147,8 @@ absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program) {
       "steps, give uop viz the graph's file; UOPD_DUMP_GRAPHS saves those of a job.");
   for (const Variable& variable : story.program.variables) story.variables.push_back(variable.max);
   for (const Kernel& kernel : story.program.kernels) {
-    auto& listings = story.kernels.emplace_back().description.listings;
-    if (story.program.target.device == DeviceKind::kCpu) {
-      UOPD_ASSIGN_OR_RETURN(const Target target, ParseTarget(story.program.target.name));
-      UOPD_ASSIGN_OR_RETURN(std::string assembly, Disassemble(kernel, target));
-      listings.emplace_back("Assembly", std::move(assembly));
-    } else if (story.program.target.device == DeviceKind::kOpenCl) {
-      listings.emplace_back("Source", kernel.code);
-    }
+    UOPD_ASSIGN_OR_RETURN(story.kernels.emplace_back().description.listings,
+                          Disassemble(kernel, story.program.target));
   }
   return story;
 }

@@ -2,12 +2,11 @@
 
 #include <string>
 
-#include "engine/codegen/cpu.h"
-#include "engine/codegen/test_kernel.h"
 #include "engine/ir/build.h"
 #include "engine/program/serialize.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/codegen/test_kernel.h"
 
 namespace uopd {
 namespace {
@@ -26,7 +25,7 @@ std::string Increment() {
   return SerializeProgram({.target = HostTarget().id(),
                            .parameters = {{8, "int32", true, true}},
                            .variables = {{0, 9}},
-                           .kernels = {*GenerateCpuKernel(nest, HostTarget())},
+                           .kernels = {*Generate(nest, HostTarget())},
                            .launches = {{0, {{}}, {0}}}});
 }
 

@@ -5,12 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "engine/codegen/cpu.h"
-#include "engine/codegen/test_kernel.h"
 #include "engine/ir/build.h"
 #include "engine/runtime/cpu/host.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/codegen/test_kernel.h"
 
 namespace uopd {
 namespace {
@@ -33,7 +32,7 @@ Program Quotients() {
           .parameters = {{16, "float32", false, true}, {16, "float32", true, false}},
           .variables = {{1, 9}},
           .constants = {std::string(reinterpret_cast<const char*>(divisors), sizeof(divisors))},
-          .kernels = {*GenerateCpuKernel(nest, HostTarget())},
+          .kernels = {*Generate(nest, HostTarget())},
           .launches = {{0, {middle, {Space::kParameter, 1}, {Space::kConstant, 0, 0}}, {0}},
                        {0, {{Space::kParameter, 0}, middle, {Space::kConstant, 0, 16}}, {0}}},
           .arena_bytes = 128};

@@ -1,0 +1,97 @@
+#include "engine/backends/cpu/backend.h"
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/backends/cpu/bucket_sum/emitter.h"
+#include "engine/backends/cpu/contraction/emitter.h"
+#include "engine/backends/cpu/hand_written/emitter.h"
+#include "engine/backends/cpu/llvm/disassemble.h"
+#include "engine/backends/cpu/llvm/emit_llvm.h"
+#include "engine/backends/cpu/llvm/link_image.h"
+#include "engine/backends/cpu/llvm/llvm_builder.h"
+#include "engine/backends/cpu/llvm/machine_code.h"
+#include "engine/backends/cpu/loops/emitter.h"
+#include "engine/backends/cpu/targets.h"
+#include "engine/backends/cpu/transpose/emitter.h"
+#include "engine/loops/decompose/decompose.h"
+#include "engine/loops/linearize/linearize.h"
+#include "engine/program/status_macros.h"
+
+namespace uopd {
+namespace {
+
+constexpr const Emitter* kEmitters[] = {
+    &kCpuHandWrittenEmitter,  //
+    &kCpuBucketSumEmitter,    //
+    &kCpuContractionEmitter,  //
+    &kCpuTransposeEmitter,    //
+    &kCpuLoopEmitter,
+};
+
+class Cpu : public Backend {
+ public:
+  std::vector<Target> Targets() const override {
+    std::vector<Target> targets;
+    for (const CpuTarget& cpu : CpuTargetTable())
+      targets.push_back({cpu.name, DeviceKind::kCpu, this, cpu});
+    return targets;
+  }
+
+  SchedulePolicy Policy(const Target& /*target*/) const override {
+    return {.stores_long_concats = true,
+            .keeps_bucket_sums = true,
+            .narrows_buffers = true,
+            .row_bytes = INT64_MAX,
+            // Such terms are added in order, so short parts keep the sum accurate.
+            .terms_across_memory = 128,
+            .contraction_outputs = 1 << 16,
+            .least_contraction_terms = 2048};
+  }
+
+  absl::Span<const Emitter* const> Emitters() const override { return kEmitters; }
+
+  absl::StatusOr<Kernel> Generate(const LoopNest& nest, const Target& target) const override {
+    const auto& cpu = target.As<CpuTarget>();
+    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, Linearize(Decompose(nest, cpu.native)));
+    LlvmBuilder llvm(cpu);
+    UOPD_RETURN_IF_ERROR(EmitLlvm(linear, llvm));
+    UOPD_ASSIGN_OR_RETURN(const std::string object, CompileToObject(llvm.module(), cpu));
+    UOPD_ASSIGN_OR_RETURN(Image image, LinkImage(object, kEntryName));
+    return Kernel{.name = nest.name,
+                  .code = std::move(image.bytes),
+                  .entry_offset = image.entry_offset,
+                  .tasks = nest.whole_tasks(),
+                  .task_cost = nest.task_cost,
+                  .scratch_bytes = linear.scratch_bytes,
+                  .flops = nest.flops,
+                  .bytes_accessed = nest.bytes_accessed,
+                  .parts = {nest.most_parts, nest.repeated_cost}};
+  }
+
+  absl::StatusOr<Listings> Describe(const LoopNest& nest, const Target& target) const override {
+    const auto& cpu = target.As<CpuTarget>();
+    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, Linearize(Decompose(nest, cpu.native)));
+    LlvmBuilder llvm(cpu);
+    UOPD_RETURN_IF_ERROR(EmitLlvm(linear, llvm));
+    Listings listings = {{"LLVM IR", llvm.ModuleText()}, {"Assembly"}};
+    UOPD_ASSIGN_OR_RETURN(listings.back().text, CompileToAssembly(llvm.module(), cpu));
+    return listings;
+  }
+
+  absl::StatusOr<Listings> Disassemble(const Kernel& kernel, const Target& target) const override {
+    UOPD_ASSIGN_OR_RETURN(std::string assembly, DisassembleImage(kernel, target.As<CpuTarget>()));
+    return Listings{{"Assembly", std::move(assembly)}};
+  }
+};
+
+}  // namespace
+
+const Backend& CpuBackend() {
+  static const Cpu* const kBackend = new Cpu();
+  return *kBackend;
+}
+
+}  // namespace uopd

@@ -1,0 +1,284 @@
+#include "engine/backends/cpu/contraction/emitter.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/backends/cpu/caches/streaming.h"
+#include "engine/backends/cpu/contraction/pack.h"
+#include "engine/backends/cpu/contraction/plan.h"
+#include "engine/backends/cpu/contraction/tile_prefetch.h"
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/kernel/nest.h"
+#include "engine/loops/builder/nest_builder.h"
+#include "engine/symbolic/index.h"
+
+namespace uopd {
+namespace {
+
+class TileLowering {
+ public:
+  TileLowering(const Nest& nest, const TilePlan& plan)
+      : nest_(nest),
+        plan_(plan),
+        reduce_(ReductionOf(nest)),
+        type_(reduce_.dtype()),
+        a_(builder_, plan, type_),
+        b_(builder_, plan, type_),
+        steps_(IndexMax(PartCount(plan.k.size(), plan.block_depth), IndexConst(1))),
+        block_columns_(plan.block_tiles * plan.tile_columns()),
+        sums_(builder_.NewLocal(type_, (steps_.vmax() > 1 ? plan.block_strips : 1) *
+                                           plan.tile_rows * block_columns_)) {}
+
+  LoopNest Run() && {
+    const UOp all_strips = PartCount(plan_.m.size(), plan_.tile_rows);
+    const UOp all_tiles = PartCount(plan_.n.size(), plan_.tile_columns());
+    grid_ = MaxExtents(plan_.batch);
+    grid_.push_back(CeilDiv(all_strips.vmax(), plan_.block_strips));
+    grid_.push_back(CeilDiv(all_tiles.vmax(), plan_.block_tiles));
+    Ints cuts = grid_;
+    cuts.insert(cuts.begin(), plan_.most_parts * plan_.most_parts);
+    place_ = builder_.Tasks(cuts);
+    const UOp cut = place_[0];
+    place_.erase(place_.begin());
+    const UOp& row_block = place_[place_.size() - 2];
+    first_strip_ = IndexMul(row_block, plan_.block_strips);
+    strips_ = PartLength(all_strips, row_block, plan_.block_strips);
+    if (plan_.most_parts > 1) KeepToPart(cut);
+    first_tile_ = IndexMul(place_.back(), plan_.block_tiles);
+    tiles_ = PartLength(all_tiles, place_.back(), plan_.block_tiles);
+
+    builder_.If(Conjoin(IndexLess(IndexConst(0), strips_), IndexLess(IndexConst(0), tiles_)), [&] {
+      builder_.InBatch(plan_.batch, place_, [&](const LoopBindings& batch) {
+        builder_.Loop(steps_, [&](const UOp& number) { Step(batch, number); });
+      });
+    });
+    LoopNest nest = std::move(builder_).Finish();
+    nest.task_cost = SaturatingCount(plan_.task_cycles);
+    nest.most_parts = plan_.most_parts;
+    nest.repeated_cost = SaturatingCount(plan_.packing_cycles);
+    return nest;
+  }
+
+ private:
+  // Narrows the block's strips to one part's share.
+  void KeepToPart(const UOp& cut) {
+    const UOp parts = IndexAdd(IndexDiv(cut, plan_.most_parts), 1);
+    const UOp part = IndexMod(cut, plan_.most_parts);
+    const UOp all = IndexMax(strips_, IndexConst(0));
+    const auto start = [&](const UOp& i) {
+      return IndexMin(IndexDiv(IndexMul(all, i), parts), all);
+    };
+    first_strip_ = IndexAdd(first_strip_, start(part));
+    strips_ = IndexSub(start(IndexAdd(part, 1)), start(part));
+  }
+
+  void Step(const LoopBindings& batch, const UOp& number) {
+    const DepthStep step = {batch, IndexMul(number, plan_.block_depth),
+                            PartLength(plan_.k.size(), number, plan_.block_depth)};
+    const UOp is_last = IndexLess(IndexAdd(steps_, -2), number);
+    b_.Pack(step, first_tile_, tiles_);
+    builder_.Loop(PartCount(strips_, a_.panel_strips()), [&](const UOp& panel) {
+      const UOp start = IndexMul(panel, a_.panel_strips());
+      const UOp strips = PartLength(strips_, panel, a_.panel_strips());
+      const UOp panel_first = IndexAdd(first_strip_, start);
+      a_.Pack(step, panel_first, strips);
+      builder_.Loop(strips, [&](const UOp& strip) {
+        const UOp slot =
+            steps_.vmax() > 1 ? IndexMul(IndexAdd(start, strip), plan_.tile_rows) : IndexConst(0);
+        builder_.Loop(tiles_, [&](const UOp& tile) {
+          const Bursts bursts[] = {
+              NextPanelBursts(builder_, plan_, a_, step, panel_first,
+                              IndexAdd(IndexMul(strip, plan_.block_tiles), tile)),
+              EpilogueBursts(builder_, plan_, nest_, batch, IndexAdd(panel_first, strip),
+                             IndexAdd(first_tile_, tile), is_last),
+              NextStepBursts(number,
+                             IndexAdd(IndexMul(IndexAdd(start, strip), plan_.block_tiles), tile))};
+          const UOps totals = builder_.ClearedRegisters(type_.Vec(plan_.lanes),
+                                                        plan_.tile_rows * plan_.tile_vectors);
+          LoopWithBursts(builder_, plan_, step, bursts, [&](const UOp& term) {
+            AddTerm(totals, step, panel_first, strip, tile, term);
+          });
+          AddEarlier(totals, slot, tile, IndexLess(IndexConst(0), number));
+          if (!plan_.direct) return Save(totals, slot, tile);
+          builder_.If(IndexLess(number, IndexAdd(steps_, -1)), [&] { Save(totals, slot, tile); });
+          builder_.If(is_last,
+                      [&] { FinishTile(totals, batch, IndexAdd(panel_first, strip), tile); });
+        });
+        if (plan_.direct) return;
+        builder_.If(is_last, [&] { FinishStrip(batch, IndexAdd(panel_first, strip), slot); });
+      });
+    });
+  }
+
+  // For the step after the one with this `number`, which may be the next task's first.
+  Bursts NextStepBursts(const UOp& number, const UOp& part) {
+    if (!plan_.prefetches_b) return {};
+    Ints grid = grid_;
+    grid.push_back(steps_.vmax());
+    const UOps next = Unflatten(IndexAdd(Flatten(Concatenated(place_, {number}), grid), 1), grid);
+    DepthStep later = {.first = IndexMul(next.back(), plan_.block_depth)};
+    for (size_t i = 0; i < plan_.batch.size(); ++i)
+      later.batch = later.batch.With(plan_.batch[i], next[i]);
+    const UOp first_column = IndexMul(next[next.size() - 2], block_columns_);
+    return NextBlockBursts(builder_, plan_, later, first_column, part);
+  }
+
+  // `totals` are the registers of the tile's sums, row by row.
+  void AddTerm(const UOps& totals, const DepthStep& step, const UOp& panel_first, const UOp& strip,
+               const UOp& tile, const UOp& term) {
+    const Lanes lanes = builder_.NewLanes(plan_.lanes);
+    Vectorizer vectorizer(lanes);
+    UOps columns;
+    for (int64_t start = 0; start < plan_.tile_columns(); start += plan_.lanes) {
+      columns.push_back(
+          vectorizer.Vector(Load(b_.At(tile, term, LanePosition(IndexConst(start), lanes)))));
+    }
+    UOps updates;
+    for (int row = 0; row < plan_.tile_rows; ++row) {
+      const UOp a = vectorizer.Vector(a_.Element(step, panel_first, strip, row, term));
+      for (const UOp& b : columns) {
+        const UOp& total = totals[updates.size()];
+        updates.push_back(Store(total, MultiplyAdd(a, b, Load(total))));
+      }
+    }
+    builder_.Emit(std::move(updates));
+  }
+
+  // A product of narrow floats is exact in the sum's type, and is then rounded as the graph asks.
+  UOp MultiplyAdd(const UOp& a, const UOp& b, const UOp& total) const {
+    if (plan_.a.dtype() == type_) return Mulacc(a, b, total);
+    return Cast(Cast(a * b, plan_.a.dtype()), type_) + total;
+  }
+
+  UOp SumAt(const UOp& row, const UOp& column) const {
+    return Index(sums_, {IndexAdd(IndexMul(row, block_columns_), column)});
+  }
+
+  // An Index of the vector of sums that a tile's register numbered `i` holds.
+  UOp SumsOf(const UOp& slot, const UOp& tile, int64_t i) const {
+    const UOp column =
+        IndexAdd(IndexMul(tile, plan_.tile_columns()), i % plan_.tile_vectors * plan_.lanes);
+    const UOp place = SumAt(IndexAdd(slot, i / plan_.tile_vectors), column);
+    return Index(sums_, {Vectorizer().Vector(IndexIndices(place)[0])});
+  }
+
+  // Each step sums from zero, which keeps a long sum's rounding errors small.
+  void AddEarlier(const UOps& totals, const UOp& slot, const UOp& tile, const UOp& has_earlier) {
+    builder_.If(has_earlier, [&] {
+      UOps adds;
+      for (const UOp& total : totals) {
+        const UOp earlier = Load(SumsOf(slot, tile, std::ssize(adds)), type_.Vec(plan_.lanes));
+        adds.push_back(Store(total, Load(total) + earlier));
+      }
+      builder_.Emit(std::move(adds));
+    });
+  }
+
+  void Save(const UOps& totals, const UOp& slot, const UOp& tile) {
+    UOps saves;
+    for (const UOp& total : totals)
+      saves.push_back(Store(SumsOf(slot, tile, std::ssize(saves)), Load(total)));
+    builder_.Emit(std::move(saves));
+  }
+
+  void FinishTile(const UOps& totals, const LoopBindings& batch, const UOp& strip,
+                  const UOp& tile) {
+    const UOp first_column = IndexMul(IndexAdd(first_tile_, tile), plan_.tile_columns());
+    for (int i = 0; i < plan_.tile_rows; ++i) {
+      const UOp row = IndexAdd(a_.FirstRow(strip), i);
+      // A short last strip has rows past the end, or rows of the strip before it.
+      const UOp is_own =
+          plan_.m.IsMultipleOf(plan_.tile_rows)
+              ? BoolConst(true)
+              : Conjoin(IndexLess(IndexAdd(IndexMul(strip, plan_.tile_rows), -1), row),
+                        IndexLess(row, plan_.m.size()));
+      builder_.If(is_own, [&] {
+        for (int j = 0; j < plan_.tile_vectors; ++j) {
+          const UOp column = IndexAdd(first_column, j * plan_.lanes);
+          const bool exists = j == 0 || plan_.n.IsMultipleOf(plan_.tile_columns());
+          builder_.If(exists ? BoolConst(true) : IndexLess(column, plan_.n.size()), [&] {
+            const Lanes lanes = builder_.NewLanes(plan_.lanes);
+            const UOp sum = Placeholder(type_, lanes.lane);
+            Vectorizer vectorizer(lanes);
+            vectorizer.Set(sum, Load(totals[i * plan_.tile_vectors + j]));
+            const LoopBindings point =
+                plan_.n.At(LanePosition(column, lanes), plan_.m.At(row, batch));
+            builder_.EmitStores(point.With(reduce_, sum)(nest_.stores), std::move(vectorizer));
+          });
+        }
+      });
+    }
+  }
+
+  void FinishStrip(const LoopBindings& batch, const UOp& strip, const UOp& slot) {
+    const UOp first_row = IndexMul(strip, plan_.tile_rows);
+    const UOp first_slot = IndexAdd(slot, IndexSub(first_row, a_.FirstRow(strip)));
+    const UOp first_column = IndexMul(first_tile_, plan_.tile_columns());
+    const UOp rows = plan_.m.IsMultipleOf(plan_.tile_rows)
+                         ? IndexConst(plan_.tile_rows)
+                         : PartLength(plan_.m.size(), strip, plan_.tile_rows);
+    builder_.Loop(rows, [&](const UOp& row) {
+      const LoopBindings line = plan_.m.At(IndexAdd(first_row, row), batch);
+      builder_.VectorLoop(
+          plan_.n.size(), first_column, block_columns_, plan_.epilogue_lanes,
+          [&](const UOp& column, const Lanes& lanes) {
+            const UOp sum = Load(SumAt(IndexAdd(first_slot, row), IndexSub(column, first_column)));
+            builder_.EmitStores(plan_.n.At(column, line).With(reduce_, sum)(nest_.stores),
+                                Vectorizer(lanes));
+          });
+    });
+  }
+
+  const Nest& nest_;
+  const TilePlan& plan_;
+  UOp reduce_;
+  DType type_;
+  NestBuilder builder_;
+  PackedA a_;
+  PackedB b_;
+  UOp steps_;
+  int64_t block_columns_;
+  UOp sums_;  // Of the whole block if there are several steps, and otherwise of one strip.
+  Ints grid_;
+  UOps place_;  // The running task's, in `grid_`.
+  UOp first_strip_;
+  UOp strips_;
+  UOp first_tile_;
+  UOp tiles_;
+};
+
+absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOptions& options,
+                               Steps& steps) {
+  const TilePlan plan = PlanTiles(kernel, options.target.As<CpuTarget>(), steps);
+  return StreamLargeOutputs(TileLowering(kernel.nests[0], plan).Run(), steps);
+}
+
+// A wider or a narrower tile with about as many registers.
+std::vector<Hints> ReshapeTile(const Hint& now, const Hints& chosen) {
+  const int64_t registers = now.amount * AmountOf(chosen, steps::kTileRows);
+  std::vector<Hints> changes;
+  for (const int64_t vectors : {now.amount + 1, std::max<int64_t>(now.amount - 1, 1)}) {
+    changes.push_back({{now.step, vectors}, {std::string(steps::kTileRows), registers / vectors}});
+  }
+  return changes;
+}
+
+constexpr Step kSteps[] = {{steps::kDirect},
+                           {steps::kPrefetch},
+                           {steps::kTileVectors, ReshapeTile},
+                           {steps::kBlockDepth},
+                           {steps::kBlockColumns, TradeDepthForColumns},
+                           {steps::kBlockRows},
+                           {steps::kTileRows, OneLessOrMore},
+                           {steps::kPackLanes},
+                           {steps::kStreaming}};
+
+}  // namespace
+
+constinit const Emitter kCpuContractionEmitter = {"register tiles", AcceptsAll<family::Contraction>,
+                                                  kSteps, Lower};
+
+}  // namespace uopd

@@ -1,0 +1,79 @@
+#ifndef UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_PACK_H_
+#define UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_PACK_H_
+
+#include <cstdint>
+#include <functional>
+
+#include "engine/backends/cpu/contraction/plan.h"
+#include "engine/loops/builder/nest_builder.h"
+
+namespace uopd {
+
+// Copies of a contraction's factors in the order that register tiles read them, converted to the
+// sum's type. Whatever computes a factor, such as a convolution's padded windows, runs here.
+
+// Where a task is: within its batch, and at one step along k.
+struct DepthStep {
+  LoopBindings batch;
+  UOp first;  // Term.
+  UOp depth;  // How many terms.
+};
+
+// One step of a block's columns. Columns past the end hold anything.
+class PackedB {
+ public:
+  // An Index for each term.
+  using Destination = absl::FunctionRef<UOp(const UOp& term)>;
+
+  PackedB(NestBuilder& builder, const TilePlan& plan, DType type);
+
+  void Pack(const DepthStep& step, const UOp& first_tile, const UOp& tiles);
+
+  // An Index of the element at `column` within the block's tile numbered `tile`.
+  UOp At(const UOp& tile, const UOp& term, const UOp& column) const;
+
+ private:
+  void PackAcross(const DepthStep& step, const UOp& first_tile, const UOp& tiles);
+  void PackAlong(const DepthStep& step, const UOp& first_tile, const UOp& tiles);
+  std::function<void(const LoopBindings&, Destination)> TabulateGate(const DepthStep& step);
+
+  NestBuilder& builder_;
+  const TilePlan& plan_;
+  DType type_;
+  int64_t tile_stride_;
+  UOp buffer_;
+};
+
+// One step of a panel of a few strips of rows; or, if A needs no packing, A itself.
+class PackedA {
+ public:
+  PackedA(NestBuilder& builder, const TilePlan& plan, DType type);
+
+  int64_t panel_strips() const { return panel_strips_; }
+
+  // The row that a strip's tiles start at. A last strip that is short may start early.
+  UOp FirstRow(const UOp& strip) const;
+
+  void Pack(const DepthStep& step, const UOp& first_strip, const UOp& strips);
+
+  // The scalar in `row` of the panel's strip numbered `strip`. Rows past the end hold anything.
+  UOp Element(const DepthStep& step, const UOp& first_strip, const UOp& strip, int row,
+              const UOp& term) const;
+
+ private:
+  UOp At(const UOp& strip, const UOp& row, const UOp& term) const;
+
+  NestBuilder& builder_;
+  const TilePlan& plan_;
+  DType type_;
+  bool shifts_last_strip_;
+  int64_t panel_strips_ = 1;
+  int64_t row_stride_ = 1;
+  int64_t term_stride_ = 1;
+  int64_t strip_stride_ = 0;
+  UOp buffer_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_PACK_H_

@@ -1,0 +1,69 @@
+#ifndef UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_PLAN_H_
+#define UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_PLAN_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/backends/cpu/targets.h"
+#include "engine/kernel/analyzed_kernel.h"
+#include "engine/kernel/nest.h"
+#include "engine/kernel/steps.h"
+
+namespace uopd {
+
+namespace steps {
+
+inline constexpr absl::string_view kTileRows = "tile_rows";        // Of a register tile.
+inline constexpr absl::string_view kTileVectors = "tile_vectors";  // Across a register tile.
+inline constexpr absl::string_view kPackLanes = "pack_lanes";      // Of the loads that pack B.
+inline constexpr absl::string_view kDirect = "direct";             // Switch: see TilePlan::direct.
+
+}  // namespace steps
+
+// How to run a contraction on a CPU.
+//
+// A register tile is `tile_rows` by `tile_vectors` vectors along n. A task owns a block of
+// `block_strips` by `block_tiles` such tiles. It takes k in steps of `block_depth`: it packs that
+// much of B, which then stays in the second-level cache, and passes each strip of A's rows over it.
+struct TilePlan : family::Contraction {
+  // How a factor is read when it is packed.
+  enum class Packing : uint8_t {
+    kNone,         // For A only: its elements are broadcast from where they are.
+    kAlongDepth,   // In vectors along k.
+    kAcrossDepth,  // In vectors along m or n.
+  };
+
+  Packing a_packing = Packing::kNone;
+  Packing b_packing = Packing::kAcrossDepth;
+  // If above 1, B is a sliding window, and k ends with this many taps. It divides `block_depth`.
+  int64_t taps = 1;
+  // A padded window's gate costs more than its load, but is the same for every channel. If B is one
+  // that is packed along k, its gate is tabulated for these ranges of n, the only ones it uses.
+  std::optional<UOps> gate_table;
+
+  // The last step finishes each tile from its registers, and not each strip from memory.
+  bool direct = false;
+  bool prefetches_b = false;
+
+  int lanes = 1;
+  int pack_lanes = 1;      // Of B's loads. Fewer may keep within one row of an image.
+  int epilogue_lanes = 1;  // Divides a block's columns.
+  int tile_rows = 1;
+  int tile_vectors = 1;
+  int64_t block_strips = 1;
+  int64_t block_tiles = 1;
+  int64_t block_depth = 1;
+  double task_cycles = 0;
+  // Where there are more threads than tasks, a block's strips are shared among up to this many.
+  int64_t most_parts = 1;
+  double packing_cycles = 0;  // For a block of B, which each of those packs anew.
+
+  int64_t tile_columns() const { return int64_t{lanes} * tile_vectors; }
+};
+
+// Tile and block sizes minimize a cost model over the target's registers and caches.
+TilePlan PlanTiles(const AnalyzedKernel& kernel, const CpuTarget& target, Steps& steps);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_PLAN_H_

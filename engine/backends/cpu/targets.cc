@@ -1,0 +1,39 @@
+#include "engine/backends/cpu/targets.h"
+
+namespace uopd {
+namespace {
+
+constexpr CpuTarget kTargets[] = {
+    {.name = "x86-64-v4",
+     .vector_bytes = 64,
+     .vector_registers = 32,
+     .l2_bytes = 1024 << 10,
+     .native = {.fma = true, .rounding = true, .float16_casts = true},
+     .has_mask_registers = true,
+     .masked_from_bytes = 1,
+     .gather_from_bytes = 4,
+     .scatter_from_bytes = 4},
+    {.name = "x86-64-v3",
+     .vector_bytes = 32,
+     .l2_bytes = 512 << 10,
+     .native = {.fma = true, .rounding = true, .float16_casts = true},
+     .masked_from_bytes = 4,
+     .gather_from_bytes = 4},
+    {.name = "x86-64"},
+    {.name = "aarch64",
+     .vector_registers = 32,
+     .l1_bytes = 64 << 10,
+     .l2_bytes = 1024 << 10,
+     .native = {.fma = true, .rounding = true, .float16_casts = true, .float_max = true},
+     .has_streaming_stores = false,
+     .triple = "aarch64-unknown-linux-gnu",
+     .llvm_cpu = "generic",
+     .vector_register_prefix = "q",
+     .rounds_integer_vectors_twice = true},
+};
+
+}  // namespace
+
+absl::Span<const CpuTarget> CpuTargetTable() { return kTargets; }
+
+}  // namespace uopd

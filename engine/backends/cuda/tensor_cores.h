@@ -1,0 +1,24 @@
+#ifndef UOPD_ENGINE_BACKENDS_CUDA_TENSOR_CORES_H_
+#define UOPD_ENGINE_BACKENDS_CUDA_TENSOR_CORES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backends/gpu/render/c_writer.h"
+#include "engine/ir/arg.h"
+
+// Warp-wide instructions, as PTX in CUDA C. Each returns the lanes of its result.
+
+namespace uopd {
+
+// INVALID_ARGUMENT for a tile that mma.sync does not have.
+absl::StatusOr<std::vector<std::string>> WriteMma(CWriter& out, const WmmaArg& tile,
+                                                  const CValue& a, const CValue& b,
+                                                  const CValue& c);
+
+std::vector<std::string> WriteLoadMatrices(CWriter& out, const CValue& address, bool transposed);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_BACKENDS_CUDA_TENSOR_CORES_H_

@@ -1,0 +1,93 @@
+#include "engine/backends/gpu/backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "engine/backends/gpu/contraction/emitter.h"
+#include "engine/backends/gpu/hand_written/emitter.h"
+#include "engine/backends/gpu/loops/emitter.h"
+#include "engine/backends/gpu/render/render_c.h"
+#include "engine/backends/gpu/scan/emitter.h"
+#include "engine/backends/gpu/scatter/emitter.h"
+#include "engine/ir/accessors.h"
+#include "engine/ir/build_kernel.h"
+#include "engine/loops/decompose/decompose.h"
+#include "engine/loops/linearize/linearize.h"
+#include "engine/program/status_macros.h"
+
+namespace uopd {
+namespace {
+
+constexpr const Emitter* kEmitters[] = {
+    &kGpuHandWrittenEmitter,  //
+    &kGpuContractionEmitter,  //
+    &kGpuScanEmitter,         //
+    &kGpuScatterEmitter,      //
+    &kGpuLoopEmitter,
+};
+
+constexpr NativeOps kGpuOps = {.fma = true,
+                               .rounding = true,
+                               .float16_casts = true,
+                               .bfloat16_rounding = true,
+                               .float_max = true,
+                               .transcendentals = true,
+                               .vector_division = true};
+
+absl::StatusOr<RenderedKernel> Render(LoopNest nest, const GpuTarget& target, CDialect& dialect) {
+  if (!nest.thread) nest.thread = Range(1, -3, AxisType::kLocal);
+  const int64_t blocks = RangeEnd(nest.task).vmax();
+  const int64_t threads = RangeEnd(nest.thread).vmax();
+  const bool prefers_registers = nest.prefers_registers;
+  UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, Linearize(Decompose(std::move(nest), kGpuOps)));
+  if (blocks > INT32_MAX || threads > target.max_threads ||
+      linear.scratch_bytes > target.local_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a kernel of ", blocks, " blocks, each with ", threads, " threads and ",
+                     linear.scratch_bytes, " bytes of local memory, does not fit ", target.name));
+  }
+  return RenderC(linear, static_cast<int>(threads), prefers_registers, dialect);
+}
+
+}  // namespace
+
+std::vector<Target> GpuBackend::Targets() const {
+  std::vector<Target> targets;
+  for (const GpuTarget& gpu : targets_) targets.push_back({gpu.name, device_, this, gpu});
+  return targets;
+}
+
+SchedulePolicy GpuBackend::Policy(const Target& target) const {
+  // Buffers are not narrowed, because vector accesses count on their alignment.
+  return {// A block keeps half of its memory for reductions, and leaves room for other blocks.
+          .row_bytes = std::min<int64_t>(target.As<GpuTarget>().local_bytes / 2, 64 << 10),
+          // A group of threads shares each part.
+          .terms_across_memory = 1024,
+          .contraction_outputs = 1 << 19,
+          .least_contraction_terms = 256};
+}
+
+absl::Span<const Emitter* const> GpuBackend::Emitters() const { return kEmitters; }
+
+absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest, const Target& target) const {
+  const auto& gpu = target.As<GpuTarget>();
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, gpu, *NewDialect()));
+  UOPD_ASSIGN_OR_RETURN(std::string payload, Build(std::move(rendered.source), gpu));
+  return Kernel{.name = nest.name,
+                .code = std::move(payload),
+                .tasks = RangeEnd(nest.task).vmax(),
+                .task_cost = nest.task_cost,
+                .scratch_bytes = rendered.local_bytes,
+                .flops = nest.flops,
+                .bytes_accessed = nest.bytes_accessed,
+                .gpu = rendered.shape};
+}
+
+absl::StatusOr<Listings> GpuBackend::Describe(const LoopNest& nest, const Target& target) const {
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered,
+                        Render(nest, target.As<GpuTarget>(), *NewDialect()));
+  return Listings{{"Source", std::move(rendered.source)}};
+}
+
+}  // namespace uopd

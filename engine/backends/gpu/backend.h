@@ -1,0 +1,45 @@
+#ifndef UOPD_ENGINE_BACKENDS_GPU_BACKEND_H_
+#define UOPD_ENGINE_BACKENDS_GPU_BACKEND_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/backends/backend.h"
+#include "engine/backends/gpu/render/c_dialect.h"
+#include "engine/backends/gpu/target.h"
+
+namespace uopd {
+
+// What the back ends for GPUs share: the schedule, the emitters, and rendering as C. A task is a
+// block of threads. No kernel uses atomics, so results repeat.
+class GpuBackend : public Backend {
+ public:
+  std::vector<Target> Targets() const override;
+  SchedulePolicy Policy(const Target& target) const override;
+  absl::Span<const Emitter* const> Emitters() const override;
+
+  // A nest with no `thread` runs with one thread to a block. RESOURCE_EXHAUSTED if its blocks do
+  // not fit the target.
+  absl::StatusOr<Kernel> Generate(const LoopNest& nest, const Target& target) const override;
+  absl::StatusOr<Listings> Describe(const LoopNest& nest, const Target& target) const override;
+
+ protected:
+  // `targets` lives for ever.
+  GpuBackend(DeviceKind device, absl::Span<const GpuTarget> targets)
+      : device_(device), targets_(targets) {}
+
+ private:
+  // For rendering one kernel.
+  virtual std::unique_ptr<CDialect> NewDialect() const = 0;
+
+  // Turns rendered source into the code that the runtime loads.
+  virtual absl::StatusOr<std::string> Build(std::string source, const GpuTarget& target) const = 0;
+
+  DeviceKind device_;
+  absl::Span<const GpuTarget> targets_;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_BACKENDS_GPU_BACKEND_H_

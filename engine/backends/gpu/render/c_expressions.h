@@ -1,0 +1,35 @@
+#ifndef UOPD_ENGINE_BACKENDS_GPU_RENDER_C_EXPRESSIONS_H_
+#define UOPD_ENGINE_BACKENDS_GPU_RENDER_C_EXPRESSIONS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "engine/ir/dtype.h"
+#include "engine/ir/op.h"
+#include "engine/ir/scalar.h"
+
+// Scalar C for the primitives of engine/loops/decompose/decompose.h, in the names of a dialect's
+// prelude. Operands are names or literals. Results may be of a wider type, and wrap when assigned.
+
+namespace uopd {
+
+// Of one lane. A float narrower than float32 is held as its bits.
+std::string CType(DType type);
+// Of one element in memory, where a bool is a byte.
+std::string CMemoryType(DType type);
+
+std::string CLiteral(DType type, const Scalar& value);
+
+// Empty if `op` is no primitive. `type` is that of the last operand. With `may_wrap` false, signed
+// arithmetic is left signed, which compilers reason about better.
+std::string CArithmetic(Op op, DType type, absl::Span<const std::string> operands, bool may_wrap);
+
+std::string CCast(const std::string& x, DType from, DType to);
+
+// Every lane of the result, from every lane of the operand.
+std::vector<std::string> CBitcast(absl::Span<const std::string> lanes, DType from, DType to);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_BACKENDS_GPU_RENDER_C_EXPRESSIONS_H_

@@ -1,0 +1,41 @@
+#ifndef UOPD_ENGINE_LOOPS_INTRINSIC_H_
+#define UOPD_ENGINE_LOOPS_INTRINSIC_H_
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "engine/ir/uop.h"
+
+namespace uopd {
+
+// Pure operations that a code generator provides and that no graph can name. Each is a Customi node
+// whose payload is a number instead of text.
+enum class Intrinsic : uint8_t {
+  // (x, remainder, quadrant, limit): Cat(remainder, quadrant), in which each lane where x exceeds
+  // `limit` is computed anew, so that x = remainder + (quadrant + 4k) * pi/2 for some integer k.
+  // A quadrant is the low two bits of a float's representation. Cheap if no lane is that large.
+  kReduceLargeAngles,
+  // The rest are CUDA's, and all of a warp's threads must evaluate them together.
+
+  // (an ungated Load of eight 16-bit values from a DefineLocal): the warp's loads are the rows of
+  // four 8 x 8 matrices. Of each, thread t gets elements 2 (t % 4) and the next of row t / 4.
+  kMatrices,
+  kTransposedMatrices,  // The same, of column t / 4.
+  kShuffle,             // (x, a lane of the warp): that thread's x.
+  kBallot,              // (a bool): a uint32 with each thread's in its lane's bit.
+};
+
+inline UOp MakeIntrinsic(Intrinsic intrinsic, DType dtype, UOpSpan operands) {
+  return UOp::Make(Op::kCustomi, dtype, operands, static_cast<int64_t>(intrinsic));
+}
+
+inline std::optional<Intrinsic> IntrinsicOf(const UOp& u) {
+  const int64_t* number = std::get_if<int64_t>(&u.arg());
+  if (!u.is(Op::kCustomi) || number == nullptr) return std::nullopt;
+  return static_cast<Intrinsic>(*number);
+}
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_LOOPS_INTRINSIC_H_

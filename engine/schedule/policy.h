@@ -1,0 +1,37 @@
+#ifndef UOPD_ENGINE_SCHEDULE_POLICY_H_
+#define UOPD_ENGINE_SCHEDULE_POLICY_H_
+
+#include <cstdint>
+
+namespace uopd {
+
+// All that the scheduler knows of a target. Each back end gives its own values.
+struct SchedulePolicy {
+  // A Concat of many parts is stored, with a kernel for each part. Otherwise the kernel that uses
+  // it tests every part for each element.
+  bool stores_long_concats = false;
+
+  // Sums of the bucket-sum family are left whole for an emitter that sorts their terms. Otherwise
+  // they become scatters.
+  bool keeps_bucket_sums = false;
+
+  // A kernel is given only the part of each buffer that it reaches, so equal work on different
+  // slices is one kernel. Its buffers are then aligned only to their elements.
+  bool narrows_buffers = false;
+
+  // The most bytes of one row's temporaries that a fused kernel may keep in its own memory.
+  int64_t row_bytes = 0;
+
+  // A long reduction is split into parts of about this many terms, when its terms lie across
+  // memory, as in a column's sum.
+  int64_t terms_across_memory = 0;
+
+  // A contraction with few outputs is split along its sum until it has about `contraction_outputs`
+  // partial results, but no part has fewer terms than `least_contraction_terms`.
+  int64_t contraction_outputs = 0;
+  int64_t least_contraction_terms = 0;
+};
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_SCHEDULE_POLICY_H_
