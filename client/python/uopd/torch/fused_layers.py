@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from uopd.torch.attention import TENSORS, Attention
 
 aten = torch.ops.aten
 
@@ -33,12 +34,12 @@ def _attention(
         F.linear(*parts).unflatten(-1, (heads, -1)).transpose(1, 2)
         for parts in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
     )
-    scores = (q / math.sqrt(width // heads)) @ k.mT
+    attention = Attention(TENSORS, q, k, v)
     if mask is not None:  # Whatever its type, it hides what is not zero.
-        mask = mask[:, None, None] if mask_type == _KEY_PADDING else mask
-        scores = scores.masked_fill(mask.bool(), -math.inf)
-    weights = scores.softmax(-1)
-    output = F.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+        attention.hide((mask[:, None, None] if mask_type == _KEY_PADDING else mask).bool())
+    weights = attention.scores.softmax(-1)  # Here a row with no key gives NaN, as in eager.
+    mixed, weights = (x.squeeze(2).to(q.dtype) for x in (attention.mix(weights), weights))
+    output = F.linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias)
     if not need_weights:
         return output, None
     return output, weights.mean(1) if average_weights else weights
