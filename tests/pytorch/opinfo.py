@@ -1,18 +1,20 @@
-"""Runs PyTorch's own OpInfo samples through the backend, and compares them with eager."""
+"""Runs PyTorch's own OpInfo samples through the backend, and compares values, strides and errors."""
 
+import contextlib
+import logging
+import traceback
 from collections import Counter
+from unittest import mock
 
 import torch
-from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+import uopd
 from tests.pytorch import fenced
 from tests.pytorch.opinfo_exceptions import explanation
 from uopd.errors import UnsupportedError, UopdError
-from uopd.torch import nodes
-from uopd.torch.compiled_graph import CompiledGraph
-from uopd.torch.decompositions import decompositions
+from uopd.torch import backend, movement, nodes
 
 TOLERANCES = {
     torch.float64: 1e-9,
@@ -26,6 +28,33 @@ def spread_over(samples, most):
     if not most or len(samples) <= most:
         return samples
     return [samples[(2 * i + 1) * len(samples) // (2 * most)] for i in range(most)]
+
+
+def channels_last(rank):
+    return [0, *range(2, rank), 1] if rank > 3 else None
+
+
+def reversed_axes(rank):
+    return list(reversed(range(rank))) if rank > 1 else None
+
+
+def laid_out(x, layout):
+    """The same values, with the axes in memory in the order that `layout` gives for the rank."""
+    order = layout and x.layout == torch.strided and layout(x.dim())
+    if not order:
+        return x
+    copy = x.new_empty_strided(x.shape, movement.dense_strides(x.shape, order))
+    return copy.copy_(x.detach()).requires_grad_(x.requires_grad)
+
+
+def in_each_layout(op, samples):
+    """Each sample as it is, and then channels-last and permuted where its ranks allow."""
+    cases = [(sample, None) for sample in samples]
+    for layout in (channels_last, reversed_axes):
+        for sample in samples:
+            if any(layout(x.dim()) for x in as_function(op, sample)[1]):
+                cases.append((sample, layout))
+    return cases
 
 
 def as_function(op, sample):
@@ -73,38 +102,58 @@ def is_as_exact_as_eager(function, tensors, actual, expected):
     )
 
 
-def run_sample(op, sample, dtype, dynamic):
+@contextlib.contextmanager
+def watching_graphs():
+    """Yields the graphs that the backend is given, and those of them that have been called."""
+    made, called = [], []
+
+    class Watched(backend.CompiledGraph):
+        def __init__(self, module, *args, **options):
+            made.append(module.graph)
+            super().__init__(module, *args, **options)
+
+        def __call__(self, arguments):
+            called.append(self)
+            return super().__call__(arguments)
+
+    torch._dynamo.reset()
+    with mock.patch.object(backend, "CompiledGraph", Watched):
+        yield made, called
+
+
+def assert_same_strides(actual, expected):
+    for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if isinstance(theirs, torch.Tensor) and theirs.layout == torch.strided and theirs.numel():
+            assert ours.stride() == theirs.stride(), (
+                f"result {i} of shape {list(ours.shape)} has the strides {ours.stride()}, "
+                f"and not {theirs.stride()}"
+            )
+
+
+def described(error):
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
+def run_sample(op, sample, layout, dtype, dynamic):
     """The outcome, and what went wrong."""
     function, tensors = as_function(op, sample)
+    tensors = [laid_out(x, layout) for x in tensors]
+    is_fenced = dynamic and all(x.is_cpu for x in tensors) and "as_strided" not in op.name
     try:
+        count = len(function(*tensors))  # PyTorch promises no strides for the gradients after them.
         expected = results_and_gradients(function, tensors)
     except Exception:  # noqa: BLE001
         return "refused by PyTorch", ""
-    is_random = is_running = False
-
-    def compiler(module, inputs):
-        nonlocal is_random
-        is_random |= any(map(nodes.is_random, module.graph.nodes))
-        graph = CompiledGraph(module, inputs)
-
-        def run(arguments):
-            nonlocal is_running
-            is_running = True
-            return graph(arguments)
-
-        run._boxed_call = True
-        return run
-
     try:
-        compiled = aot_function(
-            function, compiler, decompositions=decompositions(), dynamic=dynamic
-        )
-        if dynamic and all(x.is_cpu for x in tensors) and "as_strided" not in op.name:
-            with fenced.outputs():
-                actual = results_and_gradients(compiled, list(map(fenced.copy_of, tensors)))
-        else:
-            actual = results_and_gradients(compiled, tensors)
-        if is_random or "empty" in op.name:
+        with watching_graphs() as (made, called):
+            compiled = torch.compile(function, backend="uopd", fullgraph=True, dynamic=dynamic)
+            with fenced.outputs() if is_fenced else contextlib.nullcontext():
+                inputs = list(map(fenced.copy_of, tensors)) if is_fenced else tensors
+                actual = results_and_gradients(compiled, inputs)
+        if made and not called:
+            return "left to eager", "eager rejected the call on stand-ins"
+        assert_same_strides(actual[:count], expected[:count])
+        if "empty" in op.name or any(nodes.is_random(x) for graph in made for x in graph.nodes):
             assert [(y.shape, y.dtype) for y in actual] == [(y.shape, y.dtype) for y in expected]
             return "random or undefined, with the right shape", ""
         tolerance = TOLERANCES.get(dtype, 1e-4)
@@ -119,11 +168,56 @@ def run_sample(op, sample, dtype, dynamic):
     except UnsupportedError as error:
         return "left to eager", str(error)
     except Exception as error:  # noqa: BLE001
-        if not is_running and not isinstance(error, UopdError):
-            return "refused by PyTorch", ""
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        return "failed", f"{cause[:300]} on {sample.summary()[:400]}"
+        is_tracing = isinstance(error, torch._dynamo.exc.TorchDynamoException)
+        if is_tracing and not is_ours(error):
+            return "refused by PyTorch", described(error)[:150]
+        name = layout.__name__ if layout else "as given"
+        return "failed", f"{described(error)} on {sample.summary()[:400]}, {name}"
     return "passed", ""
+
+
+def is_ours(error):
+    """Whether an error of tracing began in the backend's own code."""
+    while inner := getattr(error, "inner_exception", None) or error.__cause__:
+        error = inner
+    frames = traceback.extract_tb(error.__traceback__)
+    is_raised_here = bool(frames) and frames[-1].filename.startswith(uopd.__path__[0])
+    return isinstance(error, UopdError) or is_raised_here
+
+
+def run_error_sample(op, sample):
+    """Eager's error must have its type. Tracing and programs have words of their own."""
+    function, tensors = as_function(op, sample)
+    try:
+        function(*tensors)
+        return "accepted by eager", ""
+    except Exception as error:  # noqa: BLE001
+        expected = error
+    with watching_graphs() as (made, called):
+        try:
+            torch.compile(function, backend="uopd", dynamic=False)(*tensors)
+        except UnsupportedError as error:
+            return "left to eager", str(error)
+        except Exception as error:  # noqa: BLE001
+            if type(error) is type(expected) and str(error).startswith(str(expected)):
+                return "passed", ""
+            if isinstance(error, type(expected)) and (called or not made):
+                return "of eager's type, in other words", ""
+            return "failed", f"{described(error)} in place of {described(expected)}"
+    return "failed", f"no error in place of {described(expected)}"
+
+
+def run_errors(op, options):
+    """A GPU's failed assertion would end the process, so these run only on the CPU."""
+    counts = Counter()
+    if op.error_inputs_func is None or options.device != "cpu":
+        return counts
+    for each in spread_over(list(op.error_inputs("cpu")), options.samples):
+        outcome, cause = run_error_sample(op, each.sample_input)
+        if cause:
+            print(f"{op.full_name} error sample: {outcome}: {cause}", flush=True)
+        counts[outcome] += 1
+    return counts
 
 
 def run_op(op, dtype, options):
@@ -137,8 +231,8 @@ def run_op(op, dtype, options):
         op.sample_inputs(options.device, dtype, requires_grad=gradients and dtype.is_floating_point)
     )
     counts = Counter()
-    for sample in spread_over(samples, options.samples):
-        outcome, cause = run_sample(op, sample, dtype, options.dynamic)
+    for sample, layout in spread_over(in_each_layout(op, samples), options.samples):
+        outcome, cause = run_sample(op, sample, layout, dtype, options.dynamic)
         if outcome == "failed" and (reason := explanation(op.full_name, cause)):
             outcome, cause = "explained", reason
         if outcome != "passed" and cause and not counts[outcome]:
@@ -151,7 +245,8 @@ def run_op(op, dtype, options):
 
 def run(options):
     """Prints the counts, even if it is interrupted. True if no mismatch is unexplained."""
-    samples, ops = Counter(), Counter()
+    samples, ops, errors = Counter(), Counter(), Counter()
+    logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # It logs each error.
     part, parts = map(int, options.part.split("/"))
     try:
         for op in op_db[part - 1 :: parts]:
@@ -162,6 +257,7 @@ def run(options):
                 if dtype in op.supported_dtypes(options.device):
                     counts += run_op(op, dtype, options)
             samples += counts
+            errors += run_errors(op, options)
             worst = (
                 "failed",
                 "explained",
@@ -171,9 +267,9 @@ def run(options):
             )
             ops.update(([outcome for outcome in worst if counts[outcome]] or list(counts))[:1])
     finally:
-        for name, counts in (("samples", samples), ("ops", ops)):
+        for name, counts in (("samples", samples), ("ops", ops), ("error samples", errors)):
             print(
                 f"OpInfo {name}:",
                 ", ".join(f"{n} {outcome}" for outcome, n in counts.most_common()),
             )
-    return samples["passed"] > 0 and not samples["failed"]
+    return samples["passed"] > 0 and not samples["failed"] and not errors["failed"]

@@ -18,7 +18,8 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from uopd.torch import autocast, overlap, pieces
 from uopd.torch.checkpoints import partition_saving_draws
 from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph, warn_of_eager
-from uopd.torch.decompositions import decompositions, unrolled_recurrence
+from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
+from uopd.torch.tracing import check_dynamo_for, trace_like_eager
 from uopd.torch.unused_outputs import UnusedOutputs, has_only_built_in_gradients
 
 Function = Callable[..., Any]
@@ -36,8 +37,12 @@ def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **optio
         return pieces.Pieces(module, pieces.needs_eager, compile_graph)
     tracer = _Tracer(module, example_inputs)
     try:
-        with unrolled_recurrence(module), autocast.for_forward_only(module):
-            compiled = tracer.trace(module, overlap.separated(example_inputs))
+        with (
+            unrolled_recurrence(module),
+            own_decompositions_first(),
+            autocast.for_forward_only(module),
+        ):
+            compiled = trace_like_eager(tracer.trace, module, overlap.separated(example_inputs))
     except RuntimeError as error:
         # Tracing objects to some writes that eager allows, or refuses only once backward runs.
         if not re.search("modified (by an )?inplace", str(error)):
@@ -56,6 +61,9 @@ def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **optio
         return for_overlaps()(*args) if overlaps and overlaps(args) else compiled(*args)
 
     return run
+
+
+check_dynamo_for(compile_graph)
 
 
 def _is_dual(x: Any) -> bool:

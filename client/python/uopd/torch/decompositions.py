@@ -12,22 +12,20 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._C import DispatchKey
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from uopd.torch import attention_dropout, checkpoints, fused_layers
+from uopd.torch import attention_dropout, checkpoints, fused_layers, resizing, value_checks
 from uopd.torch.lowerings import find_lowering
 
 # Those of the core ATen set, and beyond it, that have no lowering here.
 _ALSO = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
     _fused_rms_norm _fused_rms_norm_backward
-    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
     as_strided_copy batch_norm_backward bucketize
     dist elu leaky_relu narrow_copy permute_copy
     ldexp rrelu_with_noise_backward
-    tril_indices triu_indices unbind_copy upsample_trilinear3d
-    upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d view_copy
+    tril_indices triu_indices unbind_copy view_copy
 """
 
 
@@ -36,9 +34,36 @@ def decompositions() -> dict[Any, Any]:
     also = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO.split()])
     table = {**_core_aten_decompositions_post_autograd(), **also}
     kept = {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
-    for family in (attention_dropout, checkpoints, fused_layers):
+    for family in (attention_dropout, checkpoints, fused_layers, resizing):
         kept |= family.DECOMPOSITIONS
-    return kept
+    return value_checks.with_checks(kept)
+
+
+@contextlib.contextmanager
+def own_decompositions_first() -> Iterator[None]:
+    """PyTorch decomposes a few ops before it consults a backend's table. This has it use ours.
+
+    Only tracing uses an op's Python kernels, and Dynamo traces in one thread at a time.
+    """
+    table = decompositions()
+    replaced = [
+        (op, key, op.py_kernels[key])
+        for op in table.keys() & {*resizing.DECOMPOSITIONS, *value_checks.CHECKS}
+        for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
+        if key in op.py_kernels
+    ]
+    try:
+        for op, key, _ in replaced:
+            _set_python_kernel(op, key, table[op])
+        yield
+    finally:
+        for op, key, original in replaced:
+            _set_python_kernel(op, key, original)
+
+
+def _set_python_kernel(op: Any, key: DispatchKey, kernel: Any) -> None:
+    op.py_kernels[key] = kernel
+    op._dispatch_cache.clear()
 
 
 @contextlib.contextmanager

@@ -40,6 +40,11 @@ def embedding_bag(op: Call, table: Expr, index: Expr, offsets: Expr, *args: Any)
     _by_frequency, mode, _sparse, weights, _has_last_offset, padding = args
     if 0 in index.shape:
         return [op.graph.full(result.shape, 0, result.dtype) for result in op.results]
+    if 0 not in offsets.shape:
+        first, last = offsets.narrow(0, 0, 1), offsets.narrow(0, offsets.shape[0] - 1, 1)
+        op.graph.refuse(first.ne(0), RuntimeError, "offsets[0] has to be 0")
+        message = "offsets[-1] can not be greater than input's length"
+        op.graph.refuse(last > index.shape[0], RuntimeError, message)
     bags = _Bags(checked(index, table.shape[0], error=RuntimeError), offsets, op.shape[0], padding)
     rows, sizes = take_rows(table, bags.index).widen(), bags.sizes.unsqueeze(-1)
     chosen = bags.sizes

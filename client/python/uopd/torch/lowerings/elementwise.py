@@ -266,7 +266,21 @@ def where(op: Call, condition: Expr, chosen: Operand, otherwise: Operand) -> Exp
 
 @lowers(aten.masked_fill)
 def masked_fill(op: Call, x: Expr, mask: Expr, value: Operand) -> Expr:
+    if isinstance(value, Expr) and (overflows := _overflows(value, x.dtype)) is not None:
+        op.graph.refuse(overflows, RuntimeError, "value cannot be converted without overflow")
     return where(op, mask, value, x)
+
+
+def _overflows(value: Expr, dtype: torch.dtype) -> Expr | None:
+    """As eager tests a scalar: infinities suit any float, and an unsigned type wraps negatives."""
+    if dtype in (value.dtype, torch.bool) or value.dtype == torch.bool:
+        return None
+    wide = value.to(torch.float64)
+    if dtype.is_floating_point:
+        return (abs(wide) > torch.finfo(dtype).max) & (abs(wide) < math.inf)
+    limits = torch.iinfo(dtype)
+    least = limits.min if dtype.is_signed or value.dtype.is_floating_point else -limits.max
+    return ~((wide >= float(least)) & (wide <= float(limits.max)))
 
 
 @lowers(

@@ -37,4 +37,6 @@ def per_channel(
 ) -> tuple[Expr, Expr]:
     if zero.dtype.is_floating_point:
         raise UnsupportedError("with zero points that need not be whole")
+    message = "`zero_point` must be between `quant_min` and `quant_max`."
+    op.graph.refuse((zero < low) | (zero > high), RuntimeError, message)
     return per_tensor(op, x, scale.along(dim, x.rank), zero.along(dim, x.rank), low, high)

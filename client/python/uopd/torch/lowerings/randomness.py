@@ -49,6 +49,10 @@ def uniform(op: Call, x: Expr, low: float, high: float, **options: Any) -> Expr:
 
 @lowers(aten.normal)
 def normal_around(op: Call, mean: Operand, deviation: Operand, *shape: Any, **options: Any) -> Expr:
+    if isinstance(deviation, Expr):
+        op.graph.refuse(
+            ~(deviation >= 0), RuntimeError, "normal expects all elements of std >= 0.0"
+        )
     draw = randn(op, **options)
     return draw * draw.like(deviation) + draw.like(mean)
 
@@ -124,7 +128,11 @@ def randint_like(op: Call, x: Expr, *ends: Size, **options: Any) -> Expr:
 @lowers(aten.bernoulli)
 def bernoulli(op: Call, x: Expr, chance: Operand = None, **options: Any) -> Expr:
     draw = _uniform(op, torch.float32, options)
-    return draw < draw.like(x if chance is None else chance)
+    chance = x if chance is None else chance
+    if isinstance(chance, Expr):
+        is_valid = (chance >= 0) & (chance <= 1)
+        op.graph.refuse(~is_valid, RuntimeError, "Expected p_in >= 0 && p_in <= 1 to be true")
+    return draw < draw.like(chance)
 
 
 @lowers(aten.rrelu_with_noise_functional)

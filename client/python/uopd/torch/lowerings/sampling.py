@@ -123,6 +123,10 @@ def grid_sample_backward(op: Call, grad: Expr, x: Expr, grid: Expr, *args: Any) 
     ]
 
 
+def _keeps_lengths(op: Call, x: Expr, dims: Sequence[int]) -> bool:
+    return constants(x.shape[dim] for dim in dims) == constants(op.shape[dim] for dim in dims)
+
+
 def _register_antialiasing(
     forward: Any, backward: Any, reach: int, kernel: Callable[[Expr], Expr]
 ) -> None:
@@ -149,6 +153,8 @@ def _register_antialiasing(
     def resize(op: Call, x: Expr, size: Sequence[Size], aligned: bool, *zooms: Any) -> Expr:
         x = x.widen()
         for dim in (3, 2):
+            if op.graph.device.type == "cpu" and _keeps_lengths(op, x, [dim]):
+                continue  # Eager ignores the scale then, though not for the gradient.
             index, weights = taps(x, dim, x.shape[dim], op.shape[dim], aligned, zooms[dim - 2])
             values = take_along(x, index, dim).split_axis(dim, weights.shape[dim : dim + 2])
             x = (values * weights).sum([dim + 1]).merge_axes(dim, 2)
@@ -159,6 +165,8 @@ def _register_antialiasing(
         op: Call, grad: Expr, new: Any, old: Any, aligned: bool, *zooms: Any
     ) -> Expr:
         x = grad.widen()
+        if op.graph.device.type != "cpu" and _keeps_lengths(op, x, [2, 3]):
+            return x  # Eager ignores the scales then, though only for the gradient.
         for dim in (2, 3):
             index, weights = taps(x, dim, op.shape[dim], x.shape[dim], aligned, zooms[dim - 2])
             shares = (x.unsqueeze(dim + 1) * weights).merge_axes(dim, 2)

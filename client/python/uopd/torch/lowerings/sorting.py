@@ -142,6 +142,7 @@ _register_median(aten.nanmedian, skips_nan=True)
 
 @lowers(aten.repeat_interleave.Tensor)
 def repeat_interleave(op: Call, counts: Expr, output_size: Size = None) -> Expr:
+    op.graph.refuse(counts < 0, RuntimeError, "repeats can not be negative")
     ends = scan(counts.to(torch.int64), Node.ADD, 0)
     op.graph.refuse(
         ends.max([0]).ne(op.shape[0]), RuntimeError, "the repeats do not add up to output_size"
@@ -163,10 +164,10 @@ def searchsorted(
     bounds, x = (_keys(each.to(dtype), descending=False) for each in (bounds, x))
     is_below = Expr.__le__ if right or side == "right" else Expr.__lt__
     length, most = bounds.shape[-1], op.graph.sizes.largest(bounds.shape[-1])
-    if most <= _LONGEST_SCANNED:
-        return is_below(bounds.unsqueeze(-2), x.unsqueeze(-1)).to(op.dtype).sum([-1])
     if (sorter := options.get("sorter")) is not None:
         bounds = take_along(bounds, checked(sorter, length, error=RuntimeError), -1)
+    if most <= _LONGEST_SCANNED:
+        return is_below(bounds.unsqueeze(-2), x.unsqueeze(-1)).to(op.dtype).sum([-1])
     x = x.reshape([x.numel]) if bounds.rank == 1 else x
 
     def are_below(n: Expr) -> Expr:

@@ -1,0 +1,151 @@
+"""Hooks the checks against eager PyTorch into the two tracers, Dynamo and AOTAutograd.
+
+Both need them. Dynamo decides whether a `view` is possible and what `is_contiguous` returns, and
+AOTAutograd's graph decides the strides of the results.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.exc import Unsupported
+
+from uopd.torch import eager_check, probe
+
+Compiled = Callable[..., Any]
+
+
+def _function_of(node: fx.Node) -> Any:
+    """None unless the node calls an op that is checked."""
+    if node.op not in ("call_function", "call_method"):
+        return None
+    function = getattr(torch.Tensor, node.target, None) if node.op == "call_method" else node.target
+    return function if eager_check.is_checked(function) else None
+
+
+def _wraps(compiler: Any, backend: Any) -> bool:
+    """Whether Dynamo's `compiler` is `backend`, within Dynamo's own wrappers."""
+    while compiler is not None and compiler is not backend:
+        owner = getattr(compiler, "__self__", compiler)
+        inner = ("_torchdynamo_orig_backend", "compiler_fn", "backend_compile_fn")
+        compiler = next((getattr(owner, name) for name in inner if hasattr(owner, name)), None)
+    return compiler is backend
+
+
+def check_dynamo_for(backend: Any) -> None:
+    """Has Dynamo check each call whenever it traces for `backend`. Other backends are unaffected.
+
+    Dynamo has no hook for this, so it wraps the function that runs a node on fake tensors.
+    """
+    run_node = dynamo_utils.run_node
+
+    @functools.wraps(run_node)
+    def run_checked(tracer: Any, node: fx.Node, args: Any, options: Any, module: Any) -> Any:
+        is_ours = _wraps(getattr(tracer, "compiler_fn", None), backend)
+        function = _function_of(node) if is_ours else None
+        if function is None or (node.op == "call_method" and not torch.is_tensor(args[0])):
+            return run_node(tracer, node, args, options, module)
+
+        def trace() -> Any:
+            try:
+                return run_node(tracer, node, args, options, module)
+            except Unsupported:
+                raise
+            except Exception as failure:
+                # Dynamo would raise an error of its own. After a graph break, eager raises.
+                if error := eager_check.eager_error(function, args, options):
+                    raise Unsupported(f"eager PyTorch rejects this call: {error}") from failure
+                raise
+
+        return eager_check.check_call(function, args, options, trace)[0]
+
+    dynamo_utils.run_node = run_checked
+
+
+def trace_like_eager(
+    trace: Callable[[fx.GraphModule, Sequence[Any]], Compiled],
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+) -> Compiled:
+    """Runs AOTAutograd's `trace` on one of Dynamo's graphs, with each call checked."""
+    errors: list[str] = []
+
+    def eager(*args: Any) -> Any:
+        return module.forward(*args)  # Looked up late, as each change of the graph replaces it.
+
+    try:
+        with _checking_calls(module, errors):
+            compiled = trace(module, example_inputs)
+    except Exception:
+        if not errors:
+            raise
+        return eager
+    finally:
+        probe.run.cache_clear()
+    return _eager_until_accepted(eager, compiled) if errors else compiled
+
+
+def _eager_until_accepted(eager: Compiled, compiled: Compiled) -> Compiled:
+    """For a graph with a call that eager rejected on stand-ins: eager then raises its own error.
+
+    If the first call passes, the stand-ins' values were at fault, and the rest are compiled. If it
+    raises, a graph with symbolic sizes may still be valid for others, so each runs in eager once.
+    """
+    accepted: set[tuple[Any, ...]] = set()
+    has_raised = False
+
+    def run(*args: Any) -> Any:
+        nonlocal has_raised
+        if accepted and not has_raised:
+            return compiled(*args)
+        sizes = tuple(x if isinstance(x, int) else getattr(x, "shape", None) for x in args)
+        if sizes in accepted:
+            return compiled(*args)
+        try:
+            results = eager(*args)
+        except Exception:
+            has_raised = True
+            raise
+        accepted.add(sizes)
+        return results
+
+    return run
+
+
+@contextlib.contextmanager
+def _checking_calls(module: fx.GraphModule, errors: list[str]) -> Iterator[None]:
+    """Wraps the nodes' targets for a while, also in the bodies of checkpoints and the like."""
+
+    def checked(function: Any, method: str | None) -> Any:
+        def call(*args: Any, **options: Any) -> Any:
+            if method and not torch.is_tensor(args[0]):
+                return getattr(args[0], method)(*args[1:], **options)
+            trace = functools.partial(function, *args, **options)
+            traced, error = eager_check.check_call(function, args, options, trace)
+            errors.extend([error] if error else [])
+            return traced
+
+        return call
+
+    graphs = [each for each in module.modules() if isinstance(each, fx.GraphModule)]
+    originals = []
+    for node in [node for each in graphs for node in each.graph.nodes]:
+        if function := _function_of(node):
+            originals.append((node, node.op, node.target))
+            method = node.target if node.op == "call_method" else None
+            node.op, node.target = "call_function", checked(function, method)
+    try:
+        for each in graphs:
+            each.recompile()
+        yield
+    finally:
+        for node, op, target in originals:
+            node.op, node.target = op, target
+        for each in graphs:
+            each.recompile()
