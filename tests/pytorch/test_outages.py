@@ -142,6 +142,17 @@ def test_a_compiled_half_and_an_eager_half_agree(own_daemon, in_eager):
         assert "aten::convolution_backward" in eager_ops_in(backward)
 
 
+def test_a_backward_pass_that_skips_an_output_runs_in_eager(own_daemon):
+    def heads(x):
+        y = x.sin()
+        return y.t().sqrt(), y.sum()
+
+    own_daemon.stop(kill=True)
+    x = randn(3, 4)
+    torch.compile(heads, backend="uopd", dynamic=True)(x)[1].backward()
+    assert_close([x.grad], [x.cos()], 1e-6)
+
+
 def test_a_process_exits_while_it_waits_for_a_daemon(own_daemon):
     own_daemon.stop(kill=True)
     script = (

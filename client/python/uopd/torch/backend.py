@@ -51,7 +51,8 @@ def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **optio
     mutated = tracer.mutated
     if mutated is None:
         return _with_writes_in_eager(module)
-    overlaps = overlap.OverlapCheck(module, example_inputs, mutated) if mutated else None
+    may_overlap = mutated and tracer.input_count > 1
+    overlaps = overlap.OverlapCheck(module, example_inputs, mutated) if may_overlap else None
     for_overlaps = functools.cache(lambda: _with_writes_in_eager(module))
 
     def run(*args: Any) -> Any:
@@ -85,7 +86,7 @@ class _Tracer:
         # merged some of the former because they overlap, which a later call need not do.
         self.mutated: list[int] | None = []
         held = len(overlap.held_by(module))
-        self._input_count = held + len(example_inputs)
+        self.input_count = held + len(example_inputs)
         self._has_subclasses = any(map(is_traceable_wrapper_subclass, example_inputs))
         self._unversioned = {
             i
@@ -119,8 +120,8 @@ class _Tracer:
             return CompiledGraph(forward, inputs)
         self.mutated = [i for i, each in enumerate(metadata.input_info) if each.mutates_data]
         if self._has_subclasses:  # The positions are those of their inner tensors.
-            self.mutated = list(range(self._input_count)) if self.mutated else []
-        elif len(metadata.input_info) != self._input_count:
+            self.mutated = list(range(self.input_count)) if self.mutated else []
+        elif len(metadata.input_info) != self.input_count:
             self.mutated = None
         else:
             versioned = metadata.mutated_graph_handled_indices_seen_by_autograd

@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from uopd.torch.movement import span
 
 _ANSWERS_KEPT = 64
-_SEARCH_STEPS = 10_000
+_SEARCH_STEPS: Any = 10_000  # NumPy takes any limit, though its annotations do not.
 _address = Tensor.data_ptr
 _shape = operator.attrgetter("shape")
 
