@@ -20,6 +20,7 @@ absl::StatusOr<std::unique_ptr<client::Session>> OpenSession(const CommandLine& 
 absl::Status Compile(const CommandLine& line);
 absl::Status Run(const CommandLine& line);
 absl::Status Selftest(const CommandLine& line);
+absl::Status PrintSource(const CommandLine& line);
 absl::Status Visualize(const CommandLine& line);
 
 absl::Status ShowStats(const CommandLine& line);

@@ -8,6 +8,7 @@
 #include "client/cli/parameters.h"
 #include "client/cli/report.h"
 #include "client/cli/selftest_graphs.h"
+#include "client/cpp/file.h"
 #include "engine/program/status_macros.h"
 #include "proto/graph_codec.h"
 
@@ -56,6 +57,13 @@ int64_t CountWrong(const SelftestGraph& graph, const Outcome& actual, const Outc
   return wrong;
 }
 
+absl::Status Save(const SelftestGraph& graph, const std::string& folder) {
+  return client::WriteFile(absl::StrCat(folder, "/", graph.name, ".pb"),
+                           [&](const client::ChunkSink& sink) {
+                             return sink(EncodeGraph(graph.sink).SerializeAsString());
+                           });
+}
+
 }  // namespace
 
 absl::Status Selftest(const CommandLine& line) {
@@ -78,6 +86,9 @@ absl::Status Selftest(const CommandLine& line) {
       result = wrong == 0 ? "ok" : absl::StrCat(wrong, " of ", expected.values.size(), " differ");
     }
     failures += result != "ok";
+    if (result != "ok" && line.Has("output")) {
+      UOPD_RETURN_IF_ERROR(Save(graph, line.Get("output")));
+    }
     double bytes = 0;
     for (const DType parameter : graph.parameters) bytes += static_cast<double>(BytesOf(parameter));
     const double seconds = actual.ok() ? actual->seconds : 0;

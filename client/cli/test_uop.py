@@ -270,3 +270,12 @@ def test_the_deployments_secrets_give_tls_and_roles(tmp_path):
         assert "UNAUTHENTICATED" in uop("ping", *tls, status=1)
         assert "UNAVAILABLE" in uop("ping", plain, status=1)
         assert "UNAVAILABLE" in uop("ping", *tls, "--tls_server_name=another.test", status=1)
+
+
+def test_source_prints_each_kernel_without_a_daemon_or_a_device(monkeypatch):
+    monkeypatch.setenv("UOPD_ADDRESS", "unix:/nonexistent")
+    exact = uop("source", GRAPHS / "matmul.textproto", "--target=sm_90")
+    assert exact.startswith("// Kernel 1 of ") and "__global__" in exact and "mma" not in exact
+    assert "mma" in uop("source", GRAPHS / "matmul.textproto", "--target=sm_90", "--tf32")
+    assert "ret" in uop("source", GRAPHS / "matmul.textproto")
+    assert "missing.pb" in uop("source", "missing.pb", status=1)

@@ -97,11 +97,17 @@ def test_tinygrad_gets_its_own_results_from_an_opencl_worker(daemon, tmp_path, r
     assert daemon.stats()["executions"] > before
 
 
-def test_a_worker_restarts_after_its_device_fails(daemon, tmp_path, monkeypatch):
-    layer, broken = tmp_path / "layer.so", tmp_path / "broken"
+@pytest.fixture(scope="module")
+def failing_layer(tmp_path_factory):
+    layer = tmp_path_factory.mktemp("layer") / "layer.so"
     source = Path(__file__).with_name("failing_layer.cc")
     subprocess.run(["clang++-19", "-shared", "-fPIC", source, "-o", layer], check=True)
-    monkeypatch.setenv("OPENCL_LAYERS", str(layer))
+    return layer
+
+
+def test_a_worker_restarts_after_its_device_fails(daemon, failing_layer, tmp_path, monkeypatch):
+    broken = tmp_path / "broken"
+    monkeypatch.setenv("OPENCL_LAYERS", str(failing_layer))
     monkeypatch.setenv("FAIL_WHILE_EXISTS", str(broken))
     client = daemon.client(device="opencl")
 
@@ -126,6 +132,20 @@ def test_a_worker_restarts_after_its_device_fails(daemon, tmp_path, monkeypatch)
         session = client.open_session()
         assert double(session) == [0, 2, 4, 6]
         session.close()
+
+
+def test_the_selftest_saves_the_graphs_that_fail(daemon, failing_layer, tmp_path):
+    broken = tmp_path / "broken"
+    broken.touch()
+    done = subprocess.run(
+        [find_program("uop"), "selftest", "--device=opencl", "--size=32", f"--output={tmp_path}"],
+        env=os.environ | {"OPENCL_LAYERS": str(failing_layer), "FAIL_WHILE_EXISTS": str(broken)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 1 and "graphs failed" in done.stderr, done.stderr
+    assert "__kernel" in uop("source", tmp_path / "softmax.pb", "--target=opencl")
 
 
 def test_a_missing_device_is_named():
