@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Leaves a self-contained archive of the programs, and a wheel that carries them, in dist/.
+# Leaves in dist/ a self-contained archive of the programs, a wheel that carries them, and the
+# archive that checks that wheel on a GPU machine.
 set -euo pipefail
 
 readonly limit_mib=45
@@ -17,5 +18,9 @@ if (($(stat -c %s "dist/$name.tar.xz") > limit_mib << 20)); then
   exit 1
 fi
 UOPD_STAGED_RELEASE=$scratch/$name .venv/bin/python -m pip wheel --quiet --no-deps \
-  --disable-pip-version-check --wheel-dir dist .
-du -h --apparent-size "dist/$name.tar.xz" dist/uopd-"$version"-*.whl
+  --disable-pip-version-check --wheel-dir "$scratch/wheel" .
+wheel=dist/$(ls "$scratch/wheel")
+mv "$scratch"/wheel/*.whl dist
+check=dist/uopd-$version-gpu-check.pyz
+.venv/bin/python -m tools.package.gpu_check "$wheel" "$check"
+du -h --apparent-size "dist/$name.tar.xz" "$wheel" "$check"
