@@ -134,6 +134,32 @@ def test_training_outlives_a_killed_daemon(own_daemon, pytestconfig):
     assert losses == pytest.approx(json.loads(RECORDED.read_text())["mlp_train"], rel=1e-4)
 
 
+def test_a_jit_that_was_captured_without_a_daemon_returns_to_it(own_daemon):
+    code = """if True:
+        import time
+        from tinygrad import Tensor, TinyJit
+        from uopd.tinygrad.jit_replay import PreparedCall
+        step = TinyJit(lambda x: (x * 2).realize())
+        def is_compiled_by_uopd():
+            return any(isinstance(call, PreparedCall) for call in step.captured.uopd_calls)
+        print([step(Tensor([i])).item() for i in range(4)], is_compiled_by_uopd(), flush=True)
+        deadline = time.monotonic() + 120
+        while not is_compiled_by_uopd() and time.monotonic() < deadline:
+            assert step(Tensor([5])).item() == 10
+            time.sleep(0.05)
+        print(step(Tensor([7])).item(), is_compiled_by_uopd())
+    """
+    own_daemon.stop(kill=True)
+    environment = own_daemon.environment(
+        UOPD_STRICT="0", UOPD_RETRY_SECONDS="0", CC=shutil.which("clang-19"), CACHELEVEL="0"
+    )
+    command = [sys.executable, "-m", "uopd", "-c", code]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as job:
+        assert job.stdout.readline() == "[0, 2, 4, 6] False\n"
+        own_daemon.start()
+        assert job.stdout.read() == "14 True\n"
+
+
 @pytest.fixture
 def user_folders():
     """Short, as a Unix socket's path must be. Ends the daemon that the test's clients start."""

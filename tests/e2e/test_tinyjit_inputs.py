@@ -32,6 +32,7 @@ SLICES = {
     "column": (lambda d, i: d[:, i].contiguous(), lambda a, i: a[:, i]),
     "transposed": (lambda d, i: d[i : i + 2].contiguous().T, lambda a, i: a[i : i + 2].T),
     "nested": (lambda d, i: d[i:].contiguous()[1].contiguous(), lambda a, i: a[i + 1]),
+    "reshaped_tail": (lambda d, i: d[i].contiguous()[2:].reshape(2, 3), lambda a, i: a[i, 2:].reshape(2, 3)),
     "bitcast": (lambda d, i: d[i].bitcast(dtypes.uint16), lambda a, i: a[i].view(np.uint16)),
     "whole_bitcast": (lambda d, i: (d + i).realize().bitcast(dtypes.uint32), lambda a, i: a + i),
     "detached": (lambda d, i: d[i].contiguous().detach(), lambda a, i: a[i]),
@@ -56,6 +57,14 @@ def test_slices_are_read_when_tinygrad_runs_the_replay():
     for i in range(4):
         with Context(DEBUG=1):
             assert step(data[i].contiguous()).tolist() == (DATA[i, 1:] * 2).tolist()
+
+
+def test_pruning_keeps_what_reads_a_view_of_an_input():
+    data, weight = stored(DATA), stored([1, 2])
+    step = TinyJit(lambda x: (double(weight) + x[6:].contiguous()).realize(), prune=True)
+    for i in range(5):
+        assert step(data[i].contiguous()).tolist() == list(DATA[i, 6:] + [2, 4])
+    assert len(step.captured.linear.src) == 1
 
 
 Pair = collections.namedtuple("Pair", "x y")

@@ -21,6 +21,7 @@ from tinygrad.tensor import Tensor
 from tinygrad.uop.ops import Ops, UOp
 
 from uopd.tinygrad.jit_inputs import Inputs, Path, held_by, root_of, whole_buffers
+from uopd.tinygrad.outage import outages
 
 _tinygrads_call = jit._TinyJit.__call__
 _tinygrads_reduce = jit.CapturedJit.__reduce__
@@ -50,6 +51,8 @@ class _History:
     objects: dict[Path, Any] = field(default_factory=dict)
     # The types of whole buffers that the capture is known to fit.
     checked: list[tuple[Any, ...]] | None = None
+    # Whether the capture holds tinygrad's kernels only because no daemon answered.
+    awaits_daemon: bool = False
 
     def replaced(self, roots: list[UOp]) -> list[UOp]:
         """The ambiguous inputs that still exist, and that `roots` has others in place of."""
@@ -85,10 +88,11 @@ def _call(self: Any, *args: Any, **kwargs: Any) -> Any:
     if captured.__dict__.get("uopd_signature") is None:  # Unpickled from a file that has none.
         captured.uopd_signature = _Signature(inputs.layout, captured._written_uops)
     _check(captured, history, inputs)
-    if replaced := history.replaced(inputs.roots):
+    replaced = history.replaced(inputs.roots)
+    if replaced or (history.awaits_daemon and not outages.is_daemon_away):
         self.cnt = 1
         return _capture(self, inputs, replaced, args, kwargs)
-    if whole and whole[0] == inputs.buffers and not inputs.values:
+    if whole and whole[0] == inputs.buffers and not inputs.values and not history.awaits_daemon:
         history.checked = whole[1]
     return _replay(self, inputs.buffers, inputs.owners, inputs.values)
 
@@ -126,7 +130,7 @@ def _capture(
 ) -> Any:
     """`replaced` are the ambiguous inputs of an earlier capture that this call does not pass."""
     originals = [tensor.uop for tensor, _ in inputs.slices]
-    first_new_buffer = next(UOp.unique_num)
+    first_new_buffer, graphs_missed = next(UOp.unique_num), outages.graphs_missed
     try:
         for tensor, view in inputs.slices:
             tensor.uop = view
@@ -141,6 +145,7 @@ def _capture(
     self.captured.uopd_signature = _Signature(inputs.layout, outputs, aliases)
 
     history: _History = self.uopd_history
+    history.awaits_daemon = outages.graphs_missed != graphs_missed
     history.reachable -= set(replaced) - used
     history.ambiguous = {
         slot: weakref.ref(root)
@@ -210,6 +215,11 @@ def _prepare_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any,
     return inputs.buffers, inputs.values, inputs.names, inputs.views
 
 
+def _buffers_under(argument: UOp) -> list[UOp]:
+    """For `prune=True`. tinygrad does not look under views, and so prunes calls that read inputs."""
+    return [u for u in argument.toposort() if u.op is Ops.BUFFER and not u.is_variable]
+
+
 def _reduce(captured: Any) -> tuple[Any, ...]:
     state = {"uopd_signature": captured.__dict__.get("uopd_signature")}
     return *_tinygrads_reduce(captured), state
@@ -218,4 +228,5 @@ def _reduce(captured: Any) -> tuple[Any, ...]:
 def install() -> None:
     jit._TinyJit.__call__ = _call
     jit._prepare_jit_inputs = _prepare_inputs
+    jit._collect_bufs = _buffers_under
     jit.CapturedJit.__reduce__ = _reduce

@@ -210,8 +210,9 @@ def _describe(u: UOp, buffer: UOp) -> tuple[UOp, dict[UOp, int], int | None]:
     while inner is not buffer:
         ops.append(inner.op)
         inner = inner.src[0]
-    # tinygrad's placeholder has no shape, which an UNSHARD needs.
-    blank = buffer.param_like(0) if Ops.UNSHARD in ops else UOp(Ops.NOOP)
+    # tinygrad's placeholder has no shape, which these need unless a RESHAPE gives it one first.
+    needs_shape = Ops.UNSHARD in ops or (Ops.RESHAPE in ops and ops[-1] is not Ops.RESHAPE)
+    blank = buffer.param_like(0) if needs_shape else UOp(Ops.NOOP)
     view, bindings = u.substitute({buffer: blank}, extra_pm=mop_cleanup).unbind_all()
     described = view, bindings, None if ops[-1:] == [Ops.SHRINK] else buffer.max_numel()
     if key and not bindings:

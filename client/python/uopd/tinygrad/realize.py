@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,12 +18,9 @@ from uopd.fallback import fall_back
 from uopd.runtime import Program
 from uopd.tinygrad.arguments import Argument, Wiring, is_ours
 from uopd.tinygrad.device import Executable
+from uopd.tinygrad.outage import outages
 from uopd.tinygrad.precompiled import PrecompiledCallError, cut_around
 from uopd.tinygrad.translate import translate
-
-# After falling back for want of a daemon, how long to go without waiting for one again.
-_OFFLINE_SECONDS = 60.0
-_offline_until = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +35,7 @@ def _plan(body: UOp, alias_groups: tuple[tuple[int, int], ...]) -> _Plan:
     graph, wiring = translate(body, dict(alias_groups))
     if graph is None:
         return _Plan(wiring, None)
-    if time.monotonic() < _offline_until:
+    if outages.is_daemon_away:
         raise _Offline
     return _Plan(wiring, Executable(graph))
 
@@ -145,19 +141,19 @@ def _linearize(body: UOp, arguments: Sequence[UOp], values: dict[str, int]) -> l
 
 def schedule(call: UOp) -> tuple[UOp, dict[str, int]]:
     """CALL(body, arguments...) to a LINEAR of calls, and the values of their variables."""
-    global _offline_until
     body, *arguments = call.src
     values: dict[str, int] = {}
     try:
         linear = UOp(Ops.LINEAR, src=tuple(_linearize(body, arguments, values)))
     except _Offline:
+        outages.note_missed_graph()
         return tinygrads_schedule(call)
     except (SessionLostError, SettingsError):
         raise
     except UopdError as error:
         fall_back(error)
         if isinstance(error, UnavailableError):
-            _offline_until = time.monotonic() + _OFFLINE_SECONDS
+            outages.note_missed_graph()
         return tinygrads_schedule(call)
     if capturing and CAPTURING:
         capturing[0].add_linear(linear, values)
