@@ -5,6 +5,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/graph_file.h"
 #include "client/cpp/file.h"
+#include "engine/backends/backends.h"
 #include "engine/compiler.h"
 #include "engine/ir/canonical.h"
 #include "engine/program/status_macros.h"
@@ -36,8 +37,7 @@ absl::Status PrintSource(const CommandLine& line) {
     absl::PrintF("// Kernel %d of %d\n", ++number, plan->jobs.size());
     const absl::StatusOr<KernelDescription> description = DescribeKernel(job, options);
     if (description.ok()) {
-      const auto& [title, text] = description->listings.back();
-      absl::PrintF("%s\n", text);
+      absl::PrintF("%s\n", description->listings.back().text);
     } else {
       absl::PrintF("// %s\n\n", description.status().message());
       first_error.Update(client::AboutFile(path, description.status()));

@@ -18,14 +18,7 @@ LIMIT_MIB = 60  # With the wheel.
 PYTHONS = ("3.11", "3.12", "3.13")
 # PyTorch's OpInfo imports this, and PyTorch does not install it.
 TEST_PACKAGES = ("expecttest",)
-TESTS = (
-    "conftest.py",
-    "pyproject.toml",
-    "tests/*.py",
-    "tests/pytorch/**/*.py",
-    "tests/gpu/test_steps.py",
-    "tests/gpu/check/*.py",
-)
+TESTS = ("conftest.py", "pyproject.toml", "tests/**/*.py")
 
 
 def add_packages(folder: Path, downloads: Path) -> None:

@@ -12,14 +12,14 @@ from typing import TextIO
 from tests.gpu.check.record import Record
 from tests.pytorch import conformance
 
+_OP, _MODEL = r"(\S+ (?:torch\.\w+|error sample))", r"(\S+) \(\d+ s\)"
+# Each pattern finds a case and its detail.
 _LINES = {
-    "failed": re.compile(
-        r"(\S+ torch\.\w+): failed: (.*)|(\S+) \(\d+ s\): FAILED\n(.*)", re.DOTALL
-    ),
-    "passed": re.compile(r"(\S+) \(\d+ s\): (agrees with eager)"),
-    "noted": re.compile(r"(\S+ torch\.\w+): (.*)", re.DOTALL),
+    "failed": re.compile(rf"{_OP}: failed: (.*)|{_MODEL}: FAILED\n(.*)", re.DOTALL),
+    "passed": re.compile(rf"{_MODEL}: (agrees with eager)"),
+    "noted": re.compile(rf"{_OP}: (.*)", re.DOTALL),
 }
-_TOTALS = re.compile(r"(OpInfo samples): (.*)")
+_TOTALS = re.compile(r"(OpInfo (?:error )?samples): (.*)")
 
 
 class Listener(io.TextIOBase):
