@@ -25,7 +25,10 @@ def computed(daemon, device, function, arrays, steps):
     graph = builder.build(builder.assign(builder.parameter(pb.FLOAT32, value.shape), stored))
     for step, amount in steps.items():
         graph.nodes[stored.index].hints.hints.add(step=step, amount=amount)
-    client = daemon.client(target="opencl-wmma" if DEVICE == "opencl" else "")
+    client = daemon.client(
+        target="opencl-wmma" if DEVICE == "opencl" else "",
+        dump_graphs=os.environ.get("UOPD_DUMP_GRAPHS", ""),  # The GPU check keeps those that fail.
+    )
     arrays = [*arrays, np.full(value.shape, np.nan, np.float32)]
     places = [device.allocate(array.nbytes) for array in arrays]
     for place, array in zip(places, arrays, strict=True):

@@ -143,10 +143,11 @@ def main() -> int:
                     machine["target"],
                     min(10 * scale, start + options.seconds - time.monotonic()),
                 )
-        runner.say(job_table(options))
+        if table := job_table(options):
+            runner.say(table)
         sources.write(options.output, machine["target"], start + options.seconds - time.monotonic())
     verdict = f"NOT PASSED: {', '.join(runner.unsuccessful)}" if runner.unsuccessful else "Passed"
-    where = "" if options.device == "cuda" else " as a rehearsal on the CPU"
+    where = "" if options.device == "cuda" else " (a rehearsal on the CPU)"
     runner.say(f"\n{verdict}{where}, in {time.monotonic() - start:.0f} s. See {options.output}")
     return 1 if runner.unsuccessful else 0
 
