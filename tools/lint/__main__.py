@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.lint import clang_tidy, fingerprint
+from tools.lint import clang_tidy, fingerprint, one_definition
 
 
 def project_files(paths: list[str]) -> list[Path]:
@@ -80,6 +80,7 @@ def main() -> int:
                 [file for file in python if not is_python_test(file)],
             ),
             ("fingerprint", fingerprint.check, [f for f in files if fingerprint.must_cover(f)]),
+            ("one definition", one_definition.check, having(".h")),
             ("clang-tidy", clang_tidy.check, cpp),
         ]
 

@@ -14,12 +14,13 @@ from tools.lint import bazel, precompiled
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uopd-lint"
 INCLUDE = re.compile(rb'^#include "([^"]+)"', re.MULTILINE)
 GENERATED_ROOTS = [Path("bazel-bin"), Path("bazel-bin/proto")]
-PLUGIN_SOURCE = Path(__file__).with_name("skip_system_headers.cc")
+PLUGIN_SOURCE = Path(__file__).with_name("tidy_plugin.cc")
 FLAGS = [
     "-xc++",
     "-std=c++20",
     "-Wall",
     "-Wextra",
+    "-Wmissing-prototypes",
     "-Wno-missing-field-initializers",
     "-Wno-missing-designated-field-initializers",
     "-iquote.",
@@ -60,20 +61,28 @@ def build_plugin(plugin: Path, flags: list[str]) -> None:
 
 
 def flags_with_headers(name: str, folder: Path, plugin: Path, flags: list[str]) -> list[str]:
-    """Raises unless clang-tidy still sees a planted fault with those headers and the plugin."""
+    """Raises unless clang-tidy still sees planted faults with those headers and the plugin."""
     flags = flags + precompiled.build(name, folder, flags)
     faulty = folder / f"{name}.cc"
-    faulty.write_text("namespace uopd { int* Null() { return 0; } }")
-    if "modernize-use-nullptr" not in (result := run_tidy(faulty, plugin, flags)).stdout:
+    faulty.write_text("namespace uopd { struct Exposed {}; int* Null() { return 0; } }")
+    result = run_tidy(faulty, plugin, flags)
+    expected = ("modernize-use-nullptr", "uopd-exposed-type", "missing-prototypes")
+    if not all(finding in result.stdout for finding in expected):
         raise RuntimeError(f"clang-tidy misses a planted fault:\n{result.stdout}{result.stderr}")
     return flags
 
 
-def check(files: list[Path]) -> bool:
+@functools.cache
+def compiler_flags() -> list[str]:
+    """Also builds the generated headers that these flags name."""
     if generated_headers := bazel.query(r"filter('\.(h|inc)$', kind('generated file', //...:*))"):
         bazel.build(generated_headers)
     llvm_headers = subprocess.check_output(["llvm-config-19", "--includedir"], text=True).strip()
-    flags = [*FLAGS, f"-isystem{llvm_headers}"]
+    return [*FLAGS, f"-isystem{llvm_headers}"]
+
+
+def check(files: list[Path]) -> bool:
+    flags = compiler_flags()
     toolchain = subprocess.check_output(["clang-19", "--version"]) + PLUGIN_SOURCE.read_bytes()
     settings = toolchain + Path(".clang-tidy").read_bytes() + " ".join(flags).encode()
     CACHE.mkdir(parents=True, exist_ok=True)

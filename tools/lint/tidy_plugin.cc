@@ -1,5 +1,4 @@
-// A clang-tidy plugin that keeps every check out of the system's headers. clang-tidy 19 matches
-// them all and then discards what it found there, which is most of its run time.
+// The project's own clang-tidy checks.
 
 #include <vector>
 
@@ -12,6 +11,8 @@ namespace {
 
 using clang::ast_matchers::MatchFinder;
 
+// Keeps every check out of the system's headers. clang-tidy 19 matches them all and then discards
+// what it found there, which is most of its run time.
 class SkipSystemHeaders : public clang::tidy::ClangTidyCheck {
  public:
   using ClangTidyCheck::ClangTidyCheck;
@@ -33,10 +34,36 @@ class SkipSystemHeaders : public clang::tidy::ClangTidyCheck {
   }
 };
 
+// Reports a type that a source file defines with external linkage, although no header declares it.
+// Another file may define one of the same name, and the linker would then mix up their members.
+class ExposedType : public clang::tidy::ClangTidyCheck {
+ public:
+  using ClangTidyCheck::ClangTidyCheck;
+
+  void registerMatchers(MatchFinder* finder) override {
+    namespace m = clang::ast_matchers;
+    finder->addMatcher(m::tagDecl(m::isDefinition(), m::isExpansionInMainFile()).bind("type"),
+                       this);
+  }
+
+  void check(const MatchFinder::MatchResult& result) override {
+    const auto* type = result.Nodes.getNodeAs<clang::TagDecl>("type");
+    const clang::SourceManager& sources = *result.SourceManager;
+    const clang::SourceLocation first =
+        sources.getExpansionLoc(type->getFirstDecl()->getLocation());
+    if (type->getDeclContext()->isFileContext() && type->getIdentifier() != nullptr &&
+        !clang::isa<clang::ClassTemplateSpecializationDecl>(type) && type->isExternallyVisible() &&
+        sources.isInMainFile(first) && sources.getFilename(first).ends_with(".cc")) {
+      diag(type->getLocation(), "%0 belongs in an unnamed namespace or a header") << type;
+    }
+  }
+};
+
 class Module : public clang::tidy::ClangTidyModule {
  public:
   void addCheckFactories(clang::tidy::ClangTidyCheckFactories& factories) override {
     factories.registerCheck<SkipSystemHeaders>("uopd-skip-system-headers");
+    factories.registerCheck<ExposedType>("uopd-exposed-type");
   }
 };
 
