@@ -8,7 +8,8 @@
 
 namespace uopd {
 
-// Values for some of a kernel's ranges.
+// A substitution: values for some of a kernel's ranges, or for other nodes. Emitters build one up
+// as they open loops, and apply it to the kernel's expressions in the innermost.
 class LoopBindings {
  public:
   LoopBindings With(const UOp& node, const UOp& value) const;
@@ -22,17 +23,18 @@ class LoopBindings {
 
   UOps nodes_;
   UOps values_;
-  // An axis's ranges first become parts of one counter, and only then does that get its value. In
-  // between, the parts of an address that is dense along the axis are sure to rejoin.
+  // An Axis is substituted in two stages. Its ranges first become quotients and remainders of one
+  // counter, so that an address which is dense along it simplifies to that counter. Only then does
+  // the counter get its value.
   UOps counters_;
   UOps positions_;
 };
 
-// A scalar that stands for a reduction's result, until it is known where that is.
-// It depends on `lane`, if given, as that result does.
+// A scalar that stands for a reduction's result in a nest's stores, until Vectorizer::Set gives it
+// a value. It varies with `lane`, if that is given.
 UOp Placeholder(DType type, const UOp& lane = {});
 
-// Ranges that are counted through as one, the last fastest. Only the first may be symbolic.
+// Several ranges flattened into one loop, in row-major order. Only the first may be symbolic.
 class Axis {
  public:
   Axis() = default;
@@ -44,7 +46,7 @@ class Axis {
   int64_t max_size() const;
   bool IsMultipleOf(int64_t factor) const;
 
-  // `bindings`, and the ranges at `position`.
+  // Adds to `bindings` the value that each range has at this `position` of the flattened loop.
   LoopBindings At(const UOp& position, LoopBindings bindings = {}) const;
 
  private:

@@ -32,7 +32,8 @@ struct Statement {
   UOp control;
   std::vector<Statement> body;
   UOps stores;
-  // Of a kBarrier: it need not wait for the copies made since this many barriers ago.
+  // For a kBarrier. The kCopy statements between two barriers are a group, and this many of the
+  // latest groups may still be under way after it.
   int pending_copies = 0;
 };
 
@@ -60,7 +61,7 @@ struct LoopNest {
   int64_t repeated_cost = 0;
   int64_t flops = 0;
   int64_t bytes_accessed = 0;
-  // On a GPU: spill nothing for the sake of having more blocks run at once.
+  // On a GPU, asks the vendor's compiler to avoid spills even if fewer blocks then run at once.
   bool prefers_registers = false;
 
   int64_t whole_tasks() const { return (task.vmax() + 1) / (most_parts * most_parts); }

@@ -6,10 +6,10 @@
 
 namespace uopd {
 
-// A register that holds a Reduce or a Scan so far, in each of its lanes.
+// A vector register that holds the running result of a Reduce or a Scan, separately in each lane.
 class Accumulator {
  public:
-  // Emits its reset.
+  // Emits the statement that sets the register to the reduction's identity.
   Accumulator(NestBuilder& builder, UOp reduction, int lanes);
 
   UOp Identity(int lanes) const;
@@ -17,7 +17,7 @@ class Accumulator {
   void Add(const UOp& term);
 
   UOp Lanewise() const;
-  // The lanes, combined.
+  // The reduction of all the lanes, as a scalar.
   UOp Folded() const;
 
   // Emits the nest's stores at `point`, with `result` for its reduction.

@@ -21,9 +21,10 @@ class NestBuilder {
   // Its ranges and buffers are distinct from any in a scheduled kernel.
   NestBuilder();
 
-  // Declares the tasks as a grid, once and first, and returns the running one's place in it.
+  // Declares a grid of tasks, and returns the running task's coordinates. Must be called first.
   UOps Tasks(const Ints& grid);
-  // Runs `body` with `ranges` at the first indices of `place`, if they are within them.
+  // Runs `body` with `ranges` bound to the leading coordinates of `place`, unless one of those is
+  // past its range's symbolic end.
   void InBatch(UOpSpan ranges, UOpSpan place, absl::FunctionRef<void(const LoopBindings&)> body);
 
   // Declares a GPU block's threads, just after the tasks, and returns the running one's number.
@@ -39,18 +40,18 @@ class NestBuilder {
   // vectors, then a narrower or a masked one. `begin` and `length` are multiples of `lanes`.
   void VectorLoop(const UOp& size, const UOp& begin, int64_t length, int lanes, VectorBody body);
 
-  // One statement of stores that are lowered already.
+  // Adds one statement of stores that a Vectorizer has lowered.
   void Emit(UOps stores, Statement::Kind kind = Statement::Kind::kStore);
-  // The same for scalar ones.
+  // Lowers scalar stores with `vectorizer`, and adds them as one statement.
   void EmitStores(UOps stores, Vectorizer vectorizer);
 
   Lanes NewLanes(int count);
   UOp NewLocal(DType element, int64_t size);
   // An Index of a new register.
   UOp NewRegister(DType type);
-  // The same for several, which are set to zero here.
+  // Indices of `count` new registers, which are set to zero at this point.
   UOps ClearedRegisters(DType type, int count);
-  // `value` as it is at this point, whatever is stored later.
+  // Saves `value` in a register, so that later stores do not change what it reads.
   UOp Keep(const UOp& value);
 
   LoopNest Finish() &&;
@@ -63,13 +64,14 @@ class NestBuilder {
   int32_t next_slot_;
 };
 
-// first + the lane's number.
+// The position of each lane of a vector that starts at `first`.
 UOp LanePosition(const UOp& first, const Lanes& lanes);
 
-// `position`, or the axis's last if it is beyond that, which it can't be if `multiple` divides the
-// axis.
+// Clamps `position` to the axis's last element. Does nothing if `multiple` divides the axis's size,
+// since the caller then never passes the end.
 UOp Clamped(const UOp& position, const Axis& axis, int64_t multiple);
 
+// How many parts of `length` items cover `size` items.
 UOp PartCount(const UOp& size, int64_t length);
 // How many of `size` items are in the part numbered `part`, if each has `length`. May be negative.
 UOp PartLength(const UOp& size, const UOp& part, int64_t length);

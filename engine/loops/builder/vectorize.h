@@ -27,12 +27,12 @@ class Vectorizer {
   // Makes `node` stand for a value that is lowered already.
   void Set(const UOp& node, UOp value) { lowered_.Set(node, std::move(value)); }
 
-  // Has the expression's own scalar type, in every lane.
+  // The expression's value in every lane, as a vector of its own scalar type.
   UOp Vector(const UOp& expression);
   UOp Store(const UOp& store);
 
  private:
-  // A scalar if it is the same in every lane.
+  // Returns a scalar for an expression that is the same in every lane.
   UOp Lower(const UOp& expression);
   UOp LowerNode(const UOp& node);
   UOp LowerElementwise(const UOp& node);

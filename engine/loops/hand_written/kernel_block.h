@@ -16,9 +16,9 @@ namespace uopd {
 
 // The body of a hand-written kernel, or of a loop, an unrolled iteration or an If in it.
 //
-// Effects run in the order in which they are added, and each starts a new epoch. A statement that
-// only reads runs in the latest epoch that it depends on, so it sees no write that it did not ask
-// for.
+// Effects run in the order in which they are added. The time between two is an epoch. A statement
+// that only reads runs in the latest epoch that it depends on, so it sees no write that it did not
+// ask for.
 struct KernelBlock {
   // What a node of the graph has become.
   struct Result {

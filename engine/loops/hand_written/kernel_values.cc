@@ -78,7 +78,7 @@ absl::StatusOr<UOp> Validity(const UOp& node, UOpSpan values, UOpSpan validities
   return Invalid("cannot take an Invalid index");
 }
 
-// The usual slip in writing an accumulator, which would lose all iterations but the last.
+// Detects a common mistake in writing an accumulator, which would lose all iterations but the last.
 bool UpdatesAStaleRead(const UOp& index, const UOp& value, const Block& at) {
   bool crosses_loop = false;
   for (const Block* block = &at; block != nullptr; block = block->parent) {
@@ -324,7 +324,7 @@ absl::StatusOr<UOp> KernelValues::MultiplyTiles(const UOp& wmma, Block& at, int&
 absl::StatusOr<UOp> KernelValues::CustomCode(const UOp& node, Block& at, int& epoch) {
   UOps operands;
   for (const UOp& source : node.sources()) {
-    if (source.dtype().is_void()) continue;  // It only comes first.
+    if (source.dtype().is_void()) continue;  // It orders the statement, and is no operand.
     if (!source.dtype().is_ptr()) {
       UOPD_ASSIGN_OR_RETURN(operands.emplace_back(), ValueOf(source, at, epoch));
       continue;

@@ -9,31 +9,33 @@
 
 namespace uopd {
 
-// Work that alternates between waiting for memory and computing does neither at full speed. These
-// let the computing part ask for the cache lines that the other will want.
+// Software prefetches. A loop that computes asks for the cache lines that a later one will need, so
+// that waiting for memory overlaps with arithmetic.
 
-// A smaller buffer is likely to be in a near cache.
+// Whether the access's buffer has at least `bytes`. A smaller one is likely to be cached already.
 bool IsLarge(const UOp& access, int64_t bytes = 128 << 10);
-// False too if the address loads anything, since it is computed for points that may not exist.
+// Whether the access is contiguous along `axis`. False if its address needs a load, because a
+// prefetch computes the address for points that may not exist.
 bool RunsAlong(const UOp& access, const Axis& axis);
 int64_t LineElements(const UOp& access);
 UOp PrefetchAt(const UOp& access, const LoopBindings& point, int64_t offset = 0);
 
-// From a row kernel's vector loop: the same part of the next row's inputs and of this row's
-// outputs.
+// Each of the rest is called inside a vector loop, for the vector at `position`.
+
+// In a kernel of the rows family, prefetches the next row's inputs and this row's outputs.
 void PrefetchRows(NestBuilder& builder, const FusedKernel& kernel, const UOp& row, const Axis& axis,
                   const UOp& position, const Lanes& lanes);
 
-// From any vector loop: the same part of the next row that a gather or a scatter will pick.
+// Prefetches the next row that a gather or a scatter will pick.
 void PrefetchIndirect(NestBuilder& builder, const Nest& nest, const LoopPlan& plan,
                       const LoopBindings& point, const UOp& position, const Lanes& lanes);
 
-// From any vector loop: the same part of what `expression` loads at `later`, which need not exist.
+// Prefetches what `expression` loads at the point `later`, which need not exist.
 void PrefetchLoads(NestBuilder& builder, const UOp& expression, const LoopBindings& later,
                    const Axis& axis, const UOp& position, const Lanes& lanes, int64_t ahead = 0);
 
-// From any vector loop: what `loads` will read about `iterations` later. `loop` is the range of the
-// loop around it, if there is one.
+// Prefetches what `loads` will read about `iterations` later. `loop` is the range of the loop
+// around the vector loop, if there is one.
 void PrefetchAhead(NestBuilder& builder, UOpSpan loads, const UOp& loop, const LoopBindings& point,
                    const Axis& axis, const UOp& position, const Lanes& lanes, int64_t iterations);
 

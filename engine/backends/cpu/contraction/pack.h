@@ -12,14 +12,14 @@ namespace uopd {
 // Copies of a contraction's factors in the order that register tiles read them, converted to the
 // sum's type. Whatever computes a factor, such as a convolution's padded windows, runs here.
 
-// Where a task is: within its batch, and at one step along k.
+// The block of terms along k that a task is working on, and the task's place in the batch.
 struct DepthStep {
   LoopBindings batch;
-  UOp first;  // Term.
+  UOp first;  // The first term.
   UOp depth;  // How many terms.
 };
 
-// One step of a block's columns. Columns past the end hold anything.
+// The packed copy of B for one DepthStep and one task's columns. Columns past B's end are garbage.
 class PackedB {
  public:
   // An Index for each term.
@@ -44,7 +44,8 @@ class PackedB {
   UOp buffer_;
 };
 
-// One step of a panel of a few strips of rows; or, if A needs no packing, A itself.
+// The packed copy of A for one DepthStep and one panel, which is a few strips of `tile_rows` rows.
+// If A needs no packing, it is read in place.
 class PackedA {
  public:
   PackedA(NestBuilder& builder, const TilePlan& plan, DType type);

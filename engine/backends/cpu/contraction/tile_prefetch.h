@@ -12,24 +12,26 @@
 
 namespace uopd {
 
-// Cache lines that one register tile of a contraction asks for, on behalf of later work.
+// Prefetches that one register tile issues for later work, in `count` bursts of a few cache lines.
 struct Bursts {
   int64_t count = 0;
   int64_t lines = 0;  // In each.
   std::function<void(const UOp& number)> emit;
 };
 
-// The tile's share of the panel of A that follows the one at `first_strip`. `part` numbers the
-// tiles within a panel.
+// Prefetches the tile's share of the panel of A that follows the one at `first_strip`. `part`
+// numbers the tiles within a panel.
 Bursts NextPanelBursts(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
                        const DepthStep& step, const UOp& first_strip, const UOp& part);
 
-// What the nest's stores will load and store for the tile's sums, if this step `is_last`.
+// Prefetches what the nest's stores will load and store for the tile's sums, if this step
+// `is_last`.
 Bursts EpilogueBursts(NestBuilder& builder, const TilePlan& plan, const Nest& nest,
                       const LoopBindings& batch, const UOp& strip, const UOp& tile,
                       const UOp& is_last);
 
-// The tile's share of what a `later` step will pack of B. `part` numbers the tiles within a block.
+// Prefetches the tile's share of what a `later` step will pack of B. `part` numbers the tiles
+// within a block.
 Bursts NextBlockBursts(NestBuilder& builder, const TilePlan& plan, const DepthStep& later,
                        const UOp& first_column, const UOp& part);
 

@@ -20,14 +20,14 @@
 namespace uopd {
 namespace {
 
-// About `wanted`, and a multiple of `unit`.
+// How many of `size` iterations one task takes: about `wanted`, and a multiple of `unit`.
 int64_t TaskLength(int64_t size, double wanted, int64_t unit) {
   const int64_t units = std::max<int64_t>(CeilDiv(size, unit), 1);
   const int64_t most = SaturatingCount(wanted / static_cast<double>(unit));
   return unit * ChunkLength(units, std::clamp<int64_t>(most, 1, units));
 }
 
-// `ranges` unrolled.
+// `bindings` extended by each point of `ranges` in turn.
 std::vector<LoopBindings> EachPoint(const UOps& ranges, const LoopBindings& bindings) {
   std::vector<LoopBindings> points;
   points.reserve(MaxExtent(ranges));
@@ -44,18 +44,19 @@ class LoopLowering {
 
   using OnVector = std::function<void(const UOp& position, const Lanes& lanes)>;
 
-  // All of it, in the current task. `on_vector`, if given, may add to the vector loop.
+  // Emits the whole nest in the current task. `on_vector`, if given, may add to the vector loop.
   void Whole(const LoopBindings& bindings, OnVector on_vector) {
     on_vector_ = std::move(on_vector);
     From(0, bindings);
   }
 
-  // Shared among tasks: the outer loops are numbered by task, and one more is cut into chunks.
+  // Emits the nest spread over tasks: the outer loops are numbered by task, and one more is cut
+  // into chunks.
   void AsTasks(int64_t task_size) {
     const UOps& outer = plan_.outer;
     const int64_t along = VectorIsParallel() ? plan_.vector.max_size() : 1;
-    const double per_point =
-        Iterations(plan_.serial) * Iterations(plan_.jammed) * Iterations(ReducedRanges(nest_));
+    const double per_point = Iterations(plan_.serial) * Iterations(plan_.unrolled_outputs) *
+                             Iterations(ReducedRanges(nest_));
     const auto inside = [&](size_t loop) {
       return per_point * static_cast<double>(along) * Iterations(UOpSpan(outer).subspan(loop + 1));
     };
@@ -164,25 +165,25 @@ class LoopLowering {
   }
 
   void ReduceAlongVectors(const LoopBindings& bindings) {
-    const std::vector<LoopBindings> points = EachPoint(plan_.jammed, bindings);
+    const std::vector<LoopBindings> points = EachPoint(plan_.unrolled_outputs, bindings);
     std::vector<Accumulator> totals;
     totals.reserve(points.size());
     while (totals.size() < points.size()) totals.emplace_back(builder_, reduction_, plan_.lanes);
     builder_.Loops(plan_.reduced, bindings, [&](const LoopBindings& line) {
-      builder_.VectorLoop(plan_.vector.size(), IndexConst(0), WholeVectorAxis(), plan_.lanes,
-                          [&](const UOp& position, const Lanes& part) {
-                            if (points.size() > 1) {
-                              PrefetchWindows(EachPoint(plan_.jammed, line)[0], position, part);
-                            } else {
-                              LookAhead(line, position, part);
-                            }
-                            const UOps terms =
-                                Terms(EachPoint(plan_.jammed, plan_.vector.At(position, line)));
-                            SplitOffInterior(builder_, terms, part, [&](const UOps& version) {
-                              for (size_t i = 0; i < totals.size(); ++i)
-                                AddLanes(totals[i], version[i], part);
-                            });
-                          });
+      builder_.VectorLoop(
+          plan_.vector.size(), IndexConst(0), WholeVectorAxis(), plan_.lanes,
+          [&](const UOp& position, const Lanes& part) {
+            if (points.size() > 1) {
+              PrefetchWindows(EachPoint(plan_.unrolled_outputs, line)[0], position, part);
+            } else {
+              LookAhead(line, position, part);
+            }
+            const UOps terms =
+                Terms(EachPoint(plan_.unrolled_outputs, plan_.vector.At(position, line)));
+            SplitOffInterior(builder_, terms, part, [&](const UOps& version) {
+              for (size_t i = 0; i < totals.size(); ++i) AddLanes(totals[i], version[i], part);
+            });
+          });
     });
     for (size_t i = 0; i < totals.size(); ++i)
       totals[i].Finish(nest_, points[i], {}, totals[i].Folded());

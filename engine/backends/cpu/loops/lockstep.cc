@@ -15,7 +15,7 @@ namespace {
 
 using Body = std::vector<Statement>;
 
-// Above those of any NestBuilder.
+// New ids start here, above those that any NestBuilder gives out.
 constexpr int32_t kFirstNumber = 1 << 24;
 
 // A Range's end or an If's condition.

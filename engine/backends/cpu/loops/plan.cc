@@ -106,7 +106,7 @@ class Planner {
         }
       }
     }
-    if (best.vector_is_reduced && iterations_ >= kWorthUnrolling) ChooseJammed(best);
+    if (best.vector_is_reduced && iterations_ >= kWorthUnrolling) ChooseUnrolledOutputs(best);
     if (ReadsOneStream(best)) {
       best.lockstep = kStreams / 2;
       best.lanes = std::min(best.lanes, 2 * native_lanes_);
@@ -119,9 +119,9 @@ class Planner {
       return ranges;
     };
     best.outer = without_vector(parallel_);
-    for (const UOp& range : best.jammed) std::erase(best.outer, range);
-    // What is left of a window comes back to the same data soon.
-    for (const UOp& range : best.jammed.empty() ? UOps() : best.outer) {
+    for (const UOp& range : best.unrolled_outputs) std::erase(best.outer, range);
+    // A window's remaining ranges go innermost, since they reread the same data.
+    for (const UOp& range : best.unrolled_outputs.empty() ? UOps() : best.outer) {
       if (IsTap(range) && std::erase(best.outer, range) > 0) best.outer.push_back(range);
     }
     if (best.outer.size() > 1 && steps.Switch(steps::kInterchange, false))
@@ -139,7 +139,7 @@ class Planner {
   // A sum along memory is one stream, and a core needs a few to read at full speed.
   bool ReadsOneStream(const LoopPlan& plan) const {
     constexpr int64_t kShortestRow = 256;
-    return plan.vector_is_reduced && plan.jammed.empty() && term_.ops <= 4 &&
+    return plan.vector_is_reduced && plan.unrolled_outputs.empty() && term_.ops <= 4 &&
            Iterations(parallel_) * Iterations(reduced_) > kCachedElements &&
            plan.vector.max_size() >= kShortestRow && MaxExtent(parallel_) >= 64 &&
            std::ranges::all_of(parallel_, HasConstantExtent) &&
@@ -171,13 +171,13 @@ class Planner {
            });
   }
 
-  void ChooseJammed(LoopPlan& plan) const {
+  void ChooseUnrolledOutputs(LoopPlan& plan) const {
     if (term_.ops > 4 || term_.accesses.size() > 3) return;
     int64_t count = 1;
     for (size_t i = parallel_.size(); i-- > 0;) {
       if (!IsTap(parallel_[i]) || count * MaxExtent(parallel_[i]) > most_accumulators_) continue;
       count *= MaxExtent(parallel_[i]);
-      plan.jammed.insert(plan.jammed.begin(), parallel_[i]);
+      plan.unrolled_outputs.insert(plan.unrolled_outputs.begin(), parallel_[i]);
     }
     while (plan.lanes > native_lanes_ && plan.lanes / native_lanes_ * count > most_accumulators_)
       plan.lanes /= 2;

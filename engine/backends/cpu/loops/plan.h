@@ -22,15 +22,16 @@ struct LoopPlan {
   UOps serial;
   UOps reduced;
   Axis vector;  // Empty for scalar code.
-  // Short ranges, taken from `outer`, whose sums share a load. Each point has its own accumulator.
-  UOps jammed;
+  // Short output ranges whose sums share a load. They are unrolled into the reduction's loop, with
+  // an accumulator for each point.
+  UOps unrolled_outputs;
   bool vector_is_reduced = false;
   bool unrolls_reduction = false;
   // If positive, terms are taken this many at a time along the vector axis, and sums wait in
   // memory.
   int64_t streams = 0;
   int64_t lookahead = 1;  // If above 1, loads are prefetched this many iterations early.
-  int64_t lockstep = 1;   // How many of its tasks had best run as one.
+  int64_t lockstep = 1;   // How many tasks to merge into one (see lockstep.h).
   int lanes = 1;          // A power of two; more than a register's unrolls the loop.
   double cycles = 0;      // For the whole nest, roughly.
 };

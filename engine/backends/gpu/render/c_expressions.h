@@ -14,9 +14,9 @@
 
 namespace uopd {
 
-// Of one lane. A float narrower than float32 is held as its bits.
+// The type of one lane. A float narrower than float32 is held as its bits.
 std::string CType(DType type);
-// Of one element in memory, where a bool is a byte.
+// The type of one element in memory, where a bool is a byte.
 std::string CMemoryType(DType type);
 
 std::string CLiteral(DType type, const Scalar& value);

@@ -161,7 +161,7 @@ class Renderer {
       case Kind::kEndIf:
         CloseRegion(id);
         break;
-      default:  // Declared with its region.
+      default:  // OpenRegion declares the rest.
         break;
     }
     return absl::OkStatus();

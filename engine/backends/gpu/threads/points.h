@@ -7,7 +7,7 @@
 
 namespace uopd {
 
-// One vector of a nest's iterations.
+// The iterations that one thread runs as one vector, and whether they exist.
 struct GpuPlace {
   LoopBindings bindings;
   Lanes lanes;
@@ -21,7 +21,7 @@ class GpuPoints {
   // two ranges that fills whole sectors of memory along either.
   GpuPoints(UOps ranges, int lanes, bool in_patches = false);
 
-  // Some numbers below it may have no vector.
+  // One more than the highest number. Some numbers have no vector; see GpuPlace::exists.
   int64_t count() const;
   GpuPlace Locate(NestBuilder& builder, const UOp& number, const LoopBindings& outer) const;
 
