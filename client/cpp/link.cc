@@ -97,27 +97,32 @@ absl::Status Link::Ping(absl::Duration timeout) const {
 // if a stopped daemon has let the socket's buffer fill.
 void Link::Watch() const {
   grpc::CompletionQueue queue;
+  int silent_ms = 0;
   while (!closing_.WaitForNotificationWithTimeout(absl::Milliseconds(kTickMs))) {
     Poll(queue, 0);
     int unread = 0;
     if (socket_ && ioctl(*socket_, SIOCOUTQ, &unread) == 0 && unread > 0) {
-      CutOffIfSilent(*socket_, queue);
+      CutOffIfSilent(*socket_, queue, silent_ms);
+    } else {
+      silent_ms = 0;
     }
   }
   queue.Shutdown();
   Poll(queue, 0);
 }
 
-void Link::CutOffIfSilent(int socket, grpc::CompletionQueue& queue) const {
+// `silent_ms` carries over from a ping that fails, as one does when gRPC's own ping times out.
+void Link::CutOffIfSilent(int socket, grpc::CompletionQueue& queue, int& silent_ms) const {
   const std::unique_ptr<grpc::ClientContext> context = NewContext();
   v1::PingResponse response;
   grpc::Status status;
   const auto call = daemon->AsyncPing(context.get(), {}, &queue);
   call->Finish(&response, &status, &status);
   // Counts ticks, not time, so that this process being stopped is not held against the daemon.
-  for (int waited_ms = 0; !Poll(queue, kTickMs); waited_ms += kTickMs) {
-    if (waited_ms >= kPingTimeoutMs || closing_.HasBeenNotified()) shutdown(socket, SHUT_RDWR);
+  for (; !Poll(queue, kTickMs); silent_ms += kTickMs) {
+    if (silent_ms >= kPingTimeoutMs || closing_.HasBeenNotified()) shutdown(socket, SHUT_RDWR);
   }
+  if (status.ok()) silent_ms = 0;
 }
 
 }  // namespace uopd::client

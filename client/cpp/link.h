@@ -64,7 +64,7 @@ class Link {
   Link(std::shared_ptr<grpc::Channel> channel, std::string token, std::optional<int> socket);
 
   void Watch() const;
-  void CutOffIfSilent(int socket, grpc::CompletionQueue& queue) const;
+  void CutOffIfSilent(int socket, grpc::CompletionQueue& queue, int& silent_ms) const;
 
   const std::string token_;
   const std::optional<int> socket_;  // A second descriptor of a local connection.
