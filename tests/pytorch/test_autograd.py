@@ -291,6 +291,16 @@ def test_a_custom_backward_keeps_its_own_autocast():
     assert_same_precision(Float32Product.apply, torch.bfloat16)
 
 
+def test_an_error_under_autocast_leaves_no_stale_casts_of_weights():
+    layer, x = nn.Linear(2, 2, bias=False), torch.ones(1, 2)
+    with autocast(torch.bfloat16), pytest.raises(RuntimeError, match="beta"):
+        compiled(lambda x: F.smooth_l1_loss(x, x, beta=-0.5))(x)
+    for value in (1, 2):
+        nn.init.constant_(layer.weight, value)
+        with autocast(torch.bfloat16):
+            assert layer(x).tolist() == [[2 * value] * 2]
+
+
 def test_tracing_leaves_autocast_as_it_was():
     layer = compiled(nn.Linear(2, 2))
     with autocast(torch.bfloat16):

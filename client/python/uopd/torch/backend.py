@@ -37,11 +37,7 @@ def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **optio
         return pieces.Pieces(module, pieces.needs_eager, compile_graph)
     tracer = _Tracer(module, example_inputs)
     try:
-        with (
-            unrolled_recurrence(module),
-            own_decompositions_first(),
-            autocast.for_forward_only(module),
-        ):
+        with unrolled_recurrence(module), own_decompositions_first():
             compiled = trace_like_eager(tracer.trace, module, overlap.separated(example_inputs))
     except RuntimeError as error:
         # Tracing objects to some writes that eager allows, or refuses only once backward runs.
@@ -107,7 +103,8 @@ class _Tracer:
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )
-        return self._unused.watch(backend(module, example_inputs))
+        with autocast.for_forward_only(module):
+            return self._unused.watch(backend(module, example_inputs))
 
     def _partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
         forward, backward = partition_saving_draws(joint, *args, **options)
