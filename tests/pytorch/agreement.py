@@ -2,8 +2,12 @@
 
 import copy
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
+
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
 
 
 def outputs_and_gradients(function, inputs, parameters=(), **named):

@@ -1,12 +1,14 @@
 """Runs PyTorch's own OpInfo samples through the backend, and compares values, strides and errors."""
 
 import contextlib
+import gc
 import logging
 import traceback
 from collections import Counter
 from unittest import mock
 
 import torch
+from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -243,10 +245,17 @@ def run_op(op, dtype, options):
     return counts
 
 
+def without_seeding(op, *args, **options):
+    """Replaces OpInfo's wrapper of random ops, which Dynamo cannot trace."""
+    return op(*args, **options)
+
+
+@mock.patch.object(common_methods_invocations, "wrapper_set_seed", without_seeding)
 def run(options):
     """Prints the counts, even if it is interrupted. True if no mismatch is unexplained."""
     samples, ops, errors = Counter(), Counter(), Counter()
     logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # It logs each error.
+    gc.freeze()  # Otherwise collections spend their time on OpInfo's own objects.
     part, parts = map(int, options.part.split("/"))
     try:
         for op in op_db[part - 1 :: parts]:

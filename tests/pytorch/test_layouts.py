@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from tests.pytorch.agreement import assert_close, outputs_and_gradients
+from tests.pytorch.agreement import DEVICES, assert_close, outputs_and_gradients
 
 OPS = {
     "roll": lambda x: x.roll(1, 0),
@@ -44,8 +44,11 @@ def apply_all(x):
 
 
 @pytest.mark.parametrize("make", [channels_last, permuted])
-def test_results_have_eagers_strides(make):
-    check_strides(apply_all, make(1, 2, 2, 2), make(2, 4, 6, 2), dynamic=False)
+@pytest.mark.parametrize("device", DEVICES)
+def test_results_have_eagers_strides(device, make):
+    check_strides(
+        apply_all, make(1, 2, 2, 2).to(device), make(2, 4, 6, 2).to(device), dynamic=False
+    )
 
 
 def test_results_of_symbolic_size_have_eagers_strides():

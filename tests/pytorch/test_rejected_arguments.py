@@ -1,15 +1,18 @@
 """Calls that eager PyTorch rejects must raise under the backend too."""
 
 import math
+import warnings
 
 import pytest
 import torch
 from torch import tensor
+from torch._subclasses import FakeTensorMode
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from tests.pytorch.agreement import Twins, randn
-from uopd.torch import launch
+from uopd.fallback import FallbackWarning
+from uopd.torch import eager_check, launch, probe
 
 
 def error_of(function, *inputs):
@@ -39,7 +42,7 @@ BAD_ARGUMENTS = {
     "mixed types": lambda x: x @ x.T.double(),
     "unused result": lambda x: (F.smooth_l1_loss(x, x, beta=-1.0), x + 1)[1],
     "overlap": lambda x: (y := x.detach().flatten() * 2)[1:].add_(y[:-1]),
-    "in a checkpoint": lambda x: checkpoint(F.smooth_l1_loss, x, x, beta=-1.0, use_reentrant=False),
+    "in a checkpoint": lambda x: checkpoint(F.smooth_l1_loss, x, x, beta=-1.0, use_reentrant=True),
     "rejected by tracing too": lambda x: x.sum(5),
 }
 
@@ -66,11 +69,33 @@ def test_an_argument_that_turns_bad_is_rejected():
 def test_a_valid_call_that_fails_on_stand_ins_is_compiled_from_its_second_time(monkeypatch):
     launches, original = [], launch.CpuLauncher.launch
     monkeypatch.setattr(launch.CpuLauncher, "launch", lambda *x: launches.append(original(*x)))
-    twins = Twins(lambda x, mask, source: x.masked_scatter(mask, source) // mask.sum())
-    inputs = torch.arange(4), tensor([True, False, True, False]), tensor([7, 9])
-    twins.check(*inputs)
-    twins.check(*inputs)
+    monkeypatch.setenv("UOPD_STRICT", "0")  # A subscript by a mask is left to eager.
+    twins = Twins(lambda x, mask, values: x.index_put([mask], values) * 2)
+    inputs = torch.zeros(3), tensor([True, False, True]), tensor([7.0, 9.0])
+    with pytest.warns(FallbackWarning, match="made-up values"):
+        twins.check(*inputs)
+    assert not launches
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        twins.check(*inputs)
     assert launches
+
+
+def test_other_backends_are_not_checked(monkeypatch):
+    calls, original = [], probe.describe_call
+    monkeypatch.setattr(probe, "describe_call", lambda *x: calls.append(x) or original(*x))
+    torch.compile(lambda x: x.sin(), backend="eager")(torch.ones(2))
+    assert not calls
+    torch.compile(lambda x: x.sin(), backend="uopd")(torch.ones(2))
+    assert calls
+
+
+def test_a_valid_call_on_contiguous_gpu_tensors_is_checked_on_the_cpu(monkeypatch):
+    places, original = [], probe.run
+    monkeypatch.setattr(probe, "run", lambda *x: places.append(x[1]) or original(*x))
+    with FakeTensorMode():
+        x = torch.empty(4096, 8192, device="cuda")
+        y, error = eager_check.check_call(torch.sin, [x], {}, x.sin)
+    assert (y.stride(), error, places) == ((8192, 1), None, [False])
 
 
 def test_checking_calls_draws_no_random_numbers():

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.pytorch.agreement import Twins, check, randn
+from tests.pytorch.agreement import DEVICES, Twins, check, randn
 
 MODES = {
     1: ["nearest", "nearest-exact", "linear"],
@@ -29,8 +29,10 @@ def test_a_scale_that_keeps_the_length_keeps_the_elements(mode):
 
 
 @pytest.mark.parametrize("lengths", [(4,), (4, 3), (4, 9), (3, 4, 2)], ids=str)
-def test_scales_that_round_to_a_whole_ratio(lengths):
-    check(lambda x: in_every_mode(x, 1.2, 2.2), randn(1, 2, *lengths))
+@pytest.mark.parametrize("device", DEVICES)
+def test_scales_that_round_to_a_whole_ratio(device, lengths):
+    x = torch.randn(1, 2, *lengths, device=device, requires_grad=True)
+    check(lambda x: in_every_mode(x, 1.2, 2.2), x)
 
 
 @pytest.mark.parametrize(

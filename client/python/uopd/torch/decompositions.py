@@ -34,7 +34,7 @@ def decompositions() -> dict[Any, Any]:
     also = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO.split()])
     table = {**_core_aten_decompositions_post_autograd(), **also}
     kept = {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
-    for family in (attention_dropout, checkpoints, fused_layers, resizing):
+    for family in (attention_dropout, checkpoints, fused_layers, resizing, value_checks):
         kept |= family.DECOMPOSITIONS
     return value_checks.with_checks(kept)
 
@@ -45,12 +45,13 @@ def own_decompositions_first() -> Iterator[None]:
 
     Only tracing uses an op's Python kernels, and Dynamo traces in one thread at a time.
     """
-    table = decompositions()
+    table, composite = decompositions(), DispatchKey.CompositeImplicitAutograd
+    own = {*resizing.DECOMPOSITIONS, *value_checks.DECOMPOSITIONS, *value_checks.CHECKS}
     replaced = [
-        (op, key, op.py_kernels[key])
-        for op in table.keys() & {*resizing.DECOMPOSITIONS, *value_checks.CHECKS}
-        for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
-        if key in op.py_kernels
+        (op, key, op.py_kernels.get(key))
+        for op in table.keys() & own
+        for key in (DispatchKey.Autograd, composite)
+        if key in op.py_kernels or (key == composite and op.has_kernel_for_dispatch_key(key))
     ]
     try:
         for op, key, _ in replaced:
@@ -62,7 +63,10 @@ def own_decompositions_first() -> Iterator[None]:
 
 
 def _set_python_kernel(op: Any, key: DispatchKey, kernel: Any) -> None:
-    op.py_kernels[key] = kernel
+    if kernel is None:
+        del op.py_kernels[key]
+    else:
+        op.py_kernels[key] = kernel
     op._dispatch_cache.clear()
 
 

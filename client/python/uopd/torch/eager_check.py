@@ -33,7 +33,7 @@ _CHANGES_LAYOUT = re.compile(r"(t|transpose|swapaxes|swapdims|squeeze|unsqueeze)
 # Private ops and the recurrent layers trust their sizes to fit together, and crash otherwise.
 _NOT_SCALED = re.compile(r"_(?!_|foreach_).*|lstm|gru|rnn_.*")
 # Tracing asks the GPU's libraries for these ops' layouts, and to run them would load the libraries.
-_NOT_ON_GPU = re.compile(r".*(conv|attention|linear|matmul|mm|einsum).*")
+_NOT_ON_GPU = re.compile(r".*(conv|attention|matmul).*|.*mm|linear|einsum")
 
 
 def name_of(function: Any) -> str:

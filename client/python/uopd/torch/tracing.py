@@ -17,6 +17,7 @@ from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.exc import Unsupported
 
 from uopd.torch import eager_check, probe
+from uopd.torch.compiled_graph import warn_of_eager
 
 Compiled = Callable[..., Any]
 
@@ -85,13 +86,13 @@ def trace_like_eager(
     except Exception:
         if not errors:
             raise
-        return eager
+        compiled = eager
     finally:
         probe.run.cache_clear()
-    return _eager_until_accepted(eager, compiled) if errors else compiled
+    return _eager_until_accepted(eager, compiled, errors[0]) if errors else compiled
 
 
-def _eager_until_accepted(eager: Compiled, compiled: Compiled) -> Compiled:
+def _eager_until_accepted(eager: Compiled, compiled: Compiled, error: str) -> Compiled:
     """For a graph with a call that eager rejected on stand-ins: eager then raises its own error.
 
     If the first call passes, the stand-ins' values were at fault, and the rest are compiled. If it
@@ -112,6 +113,8 @@ def _eager_until_accepted(eager: Compiled, compiled: Compiled) -> Compiled:
         except Exception:
             has_raised = True
             raise
+        if not accepted and not has_raised:
+            warn_of_eager(f"a call failed on made-up values ({error}) and had to be tried for real")
         accepted.add(sizes)
         return results
 

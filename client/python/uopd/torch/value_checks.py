@@ -55,6 +55,15 @@ def _labels(decompose: Decomposition, x: Tensor, target: Tensor, *args: Any) -> 
     return decompose(x, target, *args)
 
 
+def _one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
+    """PyTorch 2.11 traces this without its checks."""
+    classes = x.max().item() + 1 if num_classes == -1 else num_classes
+    _require(x >= 0, "Class values must be non-negative.")
+    _require(x < classes, "Class values must be smaller than num_classes.")
+    return (x.unsqueeze(-1) == torch.arange(classes, device=x.device)).long()
+
+
+DECOMPOSITIONS = {aten.one_hot.default: _one_hot}
 CHECKS: dict[Any, Callable[..., Any]] = {
     aten.binary_cross_entropy.default: _probabilities,
     aten.index_add.default: _index_from_zero,
