@@ -42,7 +42,7 @@ BAD_ARGUMENTS = {
     "mixed types": lambda x: x @ x.T.double(),
     "unused result": lambda x: (F.smooth_l1_loss(x, x, beta=-1.0), x + 1)[1],
     "overlap": lambda x: (y := x.detach().flatten() * 2)[1:].add_(y[:-1]),
-    "in a checkpoint": lambda x: checkpoint(F.smooth_l1_loss, x, x, beta=-1.0, use_reentrant=True),
+    "in a checkpoint": lambda x: checkpoint(BAD_ARGUMENTS["smooth_l1"], x, use_reentrant=True),
     "rejected by tracing too": lambda x: x.sum(5),
 }
 

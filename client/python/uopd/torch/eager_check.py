@@ -24,10 +24,10 @@ _MODULES = (
     *("_operator", "torch", "torch.functional", "torch.nn.functional", "torch._tensor"),
     *("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft"),
 )
-# These need what a stand-in lacks: its tensor's storage or history, or counts with the right sum.
+# These need what a stand-in lacks: its tensor's storage or history, or values that fit together.
 _NOT_PROBED = re.compile(
     r"as_strided.*|resize.*|set_|detach_|requires_grad_|backward|pin_memory|share_memory_|cuda"
-    r"|repeat_interleave|_?segment_reduce"
+    r"|repeat_interleave|_?segment_reduce|linalg_tensor(inv|solve)"
 )
 _CHANGES_LAYOUT = re.compile(r"(t|transpose|swapaxes|swapdims|squeeze|unsqueeze)_")
 # Private ops and the recurrent layers trust their sizes to fit together, and crash otherwise.
