@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -30,8 +31,11 @@ absl::StatusOr<UOp> DecodeGraph(const v1::Graph& graph, const GraphLimits& limit
 // Any graph, at any stage of a compile. Only metadata is lost.
 v1::Graph EncodeGraph(const UOp& root);
 
-// The exact inverse of EncodeGraph(root).SerializeAsString(). It checks next to nothing, so it is
-// only for bytes that this same program wrote.
+// EncodeGraph(root).SerializeAsString(), without the memory that the message takes.
+std::string SerializeGraph(const UOp& root);
+
+// The exact inverse of SerializeGraph. It checks next to nothing, so it is only for bytes that this
+// same program wrote.
 absl::StatusOr<UOp> DecodeTrustedGraph(absl::string_view bytes);
 
 }  // namespace uopd

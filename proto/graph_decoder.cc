@@ -1,4 +1,5 @@
-#include <google/protobuf/arena.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
 #include <optional>
@@ -293,22 +294,27 @@ absl::StatusOr<UOp> DecodeGraph(const v1::Graph& graph, const GraphLimits& limit
   return nodes.back();
 }
 
+// Parses a node at a time, since the parsed Graph would be larger than the nodes.
 absl::StatusOr<UOp> DecodeTrustedGraph(absl::string_view bytes) {
-  google::protobuf::Arena arena;
-  auto& graph = *google::protobuf::Arena::CreateMessage<v1::Graph>(&arena);
-  if (!graph.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
-      graph.nodes().empty()) {
-    return absl::InternalError("an encoded graph does not parse");
-  }
+  using Wire = google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
   UOps nodes;
-  nodes.reserve(graph.nodes_size());
-  for (const v1::Node& node : graph.nodes()) {
+  v1::Node node;
+  do {
+    int size = 0;
+    if (input.ReadTag() !=
+            Wire::MakeTag(v1::Graph::kNodesFieldNumber, Wire::WIRETYPE_LENGTH_DELIMITED) ||
+        !input.ReadVarintSizeAsInt(&size) || !input.Skip(size) ||
+        !node.ParseFromArray(bytes.data() + input.CurrentPosition() - size, size)) {
+      return absl::InternalError("an encoded graph does not parse");
+    }
     Fields fields;
     UOPD_RETURN_IF_ERROR(ReadFields(node, nodes, fields));
     if (!fields.dtype) fields.dtype = DeriveDType(fields.op, fields.sources, fields.arg);
     nodes.push_back(UOp::Make(fields.op, fields.dtype.value(), fields.sources,
                               std::move(fields.arg), TagOf(node)));
-  }
+  } while (input.CurrentPosition() < std::ssize(bytes));
   return nodes.back();
 }
 

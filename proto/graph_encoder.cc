@@ -1,8 +1,8 @@
+#include <string>
 #include <variant>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/ir/build_value.h"
-#include "engine/ir/traverse.h"
+#include "engine/ir/numbered_graph.h"
 #include "proto/graph_codec.h"
 
 namespace uopd {
@@ -129,23 +129,39 @@ void WriteTag(const Tag& tag, v1::Node& node) {
   }
 }
 
+void WriteNode(const NumberedGraph& graph, uint32_t number, v1::Node& node) {
+  const UOp& u = graph.node(number);
+  node.set_op(ToWire(u.op()));
+  node.mutable_src()->Add(graph.sources(number).begin(), graph.sources(number).end());
+  WriteDType(u, node);
+  std::visit(PayloadWriter{u, node}, u.arg());
+  WriteTag(u.tag(), node);
+}
+
 }  // namespace
 
 v1::Graph EncodeGraph(const UOp& root) {
-  const UOps order = Toposort(root);
-  absl::flat_hash_map<const void*, uint32_t> positions(order.size());
-  v1::Graph graph;
-  graph.mutable_nodes()->Reserve(static_cast<int>(order.size()));
-  for (const UOp& u : order) {
-    positions[u.id()] = graph.nodes_size();
-    v1::Node& node = *graph.add_nodes();
-    node.set_op(ToWire(u.op()));
-    for (const UOp& source : u.sources()) node.add_src(positions.at(source.id()));
-    WriteDType(u, node);
-    std::visit(PayloadWriter{u, node}, u.arg());
-    WriteTag(u.tag(), node);
+  const NumberedGraph graph(root);
+  v1::Graph message;
+  message.mutable_nodes()->Reserve(static_cast<int>(graph.size()));
+  for (uint32_t number = 0; number < graph.size(); ++number) {
+    WriteNode(graph, number, *message.add_nodes());
   }
-  return graph;
+  return message;
+}
+
+// Serialized messages, one after another, are the message with all their repeated fields.
+std::string SerializeGraph(const UOp& root) {
+  const NumberedGraph graph(root);
+  std::string bytes;
+  v1::Graph one_node;
+  v1::Node& node = *one_node.add_nodes();
+  for (uint32_t number = 0; number < graph.size(); ++number) {
+    node.Clear();
+    WriteNode(graph, number, node);
+    one_node.AppendToString(&bytes);
+  }
+  return bytes;
 }
 
 }  // namespace uopd

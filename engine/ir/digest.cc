@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/ir/field_writer.h"
-#include "engine/ir/traverse.h"
+#include "engine/ir/numbered_graph.h"
 
 namespace uopd {
 namespace {
@@ -36,15 +36,13 @@ Key Digest(const UOp& root, absl::string_view context) {
   text.Word(context.size());
   text.Bytes(context);
   FieldWriter writer(text);
-  absl::flat_hash_map<const void*, size_t> numbers;
-  VisitPostOrder(
-      root, [](const UOp&) { return true; },
-      [&](const UOp& u) {
-        writer.WriteFields(u.op(), u.dtype(), u.sources().size(), u.arg());
-        writer.WriteTag(u.tag());
-        for (const UOp& source : u.sources()) text.Word(numbers.at(source.id()));
-        numbers.emplace(u.id(), numbers.size());
-      });
+  const NumberedGraph graph(root);
+  for (uint32_t number = 0; number < graph.size(); ++number) {
+    const UOp& u = graph.node(number);
+    writer.WriteFields(u.op(), u.dtype(), u.sources().size(), u.arg());
+    writer.WriteTag(u.tag());
+    for (const uint32_t source : graph.sources(number)) text.Word(source);
+  }
   return text.Hash();
 }
 

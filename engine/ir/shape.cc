@@ -51,6 +51,8 @@ UOpSpan InferShape(Op op, DType dtype, UOpSpan sources, const Arg& arg, UOps& st
     case Op::kPad:
     case Op::kShrink:
       return sources.last(sources.size() / 2);
+    case Op::kPointerIndex:
+      return sources[1].shape();
     case Op::kIota:
       return sources;
     case Op::kPermute:

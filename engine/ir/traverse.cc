@@ -30,7 +30,8 @@ void VisitPostOrder(const UOp& root, UOpPredicate gate, absl::FunctionRef<void(c
       continue;
     }
     const UOp& source = frame.node->source(frame.next_source++);
-    if (seen.insert(source.id()).second && gate(source)) stack.push_back({&source});
+    const bool is_new = !source.is_shared() || seen.insert(source.id()).second;
+    if (is_new && gate(source)) stack.push_back({&source});
   }
 }
 
@@ -109,15 +110,16 @@ UOp Transform(const UOp& root, absl::FunctionRef<UOp(const UOp&)> replace,
     const UOp& node = *frame.node;
     const size_t count = node.sources().size();
     if (frame.next_source == count) {
+      const bool is_shared = node.is_shared();
       UOp result = rebuild(node, UOpSpan(results).last(count));
       results.resize(results.size() - count);
-      results.push_back(result);
-      done.emplace(node.id(), std::move(result));
+      if (is_shared) done.emplace(node.id(), result);
+      results.push_back(std::move(result));
       stack.pop_back();
       continue;
     }
     const UOp& source = node.source(frame.next_source++);
-    if (const auto it = done.find(source.id()); it != done.end()) {
+    if (const auto it = source.is_shared() ? done.find(source.id()) : done.end(); it != done.end()) {
       results.push_back(it->second);
     } else if (UOp result = replace(source)) {
       if (result != source) done.emplace(source.id(), result);

@@ -5,23 +5,28 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <mutex>
 #include <new>
 
+#include "absl/container/inlined_vector.h"
 #include "engine/ir/bounds.h"
 #include "engine/ir/field_writer.h"
+#include "engine/ir/intern_table.h"
 #include "engine/ir/shape.h"
 #include "engine/ir/traverse.h"
 
 namespace uopd {
 namespace ir_internal {
 
-// Holds no references: the node keeps all that it depends on alive.
-struct Slice {
-  absl::flat_hash_set<const void*> ids;
-};
+constinit const Arg kNoArg;
 
 namespace {
+
+struct Annotations {
+  Tag tag;
+  std::any metadata;
+};
 
 class Hasher {
  public:
@@ -37,44 +42,13 @@ class Hasher {
   uint64_t state_ = kSeed;
 };
 
-// A chained hash table of the nodes whose table hash begins with the shard's number. It holds no
-// references. A node whose count has reached zero stays linked until its destroyer takes the lock;
-// look-ups pass over it, so it is never revived.
-class alignas(64) Shard {
- public:
-  std::mutex& mutex() { return mutex_; }
-  size_t size() const { return size_; }
-  Node*& Bucket(uint64_t hash) { return buckets_[hash & (buckets_.size() - 1)]; }
-
-  void Insert(Node* node) {
-    if (++size_ > buckets_.size() / 2) Rehash(buckets_.size() * 4);
-    node->next = std::exchange(Bucket(node->table_hash), node);
-  }
-
-  void Erase(Node* node) {
-    Node** link = &Bucket(node->table_hash);
-    while (*link != node) link = &(*link)->next;
-    *link = node->next;
-    if (--size_ < buckets_.size() / 64 && buckets_.size() > kKeptBuckets)
-      Rehash(buckets_.size() / 4);
-  }
-
- private:
-  static constexpr size_t kKeptBuckets = 4096;
-
-  void Rehash(size_t count) {
-    for (Node* node : std::exchange(buckets_, std::vector<Node*>(count))) {
-      while (node != nullptr) {
-        Node* const next = node->next;
-        node->next = std::exchange(Bucket(node->table_hash), node);
-        node = next;
-      }
-    }
-  }
-
-  std::mutex mutex_;
-  std::vector<Node*> buckets_ = std::vector<Node*>(256);
-  size_t size_ = 0;
+// The nodes whose table hash begins with the shard's number. A node whose count has reached zero
+// stays in the table until its destroyer takes the lock; look-ups pass over it, so it is never
+// revived.
+struct alignas(64) Shard {
+  std::mutex mutex;
+  InternTable table;
+  int64_t requests = 0;
 };
 
 constexpr int kShardBits = 6;
@@ -85,9 +59,27 @@ std::array<Shard, 1 << kShardBits>& Shards() {
   return *shards;
 }
 
-Shard& ShardOf(uint64_t hash) { return Shards()[hash >> (64 - kShardBits)]; }
+Shard& ShardOf(uint32_t hash) { return Shards()[hash >> (32 - kShardBits)]; }
 
-UOp* HandlesOf(Node* node) { return reinterpret_cast<UOp*>(node + 1); }
+// The backward slice of each node that DependsOn was called on. It holds no references: a node keeps
+// all that it depends on alive.
+struct Slices {
+  std::mutex mutex;
+  absl::flat_hash_map<const Node*, absl::flat_hash_set<const void*>> by_node;
+};
+
+Slices& KeptSlices() {
+  static auto* const slices = new Slices;
+  return *slices;
+}
+
+// The parts of a node's allocation, in order.
+UOp* SourcesOf(Node& node) { return reinterpret_cast<UOp*>(&node + 1); }
+Arg* ArgOf(Node& node) { return reinterpret_cast<Arg*>(SourcesOf(node) + node.source_count); }
+UOp* DimensionsOf(Node& node) { return reinterpret_cast<UOp*>(ArgOf(node) + node.has_arg); }
+Annotations* AnnotationsOf(Node& node) {
+  return reinterpret_cast<Annotations*>(DimensionsOf(node) + (node.owns_shape ? node.rank : 0));
+}
 
 bool TryReference(Node& node) {
   uint32_t count = node.references.load(std::memory_order_relaxed);
@@ -99,25 +91,42 @@ bool TryReference(Node& node) {
   return false;
 }
 
-bool SameAnnotations(const Annotations* a, const Annotations* b) {
-  if (a == nullptr || b == nullptr) return a == b;
-  return a->tag == b->tag && !a->metadata.has_value() && !b->metadata.has_value();
+bool HasArg(Node& node, const Arg& arg) {
+  return node.has_arg ? *ArgOf(node) == arg : KindOf(arg) == ArgKind::kNone;
+}
+
+// A node with metadata equals no other.
+bool HasAnnotations(Node& node, const Annotations* annotations) {
+  if (annotations == nullptr || !node.has_annotations) {
+    return annotations == nullptr && !node.has_annotations;
+  }
+  const Annotations& own = *AnnotationsOf(node);
+  return own.tag == annotations->tag && !own.metadata.has_value() &&
+         !annotations->metadata.has_value();
+}
+
+uint32_t TableHash(Hasher fields, UOpSpan sources, const Annotations* annotations) {
+  for (const UOp& source : sources) fields.Word(reinterpret_cast<uintptr_t>(source.id()));
+  if (annotations != nullptr) {
+    FieldWriter(fields).WriteTag(annotations->tag);
+    // Twins with metadata would otherwise all collide.
+    static std::atomic<uint64_t> twins = 0;
+    if (annotations->metadata.has_value()) fields.Word(++twins);
+  }
+  return static_cast<uint32_t>(fields.value() >> 32) ^ static_cast<uint32_t>(fields.value());
 }
 
 }  // namespace
 
 class NodeFactory {
  public:
-  // ArgRef is `Arg` or `const Arg&`: a payload is copied only into a node that is new.
+  // ArgRef is `Arg` or `const Arg&`: a payload is copied only into a node that is new. A new node
+  // takes the contents of `annotations`, which is null if there are none.
   template <typename ArgRef>
-  static UOp Intern(Op op, DType dtype, UOpSpan sources, ArgRef&& arg,
-                    std::unique_ptr<const Annotations> annotations) {
+  static UOp Intern(Op op, DType dtype, UOpSpan sources, ArgRef&& arg, Annotations* annotations) {
     Hasher content;
     FieldWriter(content).WriteFields(op, dtype, sources.size(), arg);
-    Hasher identity = content;
-    for (const UOp& source : sources) identity.Word(reinterpret_cast<uintptr_t>(source.node_));
-    if (annotations) FieldWriter(identity).WriteTag(annotations->tag);
-    const uint64_t hash = identity.value();
+    const uint32_t hash = TableHash(content, sources, annotations);
 
     // This may make nodes, so it comes before the lock.
     UOps own_dimensions;
@@ -125,15 +134,14 @@ class NodeFactory {
 
     UOp result;
     Shard& shard = ShardOf(hash);
-    const std::lock_guard lock(shard.mutex());
-    for (Node* node = shard.Bucket(hash); node != nullptr; node = node->next) {
-      if (node->table_hash == hash && node->op == op && node->dtype == dtype &&
-          UOpSpan(HandlesOf(node), node->source_count) == sources && node->arg == arg &&
-          SameAnnotations(node->annotations.get(), annotations.get()) && TryReference(*node)) {
-        result.node_ = node;
-        return result;
-      }
-    }
+    const std::lock_guard lock(shard.mutex);
+    ++shard.requests;
+    result.node_ = shard.table.Find(hash, [&](Node& node) {
+      return node.op == op && node.dtype == dtype &&
+             UOpSpan(SourcesOf(node), node.source_count) == sources && HasArg(node, arg) &&
+             HasAnnotations(node, annotations) && TryReference(node);
+    });
+    if (result) return result;
 
     OpSet reachable = op;
     for (const UOp& source : sources) {
@@ -141,55 +149,70 @@ class NodeFactory {
       reachable = reachable | source.reachable_ops();
     }
     const Bounds bounds = InferBounds(op, dtype, sources, arg);
-    const size_t handles = sources.size() + own_dimensions.size();
-    Node* const node = new (::operator new(sizeof(Node) + handles * sizeof(UOp))) Node{
-        .op = op,
-        .source_count = static_cast<uint32_t>(sources.size()),
-        .handle_count = static_cast<uint32_t>(handles),
-        .table_hash = hash,
-        .dtype = dtype,
+    const bool has_arg = KindOf(arg) != ArgKind::kNone;
+    const size_t bytes = sizeof(Node) + (sources.size() + own_dimensions.size()) * sizeof(UOp) +
+                         (has_arg ? sizeof(Arg) : 0) +
+                         (annotations != nullptr ? sizeof(Annotations) : 0);
+    Node& node = *new (::operator new(bytes)) Node{
+        .content_hash = content.value(),
         .vmin = bounds.min,
         .vmax = bounds.max,
-        .content_hash = content.value(),
-        .reachable_ops = reachable,
         .shape = shape.data(),
-        .rank = shape.size(),
-        .annotations = std::move(annotations),
-        .arg = std::forward<ArgRef>(arg),
+        .dtype = dtype,
+        .rank = static_cast<uint32_t>(shape.size()),
+        .table_hash = hash,
+        .reachable_ops = reachable,
+        .source_count = static_cast<uint32_t>(sources.size()),
+        .op = op,
+        .has_arg = has_arg,
+        .owns_shape = !own_dimensions.empty(),
+        .has_annotations = annotations != nullptr,
+        .has_tag = annotations != nullptr && annotations->tag.index() != 0,
     };
-    UOp* const own = std::uninitialized_copy(sources.begin(), sources.end(), HandlesOf(node));
-    if (!own_dimensions.empty()) {
-      std::uninitialized_move(own_dimensions.begin(), own_dimensions.end(), own);
-      node->shape = own;
+    UOp* const sources_end = std::uninitialized_copy(sources.begin(), sources.end(), SourcesOf(node));
+    if (has_arg) new (ArgOf(node)) Arg(std::forward<ArgRef>(arg));
+    if (node.owns_shape) {
+      std::uninitialized_move(own_dimensions.begin(), own_dimensions.end(), DimensionsOf(node));
+      node.shape = DimensionsOf(node);
     } else if (!shape.empty() && shape.end() == sources.end()) {
-      node->shape = own - shape.size();
+      node.shape = sources_end - shape.size();
     }
-    shard.Insert(node);
-    result.node_ = node;
+    if (annotations != nullptr) new (AnnotationsOf(node)) Annotations(std::move(*annotations));
+    shard.table.Insert(hash, &node);
+    result.node_ = &node;
     return result;
   }
 
   static void Destroy(Node* first) {
-    // Unlinked nodes wait in a list threaded through `next`.
-    Node* dead = nullptr;
-    const auto retire = [&dead](Node* node) {
-      Shard& shard = ShardOf(node->table_hash);
-      const std::lock_guard lock(shard.mutex());
-      shard.Erase(node);
-      node->next = std::exchange(dead, node);
-    };
-    retire(first);
-    while (dead != nullptr) {
-      Node* const node = std::exchange(dead, dead->next);
-      for (const UOp& handle : UOpSpan(HandlesOf(node), node->handle_count)) {
+    absl::InlinedVector<Node*, 32> dead = {first};
+    const auto release = [&dead](UOpSpan handles) {
+      for (const UOp& handle : handles) {
         if (handle.node_->references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-          retire(handle.node_);
+          dead.push_back(handle.node_);
         }
       }
-      delete node->slice.load(std::memory_order_relaxed);
-      node->~Node();
-      ::operator delete(node);
+    };
+    while (!dead.empty()) {
+      Node& node = *dead.back();
+      dead.pop_back();
+      Forget(node);
+      release({SourcesOf(node), node.source_count});
+      if (node.owns_shape) release({DimensionsOf(node), node.rank});
+      if (node.has_annotations) std::destroy_at(AnnotationsOf(node));
+      if (node.has_arg) std::destroy_at(ArgOf(node));
+      ::operator delete(&node);
     }
+  }
+
+ private:
+  static void Forget(const Node& node) {
+    if (node.has_slice.load(std::memory_order_relaxed)) {
+      const std::lock_guard lock(KeptSlices().mutex);
+      KeptSlices().by_node.erase(&node);
+    }
+    Shard& shard = ShardOf(node.table_hash);
+    const std::lock_guard lock(shard.mutex);
+    shard.table.Erase(node.table_hash, &node);
   }
 };
 
@@ -202,9 +225,12 @@ namespace {
 using ir_internal::Annotations;
 using ir_internal::NodeFactory;
 
-std::unique_ptr<const Annotations> Tagged(Tag tag) {
-  if (std::holds_alternative<std::monostate>(tag)) return nullptr;
-  return std::make_unique<const Annotations>(Annotations{.tag = std::move(tag)});
+template <typename ArgRef>
+UOp InternTagged(Op op, DType dtype, UOpSpan sources, ArgRef&& arg, Tag tag) {
+  const bool has_tag = !std::holds_alternative<std::monostate>(tag);
+  Annotations annotations = {.tag = std::move(tag)};
+  return NodeFactory::Intern(op, dtype, sources, std::forward<ArgRef>(arg),
+                             has_tag ? &annotations : nullptr);
 }
 
 }  // namespace
@@ -214,40 +240,48 @@ UOp UOp::Make(Op op, DType dtype, UOpSpan sources, Arg arg) {
 }
 
 UOp UOp::Make(Op op, DType dtype, UOpSpan sources, Arg arg, Tag tag) {
-  return NodeFactory::Intern(op, dtype, sources, std::move(arg), Tagged(std::move(tag)));
+  return InternTagged(op, dtype, sources, std::move(arg), std::move(tag));
 }
 
 int64_t UOp::LiveCount() {
   size_t count = 0;
   for (ir_internal::Shard& shard : ir_internal::Shards()) {
-    const std::lock_guard lock(shard.mutex());
-    count += shard.size();
+    const std::lock_guard lock(shard.mutex);
+    count += shard.table.size();
   }
   return static_cast<int64_t>(count);
 }
 
+int64_t UOp::InternCount() {
+  int64_t count = 0;
+  for (ir_internal::Shard& shard : ir_internal::Shards()) {
+    const std::lock_guard lock(shard.mutex);
+    count += shard.requests;
+  }
+  return count;
+}
+
 const Tag& UOp::tag() const {
   static const Tag* const kAbsent = new Tag;
-  return node_->annotations ? node_->annotations->tag : *kAbsent;
+  return has_tag() ? ir_internal::AnnotationsOf(*node_)->tag : *kAbsent;
 }
 
 bool UOp::DependsOn(const UOp& other) const {
   if (!reaches(other.op())) return false;
-  const ir_internal::Slice* slice = node_->slice.load(std::memory_order_acquire);
-  if (slice == nullptr) {
-    auto made = std::make_unique<ir_internal::Slice>();
+  ir_internal::Slices& slices = ir_internal::KeptSlices();
+  const std::lock_guard lock(slices.mutex);
+  absl::flat_hash_set<const void*>& slice = slices.by_node[node_];
+  if (!node_->has_slice.exchange(true, std::memory_order_relaxed)) {
     VisitPostOrder(
-        *this, [](const UOp&) { return true; }, [&](const UOp& u) { made->ids.insert(u.id()); });
-    if (node_->slice.compare_exchange_strong(slice, made.get(), std::memory_order_acq_rel)) {
-      slice = made.release();
-    }
+        *this, [](const UOp&) { return true; }, [&](const UOp& u) { slice.insert(u.id()); });
   }
-  return slice->ids.contains(other.id());
+  return slice.contains(other.id());
 }
 
 UOp UOp::WithSources(UOpSpan sources) const {
   if (sources == this->sources()) return *this;
-  return NodeFactory::Intern(op(), dtype(), sources, arg(), has_tag() ? Tagged(tag()) : nullptr);
+  return has_tag() ? InternTagged(op(), dtype(), sources, arg(), tag())
+                   : NodeFactory::Intern(op(), dtype(), sources, arg(), nullptr);
 }
 
 UOp UOp::WithDType(DType dtype) const { return Replace({.dtype = dtype}); }
@@ -266,20 +300,19 @@ UOp UOp::Replace(const Changes& changes) const {
       new_tag == tag()) {
     return *this;
   }
-  return NodeFactory::Intern(new_op, new_dtype, new_sources, new_arg, Tagged(new_tag));
+  return InternTagged(new_op, new_dtype, new_sources, new_arg, new_tag);
 }
 
 UOp UOp::WithMetadata(std::any metadata) const {
   if (!metadata.has_value()) return Make(op(), dtype(), sources(), arg(), tag());
-  return NodeFactory::Intern(
-      op(), dtype(), sources(), arg(),
-      std::make_unique<const Annotations>(Annotations{tag(), std::move(metadata)}));
+  Annotations annotations = {tag(), std::move(metadata)};
+  return NodeFactory::Intern(op(), dtype(), sources(), arg(), &annotations);
 }
 
 const std::any* UOp::raw_metadata() const {
-  const Annotations* annotations = node_->annotations.get();
-  return annotations != nullptr && annotations->metadata.has_value() ? &annotations->metadata
-                                                                     : nullptr;
+  if (!node_->has_annotations) return nullptr;
+  const std::any& metadata = ir_internal::AnnotationsOf(*node_)->metadata;
+  return metadata.has_value() ? &metadata : nullptr;
 }
 
 }  // namespace uopd

@@ -24,33 +24,32 @@ using MaybeUOp = std::optional<UOp>;
 
 namespace ir_internal {
 
-struct Annotations {
-  Tag tag;
-  std::any metadata;
-};
-
-struct Slice;
-
-// One allocation: this header, the sources, then any dimensions that the node's shape does not
-// borrow from a source. Only `references`, `next` and `slice` change once it is made.
+// One allocation holds this header, the sources, the payload if there is one, any dimensions that
+// the shape does not borrow from a source, and the annotations if there are any. Only `references`
+// and `has_slice` change once it is made.
+//
+// Large graphs do not fit in the caches, so a compile's time follows this struct's size. The fields
+// that every walk reads come last, beside the sources.
 struct Node {
-  std::atomic<uint32_t> references = 1;
-  Op op = Op::kNoop;
-  uint32_t source_count = 0;
-  uint32_t handle_count = 0;  // Sources and own dimensions.
-  uint64_t table_hash = 0;
-  Node* next = nullptr;  // In its bucket of the intern table, under that shard's lock.
-  DType dtype;
+  uint64_t content_hash = 0;
   int64_t vmin = 0;
   int64_t vmax = 0;
-  uint64_t content_hash = 0;
-  OpSet reachable_ops;
   const UOp* shape = nullptr;
-  size_t rank = 0;
-  std::unique_ptr<const Annotations> annotations;
-  std::atomic<const Slice*> slice = nullptr;  // Owned; made by the first DependsOn.
-  Arg arg;
+  DType dtype;
+  uint32_t rank = 0;
+  uint32_t table_hash = 0;
+  OpSet reachable_ops;
+  std::atomic<uint32_t> references = 1;
+  uint32_t source_count = 0;
+  Op op = Op::kNoop;
+  bool has_arg = false;
+  bool owns_shape = false;
+  bool has_annotations = false;
+  bool has_tag = false;
+  std::atomic<bool> has_slice = false;  // Whether DependsOn has kept its answers.
 };
+
+extern const Arg kNoArg;
 
 // Frees a node that has no references, and without recursion whatever only it kept alive.
 void Destroy(Node* node);
@@ -84,6 +83,8 @@ class UOp {
 
   // The number of nodes in the process.
   static int64_t LiveCount();
+  // How often the process has asked for a node, whether new or not. Tests bound a pass's work by it.
+  static int64_t InternCount();
 
   explicit operator bool() const { return node_ != nullptr; }
   Op op() const { return node_->op; }
@@ -92,13 +93,15 @@ class UOp {
   DType dtype() const { return node_->dtype; }
   UOpSpan sources() const { return {reinterpret_cast<const UOp*>(node_ + 1), node_->source_count}; }
   const UOp& source(size_t i) const { return sources().data()[i]; }
-  const Arg& arg() const { return node_->arg; }
+  const Arg& arg() const {
+    return node_->has_arg ? *reinterpret_cast<const Arg*>(sources().end()) : ir_internal::kNoArg;
+  }
   template <typename T>
   const T& arg_as() const {
     return std::get<T>(arg());
   }
   const Tag& tag() const;
-  bool has_tag() const { return node_->annotations && node_->annotations->tag.index() != 0; }
+  bool has_tag() const { return node_->has_tag; }
 
   // Of the op, type, payload and the sources' hashes, but not of tags. The same in every process.
   uint64_t content_hash() const { return node_->content_hash; }
@@ -146,6 +149,10 @@ class UOp {
   // Tells live nodes apart without keeping them alive. It differs from run to run, so nothing may
   // be ordered by it.
   const void* id() const { return node_; }
+
+  // Whether the node has another handle than this one. If not, a walk can reach it in only this way,
+  // and need not remember having seen it.
+  bool is_shared() const { return node_->references.load(std::memory_order_relaxed) > 1; }
 
   friend bool operator==(const UOp& a, const UOp& b) { return a.node_ == b.node_; }
   template <typename H>

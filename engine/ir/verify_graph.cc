@@ -63,8 +63,13 @@ class GraphVerifier {
   explicit GraphVerifier(Stage stage) : stage_(stage) {}
 
   absl::Status Verify(const UOp& root) {
-    const UOps nodes = Toposort(root);
-    for (const UOp& u : nodes) UOPD_RETURN_IF_ERROR(Blame(u, CheckNode(u)));
+    absl::Status status;
+    VisitPostOrder(
+        root, [&](const UOp&) { return status.ok(); },
+        [&](const UOp& u) {
+          if (status.ok()) status = Blame(u, CheckNode(u));
+        });
+    UOPD_RETURN_IF_ERROR(status);
     if (stage_ != Stage::kLowered) UOPD_RETURN_IF_ERROR(Blame(root, CheckRoot(root)));
     Interface interface;
     UOPD_RETURN_IF_ERROR(Collect(root, interface));
@@ -178,7 +183,8 @@ class GraphVerifier {
       if (++body_nodes_ > kMaxBodyNodes) return Blame(root, Invalid("has too many nodes"));
       UOPD_RETURN_IF_ERROR(Blame(u, Record(u, interface)));
       for (const UOp& source : u.sources().subspan(u.is(kBodies) ? 1 : 0)) {
-        if (source.reaches(kParameters | ops::kEffectful) && seen.insert(source.id()).second) {
+        if (source.reaches(kParameters | ops::kEffectful) &&
+            (!source.is_shared() || seen.insert(source.id()).second)) {
           pending.push_back(&source);
         }
       }

@@ -21,12 +21,13 @@ UOps Collect(UOpSpan roots, std::optional<Op> wanted) {
   absl::flat_hash_set<const void*> seen;
   absl::InlinedVector<std::pair<const UOp*, size_t>, 32> path;
   const auto enter = [&](const UOp& node) {
-    if ((!wanted || node.reaches(*wanted)) && seen.insert(node.id()).second)
-      path.emplace_back(&node, 0);
+    if (wanted && !node.reaches(*wanted)) return;
+    if (!node.is_shared() || seen.insert(node.id()).second) path.emplace_back(&node, 0);
   };
   constexpr size_t kUsualNodes = 56;
-  seen.reserve(kUsualNodes);
-  if (!wanted) nodes.reserve(kUsualNodes);
+  constexpr size_t kUsualMatches = 4;
+  if (!wanted) seen.reserve(kUsualNodes);
+  nodes.reserve(wanted ? kUsualMatches : kUsualNodes);
   for (const UOp& root : roots) {
     if (root) enter(root);
     while (!path.empty()) {
