@@ -20,7 +20,7 @@
 #include "engine/loops/print_loops.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/program/status_macros.h"
-#include "engine/schedule/inline_calls.h"
+#include "engine/schedule/graph/inline_calls.h"
 #include "engine/schedule/schedule.h"
 #include "engine/symbolic/algebra.h"
 #include "engine/symbolic/ranges.h"

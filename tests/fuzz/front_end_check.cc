@@ -4,7 +4,7 @@
 #include "engine/ir/print.h"
 #include "engine/ir/verify.h"
 #include "engine/program/status_macros.h"
-#include "engine/schedule/inline_calls.h"
+#include "engine/schedule/graph/inline_calls.h"
 #include "proto/graph_codec.h"
 
 namespace uopd::reference {

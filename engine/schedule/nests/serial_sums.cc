@@ -1,0 +1,105 @@
+#include "engine/schedule/nests/serial_sums.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/kernel/families/bucket_sum.h"
+#include "engine/kernel/serial_sum_type.h"
+#include "engine/schedule/nests/nest.h"
+#include "engine/symbolic/gates.h"
+#include "engine/symbolic/index.h"
+#include "engine/symbolic/simplify.h"
+
+namespace uopd {
+namespace {
+
+// Below this, the quadratic form in vectors is as fast.
+constexpr int64_t kLeastLength = 16;
+
+bool TryScan(Nest& nest, RangeFactory& ranges) {
+  const UOp reduce = StoreValue(nest.stores[0]);
+  const UOp tap = ReduceRanges(reduce)[0];
+  const int64_t length = MaxExtent(tap);
+  if (ReduceRanges(reduce).size() != 1 || !HasConstantExtent(tap) || length < kLeastLength ||
+      !reduce.reaches(Op::kCmplt)) {
+    return false;
+  }
+  for (UOp& output : nest.ranges) {
+    if (RangeEnd(output) != RangeEnd(tap)) continue;
+    // The terms as a function of output + tap alone, which is the identity before length - 1.
+    const UOp both = ranges.New(2 * length - 1);
+    const UOp term = Simplifier({tap}, {IndexSub(both, output)})(ReduceValue(reduce));
+    if (DependsOn(output)(term)) continue;
+    const UOp padding = Simplifier({both}, {ranges.New(length - 1)})(term);
+    if (padding != ReduceIdentity(ReduceOp(reduce), reduce.dtype())) continue;
+
+    const UOp step = ranges.New(length, AxisType::kReduce);
+    const UOp element = Simplifier({both}, {IndexAdd(step, length - 1)})(term);
+    const DType type =
+        ReduceOp(reduce) == Op::kAdd ? SerialSumType(reduce.dtype(), length) : reduce.dtype();
+    nest.stores = {Store(Simplifier({output}, {step})(AccessIndex(nest.stores[0])),
+                         Cast(Scan(ReduceOp(reduce), Cast(element, type), step), reduce.dtype()))};
+    output = step;
+    return true;
+  }
+  return false;
+}
+
+// Adds the nests that fill the sums, and leaves `nest` copying them.
+void TryScatter(Nest& nest, Workspace& work) {
+  const UOp reduce = StoreValue(nest.stores[0]);
+  // Zero leaves a maximum of unsigned integers alone too.
+  const Op op = ReduceOp(reduce);
+  if (op != Op::kAdd && (op != Op::kMax || !reduce.dtype().is_unsigned())) return;
+  if (work.policy.keeps_bucket_sums && family::FindBucketSum(nest)) return;
+  GuardedTerm term = SplitConditions(ReduceValue(reduce));
+  UOps outputs = nest.ranges;
+  UOp address = AddressOf(nest.stores[0]);
+  UOp gate;
+  double saving = 1;
+  for (const UOp& output : nest.ranges) {
+    for (const UOp& condition : UOps(term.conditions)) {
+      const UOp index = SolveFor(output, condition);
+      if (!index || !DependsOn(ReduceRanges(reduce))(index)) continue;
+      // Iterations over the remaining outputs must not meet.
+      if (gate && DependsOn(output)(gate)) break;
+      std::erase(term.conditions, condition);
+      std::erase(outputs, output);
+      const UOp inside = InRange(index, RangeEnd(output));
+      for (UOp& other : term.conditions) other = Instantiate(other, {output}, {index}, inside);
+      term.value = Instantiate(term.value, {output}, {index}, inside);
+      address = Instantiate(address, {output}, {index}, inside);
+      gate = Conjoin(gate, inside);
+      saving *= Iterations({output});
+      break;
+    }
+  }
+  if (saving < kLeastLength) return;
+
+  const int64_t size = BufferOf(nest.stores[0]).dtype().ptr_size();
+  const DType type = SerialSumType(reduce.dtype(), MaxExtent(ReduceRanges(reduce)));
+  const UOp zeros = work.memory.NewTemporary(type, size);
+  const UOp sums = work.memory.NewState(work.memory.StorageId(zeros), 2);
+  const UOp element = work.ranges.New(size);
+  work.nests.push_back({{element}, {Store(Index(zeros, {element}), Const(type, 0))}});
+  const UOp addend = Cast(ZeroUnless(AllOf(term.conditions), term.value), type);
+  work.nests.push_back({Concatenated(outputs, ReduceRanges(reduce)),
+                        {Store(GatedIndex(sums, {address}, gate),
+                               Alu(op, {Load(GatedIndex(zeros, {address}, gate)), addend}))}});
+  const UOp total = Load(Index(sums, {AddressOf(nest.stores[0])}));
+  nest.stores = {Store(AccessIndex(nest.stores[0]), Cast(total, reduce.dtype()))};
+}
+
+}  // namespace
+
+absl::Status FindSerialSums(Workspace& work) {
+  for (Nest& nest : std::exchange(work.nests, {})) {
+    if (ReductionOf(nest) && !TryScan(nest, work.ranges)) TryScatter(nest, work);
+    work.nests.push_back(std::move(nest));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace uopd
