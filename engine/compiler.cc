@@ -14,6 +14,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/canonical.h"
 #include "engine/ir/digest.h"
+#include "engine/ir/stage_error.h"
 #include "engine/ir/traverse.h"
 #include "engine/ir/verify.h"
 #include "engine/kernel/kernel_ast.h"
@@ -22,6 +23,7 @@
 #include "engine/program/status_macros.h"
 #include "engine/schedule/graph/inline_calls.h"
 #include "engine/schedule/schedule.h"
+#include "engine/schedule/verify/tensor_graph.h"
 #include "engine/symbolic/algebra.h"
 #include "engine/symbolic/ranges.h"
 
@@ -45,17 +47,21 @@ Key ProgramKey(const UOp& graph, const CompileOptions& options) {
   return Digest(graph, KeyContext("program", options));
 }
 
-absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& options,
+absl::StatusOr<ProgramPlan> PlanProgram(UOp graph, const CompileOptions& options,
                                         const PassObserver& observer) {
-  UOPD_ASSIGN_OR_RETURN(UOp flat, InlineCalls(graph));
-  if (observer) observer("inline_calls", {flat});
-  if (options.stable_sigmoid && flat.reaches({Op::kRecip, Op::kFdiv})) {
-    UOPD_ASSIGN_OR_RETURN(flat, GraphRewrite(flat, StableSigmoidRules()));
-    if (observer) observer("stable_sigmoid", {flat});
+  const auto after = [&](const char* stage) {
+    if (observer) observer(stage, {graph});
+    return options.verify ? AfterStage(stage, VerifyInlinedGraph(graph)) : absl::OkStatus();
+  };
+  UOPD_ASSIGN_OR_RETURN(graph, InlineCalls(graph));
+  UOPD_RETURN_IF_ERROR(after("inline_calls"));
+  if (options.stable_sigmoid && graph.reaches({Op::kRecip, Op::kFdiv})) {
+    UOPD_ASSIGN_OR_RETURN(graph, GraphRewrite(graph, StableSigmoidRules()));
+    UOPD_RETURN_IF_ERROR(after("stable_sigmoid"));
   }
-  UOPD_ASSIGN_OR_RETURN(
-      Schedule schedule,
-      ScheduleGraph(flat, options.target.backend->Policy(options.target), observer));
+  const SchedulePolicy policy = options.target.backend->Policy(options.target);
+  UOPD_ASSIGN_OR_RETURN(Schedule schedule,
+                        ScheduleGraph(std::move(graph), policy, {options.verify, observer}));
 
   ProgramPlan plan = {.program = std::move(schedule.program)};
   plan.program.target = options.target.id();
@@ -71,8 +77,7 @@ absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions&
                                      const Hints& steps) {
   const AnalyzedKernel analyzed(FromAst(job.ast));
   UOPD_ASSIGN_OR_RETURN(const LoweredKernel lowered, LowerKernel(analyzed, options, steps));
-  UOPD_ASSIGN_OR_RETURN(Kernel kernel,
-                        options.target.backend->Generate(lowered.nest, options.target));
+  UOPD_ASSIGN_OR_RETURN(Kernel kernel, options.target.backend->Generate(lowered.nest, options));
   kernel.key = job.key;
   return kernel;
 }
@@ -116,8 +121,7 @@ absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
                                                  const Hints& steps) {
   const AnalyzedKernel analyzed(FromAst(job.ast));
   UOPD_ASSIGN_OR_RETURN(LoweredKernel lowered, LowerKernel(analyzed, options, steps));
-  UOPD_ASSIGN_OR_RETURN(Listings listings,
-                        options.target.backend->Describe(lowered.nest, options.target));
+  UOPD_ASSIGN_OR_RETURN(Listings listings, options.target.backend->Describe(lowered.nest, options));
   listings.insert(listings.begin(), {"Loops", PrintLoops(lowered.nest)});
   return KernelDescription{.family = std::string(analyzed.FamilyName()),
                            .emitter = std::string(lowered.emitter->name),

@@ -31,8 +31,9 @@ struct ProgramPlan {
 };
 
 // The two halves of a compile, apart so that a caller can cache kernels and build them in parallel.
-// Both are thread-safe and deterministic. `graph` is verified and canonical.
-absl::StatusOr<ProgramPlan> PlanProgram(const UOp& graph, const CompileOptions& options,
+// Both are thread-safe and deterministic. `graph` is verified and canonical. If the caller moves
+// it in, its memory is reused on the way.
+absl::StatusOr<ProgramPlan> PlanProgram(UOp graph, const CompileOptions& options,
                                         const PassObserver& observer = {});
 absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions& options,
                                      const Hints& steps = {});

@@ -63,6 +63,8 @@ ABSL_FLAG(int, compile_jobs, 0, "Compiler processes. 0 means one for each availa
 ABSL_FLAG(Period, compile_timeout, {absl::Minutes(2)}, "Most time to plan, or compile one kernel.");
 ABSL_FLAG(ByteSize, compile_memory, {int64_t{4} << 30}, "Most memory for the same.");
 ABSL_FLAG(bool, trace_rules, false, "Log each rewrite rule as it fires.");
+ABSL_FLAG(bool, verify, false,
+          "Check the compiler's work after every stage, which slows compiles.");
 ABSL_FLAG(int, max_queued_compiles, 256, "Most distinct programs being compiled or waiting.");
 ABSL_FLAG(ByteSize, max_message_bytes, {256 << 20}, "The largest request.");
 ABSL_FLAG(int, max_nodes, 2'000'000, "Most nodes in a graph.");
@@ -214,7 +216,8 @@ absl::StatusOr<DaemonOptions> OptionsFromFlags() {
       .compilers = {.processes = jobs > 0 ? jobs : AvailableCpus(),
                     .step_timeout = absl::GetFlag(FLAGS_compile_timeout).duration,
                     .step_bytes = absl::GetFlag(FLAGS_compile_memory).bytes,
-                    .trace_rules = absl::GetFlag(FLAGS_trace_rules)},
+                    .trace_rules = absl::GetFlag(FLAGS_trace_rules),
+                    .verify = absl::GetFlag(FLAGS_verify)},
       .programs = {.limits = {.nodes = absl::GetFlag(FLAGS_max_nodes),
                               .rank = absl::GetFlag(FLAGS_max_rank),
                               .buffer_bytes = max_tensor_bytes,
@@ -247,7 +250,10 @@ void PrepareForManyClients() {
 
 void Main(int argc, char** argv) {
   if (argc >= 2 && absl::string_view(argv[1]) == kCompilerProcessFlag) {
-    RunCompilerProcess(argc > 2 && absl::string_view(argv[2]) == kTraceRulesFlag);
+    const auto has = [&](absl::string_view flag) {
+      return std::count(argv, argv + argc, flag) > 0;
+    };
+    RunCompilerProcess(has(kTraceRulesFlag), has(kVerifyFlag));
   }
   HoldSignals();
   ParseCommandLine(argc, argv, "uopd compiles tensor graphs, once for everyone who asks.",

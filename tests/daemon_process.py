@@ -12,11 +12,14 @@ from uopd.user_daemon import find_program
 
 
 class Daemon:
-    """Keeps its cache and log in `folder`, and its address across restarts."""
+    """Keeps its cache and log in `folder`, and its address across restarts.
 
-    def __init__(self, folder, *flags):
+    It verifies every stage of every compile, unless a benchmark turns that off.
+    """
+
+    def __init__(self, folder, *flags, verify=True):
         self.folder = Path(folder)
-        self.flags = flags
+        self.flags = ("--verify", *flags) if verify else flags
         self.address = "127.0.0.1:0"
         self.process = None
 

@@ -33,8 +33,10 @@ class TestDaemon {
     const std::string address_file = folder_ + "/address";
     unlink(address_file.c_str());
     std::string words[] = {"server/uopd", "--listen=" + address_,
-                           "--cache_dir=" + folder_ + "/cache", "--address_file=" + address_file};
-    char* argv[] = {words[0].data(), words[1].data(), words[2].data(), words[3].data(), nullptr};
+                           "--cache_dir=" + folder_ + "/cache", "--address_file=" + address_file,
+                           "--verify"};
+    char* argv[] = {words[0].data(), words[1].data(), words[2].data(),
+                    words[3].data(), words[4].data(), nullptr};
     ASSERT_EQ(posix_spawn(&pid_, argv[0], nullptr, nullptr, argv, environ), 0);
     while (!(std::ifstream(address_file) >> address_)) {
       ASSERT_EQ(waitpid(pid_, nullptr, WNOHANG), 0) << "exited: " << std::exchange(pid_, 0);

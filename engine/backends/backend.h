@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "engine/backends/compile_options.h"
 #include "engine/backends/listing.h"
 #include "engine/backends/target.h"
 #include "engine/loops/loop_nest.h"
@@ -33,10 +34,12 @@ class Backend {
   virtual absl::Span<const Emitter* const> Emitters() const = 0;
 
   // Fills every field but the key. Needs no device.
-  virtual absl::StatusOr<Kernel> Generate(const LoopNest& nest, const Target& target) const = 0;
+  virtual absl::StatusOr<Kernel> Generate(const LoopNest& nest,
+                                          const CompileOptions& options) const = 0;
 
   // The forms that Generate takes `nest` through, in order.
-  virtual absl::StatusOr<Listings> Describe(const LoopNest& nest, const Target& target) const = 0;
+  virtual absl::StatusOr<Listings> Describe(const LoopNest& nest,
+                                            const CompileOptions& options) const = 0;
 
   // What can be read from generated code alone.
   virtual absl::StatusOr<Listings> Disassemble(const Kernel& kernel,

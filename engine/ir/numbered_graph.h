@@ -10,8 +10,8 @@
 
 namespace uopd {
 
-// A graph's nodes, numbered from 0 in the order of Toposort. A pass over a whole graph keeps what it
-// knows of each node in a vector by these numbers, which is smaller than a hash map and is read
+// A graph's nodes, numbered from 0 in the order of Toposort. A pass over a whole graph keeps what
+// it knows of each node in a vector by these numbers, which is smaller than a hash map and is read
 // nearly in order. Keeps the graph alive.
 class NumberedGraph {
  public:

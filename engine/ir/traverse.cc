@@ -119,7 +119,8 @@ UOp Transform(const UOp& root, absl::FunctionRef<UOp(const UOp&)> replace,
       continue;
     }
     const UOp& source = node.source(frame.next_source++);
-    if (const auto it = source.is_shared() ? done.find(source.id()) : done.end(); it != done.end()) {
+    if (const auto it = source.is_shared() ? done.find(source.id()) : done.end();
+        it != done.end()) {
       results.push_back(it->second);
     } else if (UOp result = replace(source)) {
       if (result != source) done.emplace(source.id(), result);

@@ -61,8 +61,8 @@ std::array<Shard, 1 << kShardBits>& Shards() {
 
 Shard& ShardOf(uint32_t hash) { return Shards()[hash >> (32 - kShardBits)]; }
 
-// The backward slice of each node that DependsOn was called on. It holds no references: a node keeps
-// all that it depends on alive.
+// The backward slice of each node that DependsOn was called on. It holds no references: a node
+// keeps all that it depends on alive.
 struct Slices {
   std::mutex mutex;
   absl::flat_hash_map<const Node*, absl::flat_hash_set<const void*>> by_node;
@@ -169,7 +169,8 @@ class NodeFactory {
         .has_annotations = annotations != nullptr,
         .has_tag = annotations != nullptr && annotations->tag.index() != 0,
     };
-    UOp* const sources_end = std::uninitialized_copy(sources.begin(), sources.end(), SourcesOf(node));
+    UOp* const sources_end =
+        std::uninitialized_copy(sources.begin(), sources.end(), SourcesOf(node));
     if (has_arg) new (ArgOf(node)) Arg(std::forward<ArgRef>(arg));
     if (node.owns_shape) {
       std::uninitialized_move(own_dimensions.begin(), own_dimensions.end(), DimensionsOf(node));

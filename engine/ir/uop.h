@@ -83,7 +83,8 @@ class UOp {
 
   // The number of nodes in the process.
   static int64_t LiveCount();
-  // How often the process has asked for a node, whether new or not. Tests bound a pass's work by it.
+  // How often the process has asked for a node, whether new or not. Tests bound a pass's work by
+  // it.
   static int64_t InternCount();
 
   explicit operator bool() const { return node_ != nullptr; }
@@ -150,8 +151,8 @@ class UOp {
   // be ordered by it.
   const void* id() const { return node_; }
 
-  // Whether the node has another handle than this one. If not, a walk can reach it in only this way,
-  // and need not remember having seen it.
+  // Whether the node has another handle than this one. If not, a walk can reach it in only this
+  // way, and need not remember having seen it.
   bool is_shared() const { return node_->references.load(std::memory_order_relaxed) > 1; }
 
   friend bool operator==(const UOp& a, const UOp& b) { return a.node_ == b.node_; }

@@ -9,7 +9,7 @@
 namespace uopd {
 
 // Sees the program after each pass: as one graph at first, and later as one for each loop nest or
-// kernel. They are for people to read, and need not be valid.
+// kernel. The graphs are for people to read, and need not be valid.
 using PassObserver = std::function<void(absl::string_view pass, UOpSpan graphs)>;
 
 }  // namespace uopd

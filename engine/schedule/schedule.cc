@@ -1,55 +1,56 @@
 #include "engine/schedule/schedule.h"
 
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "engine/ir/build.h"
+#include "engine/ir/stage_error.h"
 #include "engine/ir/traverse.h"
 #include "engine/kernel/kernel_ast.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/assembly/assemble.h"
-#include "engine/schedule/graph/assignments.h"
-#include "engine/schedule/nests/elide_copies.h"
+#include "engine/schedule/assembly/split_kernels.h"
 #include "engine/schedule/devices/expand_devices.h"
+#include "engine/schedule/devices/join_devices.h"
+#include "engine/schedule/devices/split_devices.h"
+#include "engine/schedule/formulas/inline_formulas.h"
+#include "engine/schedule/formulas/layout.h"
+#include "engine/schedule/formulas/rangeify.h"
 #include "engine/schedule/fusion/fuse_points.h"
 #include "engine/schedule/fusion/fuse_rows.h"
-#include "engine/schedule/formulas/inline_formulas.h"
-#include "engine/schedule/devices/join_devices.h"
-#include "engine/schedule/formulas/layout.h"
-#include "engine/schedule/nests/order.h"
+#include "engine/schedule/graph/assignments.h"
 #include "engine/schedule/graph/prepare.h"
-#include "engine/schedule/formulas/rangeify.h"
+#include "engine/schedule/nests/elide_copies.h"
+#include "engine/schedule/nests/order.h"
 #include "engine/schedule/nests/serial_sums.h"
-#include "engine/schedule/devices/split_devices.h"
 #include "engine/schedule/nests/split_reductions.h"
+#include "engine/schedule/verify/assembled_program.h"
+#include "engine/schedule/verify/loop_forms.h"
+#include "engine/schedule/verify/tensor_graph.h"
 
 namespace uopd {
 namespace {
 
-struct Pass {
-  const char* name;
-  absl::Status (*run)(Workspace&);
+constexpr SchedulePass kWholeGraphPasses[] = {
+    {"expand_devices", ExpandDevices, VerifyExpandedGraph},
+    {"prepare", Prepare, VerifyPreparedGraph},
+    {"resolve_assignments", ResolveAssignments, VerifyWrites},
 };
 
-constexpr Pass kWholeGraphPasses[] = {
-    {"expand_devices", ExpandDevices},  // graph
-    {"prepare", Prepare},
-    {"resolve_assignments", ResolveAssignments},  // -> writes
+constexpr SchedulePass kDevicePasses[] = {
+    {"rangeify", Rangeify, VerifyFormulas},
+    {"inline_formulas", InlineFormulas, VerifyFormulas},
+    {"choose_layouts", ChooseLayouts, VerifyNests},
+    {"find_serial_sums", FindSerialSums, VerifyNests},
+    {"split_reductions", SplitReductions, VerifyNests},
+    {"order_nests", OrderNests, VerifyOrderedNests},
+    {"fuse_points", FusePoints, VerifyOrderedNests},
+    {"elide_copies", ElideCopies, VerifyOrderedNests},
+    {"fuse_rows", FuseRows, VerifyKernels},
 };
 
-// For each device's writes.
-constexpr Pass kDevicePasses[] = {
-    {"rangeify", Rangeify},  // -> formulas
-    {"inline_formulas", InlineFormulas},
-    {"choose_layouts", ChooseLayouts},  // -> nests
-    {"find_serial_sums", FindSerialSums},
-    {"split_reductions", SplitReductions},
-    {"order_nests", OrderNests},
-    {"fuse_points", FusePoints},
-    {"elide_copies", ElideCopies},
-    {"fuse_rows", FuseRows},  // -> kernels
-};
-
-// The latest form of the program.
+// The latest form of the program, for an observer.
 UOps GraphsOf(const Workspace& work) {
   if (work.graph) return {work.graph};
   UOps graphs;
@@ -82,28 +83,48 @@ std::vector<Variable> DescribeVariables(const UOp& graph) {
   return variables;
 }
 
+absl::StatusOr<Schedule> ScheduleDevice(Workspace work, const PassChecks& checks) {
+  if (checks.verify) UOPD_RETURN_IF_ERROR(AfterStage("split_devices", VerifyDeviceWrites(work)));
+  UOPD_RETURN_IF_ERROR(RunPasses(kDevicePasses, checks, work));
+  UOPD_ASSIGN_OR_RETURN(const SplitProgram split, SplitKernels(work));
+  UOPD_ASSIGN_OR_RETURN(Schedule schedule, Assemble(split, work.memory));
+  if (checks.verify) {
+    UOPD_RETURN_IF_ERROR(
+        AfterStage("assemble", VerifyMemoryPlan(split, work.memory, schedule.program)));
+  }
+  return schedule;
+}
+
 }  // namespace
 
-absl::StatusOr<Schedule> ScheduleGraph(const UOp& graph, const SchedulePolicy& policy,
-                                       const PassObserver& observer) {
-  const auto run = [&](absl::Span<const Pass> passes, Workspace& work) {
-    for (const Pass& pass : passes) {
-      UOPD_RETURN_IF_ERROR(pass.run(work));
-      if (observer) observer(pass.name, GraphsOf(work));
-    }
-    return absl::OkStatus();
-  };
-  Workspace whole = {.graph = graph, .policy = policy};
-  UOPD_RETURN_IF_ERROR(run(kWholeGraphPasses, whole));
+absl::StatusOr<Schedule> ScheduleGraph(UOp graph, const SchedulePolicy& policy,
+                                       const PassChecks& checks) {
+  std::vector<Variable> variables = DescribeVariables(graph);
+  Workspace whole = {.graph = std::move(graph), .policy = policy};
+  UOPD_RETURN_IF_ERROR(RunPasses(kWholeGraphPasses, checks, whole));
   UOPD_ASSIGN_OR_RETURN(DeviceSplit split, SplitDevices(std::move(whole)));
   std::vector<Schedule> devices;
   for (Workspace& work : split.devices) {
-    UOPD_RETURN_IF_ERROR(run(kDevicePasses, work));
-    UOPD_ASSIGN_OR_RETURN(devices.emplace_back(), Assemble(work));
+    UOPD_ASSIGN_OR_RETURN(devices.emplace_back(), ScheduleDevice(std::move(work), checks));
   }
+  const char* const last_stage = devices.size() == 1 ? "assemble" : "join_devices";
   UOPD_ASSIGN_OR_RETURN(Schedule schedule, JoinDevices(std::move(devices), split.rounds, policy));
-  schedule.program.variables = DescribeVariables(graph);
+  schedule.program.variables = std::move(variables);
+  if (checks.verify) UOPD_RETURN_IF_ERROR(AfterStage(last_stage, VerifySchedule(schedule)));
   return schedule;
+}
+
+absl::Span<const SchedulePass> WholeGraphPasses() { return kWholeGraphPasses; }
+absl::Span<const SchedulePass> DevicePasses() { return kDevicePasses; }
+
+absl::Status RunPasses(absl::Span<const SchedulePass> passes, const PassChecks& checks,
+                       Workspace& work) {
+  for (const SchedulePass& pass : passes) {
+    UOPD_RETURN_IF_ERROR(pass.run(work));
+    if (checks.observer) checks.observer(pass.name, GraphsOf(work));
+    if (checks.verify) UOPD_RETURN_IF_ERROR(AfterStage(pass.name, pass.verify(work)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace uopd

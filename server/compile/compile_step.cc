@@ -30,7 +30,8 @@ using internal::CompilerRequest;
 
 CompilerRequest RequestWith(const CompileOptions& options) {
   // This binding stops compiling when CompileOptions gains a field, which must then be sent too.
-  const auto& [target, stable_sigmoid, allow_custom_code, tf32] = options;
+  // `verify` is not, since the daemon's flag sets it for a whole compiler process.
+  const auto& [target, stable_sigmoid, allow_custom_code, tf32, verify] = options;
   CompilerRequest request;
   CompilerRequest::Options& sent = *request.mutable_options();
   sent.set_target(target.name);
@@ -40,10 +41,10 @@ CompilerRequest RequestWith(const CompileOptions& options) {
   return request;
 }
 
-absl::StatusOr<CompileOptions> OptionsOf(const CompilerRequest::Options& sent) {
+absl::StatusOr<CompileOptions> OptionsOf(const CompilerRequest::Options& sent, bool verify) {
   UOPD_ASSIGN_OR_RETURN(auto target, ParseTarget(sent.target()));
   return CompileOptions{std::move(target), sent.stable_sigmoid(), sent.allow_custom_code(),
-                        sent.tf32()};
+                        sent.tf32(), verify};
 }
 
 void SetJob(const EncodedJob& job, const std::string& steps, CompilerRequest::JobWithSteps& sent) {
@@ -66,14 +67,14 @@ std::string StepsToText(const Hints& steps) {
 
 absl::Status AnswerPlan(const std::string& encoded_graph, const CompileOptions& options,
                         CompilerReply::Plan& reply) {
-  UOPD_ASSIGN_OR_RETURN(const UOp graph, DecodeTrustedGraph(encoded_graph));
-  UOPD_ASSIGN_OR_RETURN(ProgramPlan plan, PlanProgram(graph, options));
+  UOPD_ASSIGN_OR_RETURN(UOp graph, DecodeTrustedGraph(encoded_graph));
+  UOPD_ASSIGN_OR_RETURN(ProgramPlan plan, PlanProgram(std::move(graph), options));
   plan.program.kernels.assign(plan.jobs.size(), {.code = "?"});
   reply.set_program(SerializeProgram(plan.program));
   for (const KernelJob& job : plan.jobs) {
     internal::Job& sent = *reply.add_jobs();
     sent.set_key(std::string(job.key.bytes()));
-    sent.set_ast(EncodeGraph(job.ast).SerializeAsString());
+    sent.set_ast(SerializeGraph(job.ast));
   }
   return absl::OkStatus();
 }
@@ -95,8 +96,8 @@ absl::Status AnswerCandidates(const CompilerRequest::JobWithSteps& request,
   return absl::OkStatus();
 }
 
-absl::Status Answer(const CompilerRequest& request, CompilerReply& reply) {
-  UOPD_ASSIGN_OR_RETURN(const CompileOptions options, OptionsOf(request.options()));
+absl::Status Answer(const CompilerRequest& request, bool verify, CompilerReply& reply) {
+  UOPD_ASSIGN_OR_RETURN(const CompileOptions options, OptionsOf(request.options(), verify));
   switch (request.kind_case()) {
     case CompilerRequest::kPlan:
       return AnswerPlan(request.plan(), options, *reply.mutable_plan());
@@ -123,13 +124,17 @@ void ExitIfOrphaned(int /*signal*/) {
 
 }  // namespace
 
-void RunCompilerProcess(bool trace_rules) {
+void RunCompilerProcess(bool trace_rules, bool verify) {
   if (trace_rules) SetRuleTracer(LogRule);
   prctl(PR_SET_NAME, "uopd-compiler");
   // When memory runs out, the kernel should kill this process rather than the daemon or a job.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   // Keeps freed memory, which the next step would otherwise have to fault in again.
+  // Setting the first threshold stops malloc from raising the second by itself.
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  // Merges small free blocks at once. Later, in a large graph, they would have left the caches.
+  mallopt(M_MXFAST, 0);
   parent_pid = getppid();
   std::signal(SIGALRM, ExitIfOrphaned);
   const auto forever = [] { return absl::OkStatus(); };
@@ -139,7 +144,7 @@ void RunCompilerProcess(bool trace_rules) {
     if (!ReadMessage(ChildProcess::kChildSocket, request, forever).ok()) break;
     CompilerReply reply;
     alarm(1);
-    const absl::Status status = Answer(request, reply);
+    const absl::Status status = Answer(request, verify, reply);
     alarm(0);
     if (!status.ok()) {
       reply.mutable_error()->set_code(status.raw_code());
@@ -163,7 +168,7 @@ absl::StatusOr<Hints> StepsFromText(absl::string_view text) {
 
 CompilerRequest PlanRequest(const UOp& graph, const CompileOptions& options) {
   CompilerRequest request = RequestWith(options);
-  request.set_plan(EncodeGraph(graph).SerializeAsString());
+  request.set_plan(SerializeGraph(graph));
   return request;
 }
 

@@ -15,9 +15,10 @@ namespace uopd {
 // With this as its first argument, the daemon's program is a compiler process.
 inline constexpr char kCompilerProcessFlag[] = "--internal_compiler_process";
 inline constexpr char kTraceRulesFlag[] = "--trace_rules";
+inline constexpr char kVerifyFlag[] = "--verify";
 
 // Answers requests on the socket to the parent until it closes.
-[[noreturn]] void RunCompilerProcess(bool trace_rules);
+[[noreturn]] void RunCompilerProcess(bool trace_rules, bool verify);
 
 // A KernelJob whose graph is still serialized, since the daemon only passes it on.
 struct EncodedJob {

@@ -29,6 +29,7 @@ class CompilerPool {
     absl::Duration step_timeout;
     int64_t step_bytes = 0;
     bool trace_rules = false;
+    bool verify = false;  // See CompileOptions.
   };
 
   // Starts the first few processes, so that they load while the daemon does.

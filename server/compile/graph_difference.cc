@@ -6,15 +6,14 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/float_format.h"
+#include "engine/ir/numbered_graph.h"
 #include "engine/ir/print.h"
-#include "engine/ir/traverse.h"
 
 namespace uopd {
 namespace {
@@ -125,18 +124,20 @@ std::pair<Miss::Cause, std::string> Tell(Change change, const UOp& now, const UO
 }  // namespace
 
 std::array<uint64_t, 2> Skeletons(const UOp& root) {
-  absl::flat_hash_map<const void*, std::array<uint64_t, 2>> hashes;
-  for (const UOp& u : Toposort(root)) {
+  const NumberedGraph graph(root);
+  std::vector<std::array<uint64_t, 2>> hashes(graph.size());
+  for (uint32_t number = 0; number < graph.size(); ++number) {
+    const UOp& u = graph.node(number);
     uint64_t exact = Mix(1, static_cast<uint64_t>(u.op()));
     uint64_t loose = Mix(2, static_cast<uint64_t>(u.op()));
-    for (const UOp& source : u.sources()) {
-      exact = Mix(exact, hashes.at(source.id())[0]);
-      loose = Mix(loose, hashes.at(source.id())[1]);
+    for (const uint32_t source : graph.sources(number)) {
+      exact = Mix(exact, hashes[source][0]);
+      loose = Mix(loose, hashes[source][1]);
     }
-    if (IsIncidental(u)) loose = hashes.at(u.source(0).id())[1];
-    hashes[u.id()] = {exact, loose};
+    if (IsIncidental(u)) loose = hashes[graph.sources(number)[0]][1];
+    hashes[number] = {exact, loose};
   }
-  return hashes.at(root.id());
+  return hashes.back();
 }
 
 GraphDifference CompareGraphs(const UOp& now, const UOp& before) {

@@ -36,7 +36,7 @@ def measure(job, frameworks, options):
         for name in frameworks:
             print(f"{job.name} on {name}", file=sys.stderr, flush=True)
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            daemon = stack.enter_context(Daemon(folder)) if name in OURS else None
+            daemon = stack.enter_context(Daemon(folder, verify=False)) if name in OURS else None
             if not options.steps_only:
                 with start(name, job, daemon, folder, options) as contestant:
                     figures[name]["cold"], _ = contestant.step()

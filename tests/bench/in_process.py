@@ -21,7 +21,7 @@ from tests.daemon_process import Daemon
 
 @contextlib.contextmanager
 def through_uopd(options):
-    with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
+    with tempfile.TemporaryDirectory() as folder, Daemon(folder, verify=False) as daemon:
         os.environ.update(
             UOPD_ADDRESS=daemon.address,
             UOPD_STRICT="1",

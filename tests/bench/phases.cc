@@ -13,7 +13,7 @@
 #include "engine/compiler.h"
 #include "engine/ir/canonical.h"
 #include "engine/kernel/kernel_ast.h"
-#include "engine/loops/linearize/linearize.h"
+#include "engine/loops/to_instructions.h"
 #include "engine/program/status_macros.h"
 #include "proto/graph_codec.h"
 
@@ -39,23 +39,23 @@ absl::Status PrintPhases(absl::string_view target_name) {
   v1::Graph wire;
   if (!wire.ParseFromIstream(&std::cin)) return absl::InvalidArgumentError("the input is no graph");
 
+  const CompileOptions options = {.target = target, .stable_sigmoid = true, .verify = false};
   Stopwatch watch;
   UOPD_ASSIGN_OR_RETURN(const UOp graph, DecodeGraph(wire));
   UOPD_ASSIGN_OR_RETURN(const CanonicalGraph canonical, Canonicalize(graph));
   const double verify = watch.Lap();
-  UOPD_ASSIGN_OR_RETURN(const ProgramPlan plan,
-                        PlanProgram(canonical.graph, {.target = target, .stable_sigmoid = true}));
+  UOPD_ASSIGN_OR_RETURN(const ProgramPlan plan, PlanProgram(canonical.graph, options));
   const double schedule = watch.Lap();
   double lower = 0;
   double llvm = 0;
   for (const KernelJob& job : plan.jobs) {
     UOPD_ASSIGN_OR_RETURN(const LoweredKernel lowered,
-                          LowerKernel(AnalyzedKernel(FromAst(job.ast)), {target}));
+                          LowerKernel(AnalyzedKernel(FromAst(job.ast)), options));
     lower += watch.Lap();
-    UOPD_RETURN_IF_ERROR(Linearize(Decompose(lowered.nest, cpu->native)).status());
+    UOPD_RETURN_IF_ERROR(ToInstructions(lowered.nest, cpu->native, options.verify).status());
     const double linearize = watch.Lap();
     UOPD_RETURN_IF_ERROR(
-        target.backend->Generate(lowered.nest, target).status());  // It linearizes again.
+        target.backend->Generate(lowered.nest, options).status());  // It linearizes again.
     lower += linearize;
     llvm += watch.Lap() - linearize;
   }

@@ -234,7 +234,7 @@ TEST(CpuCodeTest, ATileLoopHoldsLittleButItsMultiplyAdds) {
   for (const auto& [name, vectors] : {std::pair{"x86-64-v3", 2}, {"x86-64-v4", 4}}) {
     const Target target = *ParseTarget(name);
     const auto text =
-        target.backend->Describe(TileProduct(VectorBytes(target) / 4, vectors, 256), target);
+        target.backend->Describe(TileProduct(VectorBytes(target) / 4, vectors, 256), {target});
     ASSERT_TRUE(text.ok()) << text.status();
     const std::string& assembly = text->back().text;
     const size_t start = assembly.find('\n', assembly.find(".LBB0_1:")) + 1;

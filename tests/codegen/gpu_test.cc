@@ -102,7 +102,7 @@ TEST(CudaTest, OnlyAnAlignedPositionIsAccessedAsAVector) {
     const UOp place = Index(Param(0, kInt32, 64), {thread * 4 + offset});
     const Target target = *ParseTarget("sm_90");
     const LoopNest nest = Block({Do({Store(place, Const(kInt32.Vec(4), 1))})}, {}, thread);
-    return target.backend->Describe(nest, target)->back().text;
+    return target.backend->Describe(nest, {target})->back().text;
   };
   EXPECT_THAT(source(4), HasSubstr("Lanes<i32, 4"));
   EXPECT_THAT(source(2), HasSubstr("Lanes<i32, 2"));

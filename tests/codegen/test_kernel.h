@@ -27,7 +27,7 @@ std::vector<Target> CpuTargets();
 int VectorBytes(const Target& cpu);
 
 inline absl::StatusOr<Kernel> Generate(const LoopNest& nest, const Target& target) {
-  return target.backend->Generate(nest, target);
+  return target.backend->Generate(nest, {target});
 }
 
 // Whether UOPD_TEST_THOROUGH is set, which asks for sweeps that take minutes.

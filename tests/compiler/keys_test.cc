@@ -98,11 +98,13 @@ TEST_F(DistinctKeys, ForEachTargetAndOption) {
   for (const char* target :
        {"x86-64", "x86-64-v3", "x86-64-v4", "aarch64", "opencl", "sm_80", "sm_90"}) {
     // Adding an option stops this from compiling until it is covered here.
-    const auto [parsed, stable_sigmoid, allow_custom_code, tf32] = Options(target);
+    const auto [parsed, stable_sigmoid, allow_custom_code, tf32, verify] = Options(target);
     ExpectNew(graph, {parsed, stable_sigmoid, allow_custom_code});
     ExpectNew(graph, {parsed, !stable_sigmoid, allow_custom_code});
     ExpectNew(graph, {parsed, stable_sigmoid, !allow_custom_code});
     ExpectNew(graph, {parsed, stable_sigmoid, allow_custom_code, !tf32});
+    EXPECT_EQ(ProgramKey(graph, {parsed, stable_sigmoid, allow_custom_code, tf32, !verify}),
+              ProgramKey(graph, Options(target)));
   }
 }
 

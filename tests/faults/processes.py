@@ -84,7 +84,7 @@ class Daemon(Process):
         super().__init__(folder)
         (folder / "secret").write_text("the secret of the tests' cluster")
         secret = f"--cluster_secret_file={folder / 'secret'}"
-        self.flags = ["--local_workers=0", "--compile_jobs=1", secret, *flags]
+        self.flags = ["--local_workers=0", "--compile_jobs=1", "--verify", secret, *flags]
         self.address = address
         self.cache = folder / "cache"
         self._frozen = []

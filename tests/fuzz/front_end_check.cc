@@ -5,6 +5,7 @@
 #include "engine/ir/verify.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/graph/inline_calls.h"
+#include "engine/schedule/verify/tensor_graph.h"
 #include "proto/graph_codec.h"
 
 namespace uopd::reference {
@@ -35,7 +36,7 @@ absl::StatusOr<UOp> CheckFrontEnd(const v1::Graph& message) {
 
   const absl::StatusOr<UOp> inlined = InlineCalls(canonical->graph);
   if (!inlined.ok()) return Refusal(inlined.status());
-  UOPD_RETURN_IF_ERROR(VerifyGraph(*inlined, Stage::kTensor));
+  UOPD_RETURN_IF_ERROR(VerifyInlinedGraph(*inlined));
   return canonical->graph;
 }
 

@@ -1,9 +1,10 @@
-// libFuzzer's entry points for the graph decoder and the verifier. docs/testing.md says how to run
-// it.
+// libFuzzer's entry points for the graph decoder and the compiler, with its verifiers on.
+// docs/testing.md says how to run it.
 
 #include <cstdlib>
 #include <iostream>
 
+#include "engine/compiler.h"
 #include "tests/fuzz/front_end_check.h"
 #include "tests/fuzz/graph_mutator.h"
 
@@ -23,7 +24,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const google::protobuf::LogSilencer no_complaints_about_text;
   uopd::v1::Graph graph;
   if (!graph.ParseFromArray(data, static_cast<int>(size))) return -1;
-  if (const absl::Status status = uopd::reference::CheckFrontEnd(graph).status(); !status.ok()) {
+  const absl::StatusOr<uopd::UOp> canonical = uopd::reference::CheckFrontEnd(graph);
+  absl::Status status = canonical.status();
+  if (canonical.ok() && *canonical) {
+    // Neither of these needs a vendor's compiler.
+    const char* const target = graph.nodes_size() % 2 == 0 ? "x86-64-v3" : "opencl";
+    const absl::Status compiled = uopd::Compile(*canonical, {*uopd::ParseTarget(target)}).status();
+    if (absl::IsInternal(compiled)) status = compiled;
+  }
+  if (!status.ok()) {
     std::cerr << status << "\n";
     std::abort();
   }

@@ -75,8 +75,9 @@ absl::StatusOr<std::vector<double>> LaunchSeconds(const Story& story) {
   return best;
 }
 
-// Tracing slows the passes, so they are timed in a compile of their own.
-absl::Status TimePasses(const UOp& graph, const CompileOptions& options, Story& story) {
+// Tracing and verifying slow the passes, so they are timed in a compile of their own.
+absl::Status TimePasses(const UOp& graph, CompileOptions options, Story& story) {
+  options.verify = false;
   size_t pass = 1;
   Clock::time_point start = Clock::now();
   const auto observer = [&](absl::string_view /*name*/, UOpSpan /*state*/) {

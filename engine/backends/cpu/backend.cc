@@ -16,8 +16,7 @@
 #include "engine/backends/cpu/loops/emitter.h"
 #include "engine/backends/cpu/targets.h"
 #include "engine/backends/cpu/transpose/emitter.h"
-#include "engine/loops/decompose/decompose.h"
-#include "engine/loops/linearize/linearize.h"
+#include "engine/loops/to_instructions.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
@@ -53,9 +52,11 @@ class Cpu : public Backend {
 
   absl::Span<const Emitter* const> Emitters() const override { return kEmitters; }
 
-  absl::StatusOr<Kernel> Generate(const LoopNest& nest, const Target& target) const override {
-    const auto& cpu = target.As<CpuTarget>();
-    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, Linearize(Decompose(nest, cpu.native)));
+  absl::StatusOr<Kernel> Generate(const LoopNest& nest,
+                                  const CompileOptions& options) const override {
+    const auto& cpu = options.target.As<CpuTarget>();
+    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear,
+                          ToInstructions(nest, cpu.native, options.verify));
     LlvmBuilder llvm(cpu);
     UOPD_RETURN_IF_ERROR(EmitLlvm(linear, llvm));
     UOPD_ASSIGN_OR_RETURN(const std::string object, CompileToObject(llvm.module(), cpu));
@@ -71,9 +72,11 @@ class Cpu : public Backend {
                   .parts = {nest.most_parts, nest.repeated_cost}};
   }
 
-  absl::StatusOr<Listings> Describe(const LoopNest& nest, const Target& target) const override {
-    const auto& cpu = target.As<CpuTarget>();
-    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, Linearize(Decompose(nest, cpu.native)));
+  absl::StatusOr<Listings> Describe(const LoopNest& nest,
+                                    const CompileOptions& options) const override {
+    const auto& cpu = options.target.As<CpuTarget>();
+    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear,
+                          ToInstructions(nest, cpu.native, options.verify));
     LlvmBuilder llvm(cpu);
     UOPD_RETURN_IF_ERROR(EmitLlvm(linear, llvm));
     Listings listings = {{"LLVM IR", llvm.ModuleText()}, {"Assembly"}};

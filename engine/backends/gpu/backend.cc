@@ -12,8 +12,7 @@
 #include "engine/backends/gpu/scatter/emitter.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build_kernel.h"
-#include "engine/loops/decompose/decompose.h"
-#include "engine/loops/linearize/linearize.h"
+#include "engine/loops/to_instructions.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
@@ -35,12 +34,15 @@ constexpr NativeOps kGpuOps = {.fma = true,
                                .transcendentals = true,
                                .vector_division = true};
 
-absl::StatusOr<RenderedKernel> Render(LoopNest nest, const GpuTarget& target, CDialect& dialect) {
+absl::StatusOr<RenderedKernel> Render(LoopNest nest, const CompileOptions& options,
+                                      CDialect& dialect) {
+  const auto& target = options.target.As<GpuTarget>();
   if (!nest.thread) nest.thread = Range(1, -3, AxisType::kLocal);
   const int64_t blocks = RangeEnd(nest.task).vmax();
   const int64_t threads = RangeEnd(nest.thread).vmax();
   const bool prefers_registers = nest.prefers_registers;
-  UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, Linearize(Decompose(std::move(nest), kGpuOps)));
+  UOPD_ASSIGN_OR_RETURN(const LinearKernel linear,
+                        ToInstructions(std::move(nest), kGpuOps, options.verify));
   if (blocks > INT32_MAX || threads > target.max_threads ||
       linear.scratch_bytes > target.local_bytes) {
     return absl::ResourceExhaustedError(
@@ -70,9 +72,10 @@ SchedulePolicy GpuBackend::Policy(const Target& target) const {
 
 absl::Span<const Emitter* const> GpuBackend::Emitters() const { return kEmitters; }
 
-absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest, const Target& target) const {
-  const auto& gpu = target.As<GpuTarget>();
-  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, gpu, *NewDialect()));
+absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest,
+                                            const CompileOptions& options) const {
+  const auto& gpu = options.target.As<GpuTarget>();
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect()));
   UOPD_ASSIGN_OR_RETURN(std::string payload, Build(std::move(rendered.source), gpu));
   return Kernel{.name = nest.name,
                 .code = std::move(payload),
@@ -84,9 +87,9 @@ absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest, const Target& 
                 .gpu = rendered.shape};
 }
 
-absl::StatusOr<Listings> GpuBackend::Describe(const LoopNest& nest, const Target& target) const {
-  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered,
-                        Render(nest, target.As<GpuTarget>(), *NewDialect()));
+absl::StatusOr<Listings> GpuBackend::Describe(const LoopNest& nest,
+                                              const CompileOptions& options) const {
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect()));
   return Listings{{"Source", std::move(rendered.source)}};
 }
 

@@ -21,8 +21,10 @@ class GpuBackend : public Backend {
 
   // A nest with no `thread` runs with one thread to a block. RESOURCE_EXHAUSTED if its blocks do
   // not fit the target.
-  absl::StatusOr<Kernel> Generate(const LoopNest& nest, const Target& target) const override;
-  absl::StatusOr<Listings> Describe(const LoopNest& nest, const Target& target) const override;
+  absl::StatusOr<Kernel> Generate(const LoopNest& nest,
+                                  const CompileOptions& options) const override;
+  absl::StatusOr<Listings> Describe(const LoopNest& nest,
+                                    const CompileOptions& options) const override;
 
  protected:
   // `targets` lives for ever.

@@ -17,8 +17,7 @@ inline constexpr ValueId kNoValue = -1;
 struct Instruction {
   enum class Kind : uint8_t {
     // `op` on the operands. `node`, if there is one, has the payload and the operands' bounds. A
-    // Gep
-    // with two operands picks lanes from the two together.
+    // Gep with two operands picks lanes from the two together.
     kCompute,
     kTaskBegin,  // The first task of this call; there is at least one.
     kTaskEnd,

@@ -15,10 +15,14 @@ inline constexpr int kMaxNesting = 200;
 // just before their use. Registers become values. An address is built a loop at a time, steps by
 // addition in innermost loops, and keeps its constant part as a displacement.
 //
+//   for i < n: b[i] = a[i] + c[0]   ->   x = load c
+//                                        loop: o = induction by 4; store b + o, (load a + o) + x
+//
 // A nest with a `thread` is for a GPU, whose compiler wants plain loops: each has one kInduction,
 // its counter, and none is over tasks.
 //
-// INTERNAL if the nest breaks the rules of engine/loops/loop_nest.h.
+// Afterwards each operand is defined where it dominates its use (VerifyLinearKernel). INTERNAL if
+// the nest breaks the rules of engine/loops/loop_nest.h.
 absl::StatusOr<LinearKernel> Linearize(const LoopNest& nest);
 
 }  // namespace uopd

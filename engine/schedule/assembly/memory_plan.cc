@@ -14,14 +14,15 @@ namespace uopd {
 namespace {
 
 // Large buffers get a few spare cache lines. Otherwise those of power-of-two sizes would all start
-// at one offset in a page, and a loop over several would evict itself from the first-level cache.
+// at one offset in a page, and a loop over several would suffer conflict misses in the first-level
+// cache.
 int64_t Padded(int64_t bytes) {
   constexpr int64_t kLine = 64;
   constexpr int64_t kPage = 4096;
   return RoundUp(std::max<int64_t>(bytes, 1), kLine) + (bytes >= 4 * kPage ? 5 * kLine : 0);
 }
 
-// Best fit, growing at the end.
+// A best-fit allocator, which grows at its end when no gap is large enough.
 class Arena {
  public:
   int64_t size() const { return size_; }
@@ -68,6 +69,7 @@ class Arena {
   int64_t size_ = 0;
 };
 
+// Allocates and frees the temporaries in the order in which the program would.
 MemoryPlan PlaceInOrderOfBirth(const std::vector<Lifetime>& temporaries) {
   std::vector<size_t> births(temporaries.size());
   std::iota(births.begin(), births.end(), 0);
@@ -87,7 +89,8 @@ MemoryPlan PlaceInOrderOfBirth(const std::vector<Lifetime>& temporaries) {
   return {std::move(offsets), arena.size()};
 }
 
-// Each goes in the lowest gap that lasts its life. Takes quadratic time.
+// Puts each temporary, from the largest, in the lowest gap that is free for its whole lifetime.
+// Takes quadratic time, so its inner loop reads only one small array, in order.
 MemoryPlan PlaceLargestFirst(const std::vector<Lifetime>& temporaries) {
   std::vector<size_t> order(temporaries.size());
   std::iota(order.begin(), order.end(), 0);
@@ -95,18 +98,27 @@ MemoryPlan PlaceLargestFirst(const std::vector<Lifetime>& temporaries) {
     return std::tuple(-temporaries[i].bytes, temporaries[i].first - temporaries[i].last, i);
   });
   std::vector<int64_t> offsets(temporaries.size());
-  std::vector<size_t> placed;  // By offset.
+  struct Block {
+    int64_t begin;
+    int64_t end;
+    int first;
+    int last;
+  };
+  std::vector<Block> placed;  // By offset.
   int64_t size = 0;
   for (const size_t i : order) {
     const Lifetime& life = temporaries[i];
-    for (const size_t other : placed) {
-      if (offsets[other] >= offsets[i] + Padded(life.bytes)) break;
-      if (temporaries[other].last < life.first || temporaries[other].first > life.last) continue;
-      offsets[i] = std::max(offsets[i], offsets[other] + Padded(temporaries[other].bytes));
+    const int64_t bytes = Padded(life.bytes);
+    int64_t offset = 0;
+    for (const Block& other : placed) {
+      if (other.begin >= offset + bytes) break;
+      if (other.last >= life.first && other.first <= life.last)
+        offset = std::max(offset, other.end);
     }
-    placed.insert(
-        std::ranges::upper_bound(placed, offsets[i], {}, [&](size_t j) { return offsets[j]; }), i);
-    size = std::max(size, offsets[i] + Padded(life.bytes));
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, &Block::begin),
+                  {offset, offset + bytes, life.first, life.last});
+    offsets[i] = offset;
+    size = std::max(size, offset + bytes);
   }
   return {std::move(offsets), size};
 }

@@ -1,5 +1,5 @@
-#ifndef UOPD_ENGINE_SCHEDULE_MEMORY_PLAN_H_
-#define UOPD_ENGINE_SCHEDULE_MEMORY_PLAN_H_
+#ifndef UOPD_ENGINE_SCHEDULE_ASSEMBLY_MEMORY_PLAN_H_
+#define UOPD_ENGINE_SCHEDULE_ASSEMBLY_MEMORY_PLAN_H_
 
 #include <cstdint>
 #include <vector>
@@ -18,10 +18,10 @@ struct MemoryPlan {
   int64_t arena_bytes = 0;
 };
 
-// Places temporaries in one arena, overlapping only those whose lifetimes don't. The sizes' sum
-// must fit in an int64 with room to spare.
+// Places temporaries in one arena, so that two share memory only if their lifetimes are disjoint.
+// The sum of their sizes must be far below the largest int64.
 MemoryPlan PlanMemory(const std::vector<Lifetime>& temporaries);
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_MEMORY_PLAN_H_
+#endif  // UOPD_ENGINE_SCHEDULE_ASSEMBLY_MEMORY_PLAN_H_

@@ -2,28 +2,48 @@
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
 #include "engine/kernel/kernel_ast.h"
 #include "engine/kernel/partial_buffers.h"
-#include "engine/schedule/nests/nest.h"
+#include "engine/program/status_macros.h"
+#include "engine/schedule/nests/effects.h"
+#include "engine/schedule/prefetch.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
 
-// The place of `value` in `values`, which gains it if it is new.
-int32_t PlaceOf(std::vector<int32_t>& values, int32_t value) {
-  const auto place = static_cast<int32_t>(std::ranges::find(values, value) - values.begin());
-  if (std::cmp_equal(place, values.size())) values.push_back(value);
-  return place;
+// Numbers values from 0, in order of first appearance.
+class Numbering {
+ public:
+  int32_t operator()(int32_t value) {
+    const auto [entry, is_new] = numbers_.try_emplace(value, values_.size());
+    if (is_new) values_.push_back(value);
+    return entry->second;
+  }
+  const std::vector<int32_t>& values() const { return values_; }
+
+ private:
+  absl::flat_hash_map<int32_t, int32_t> numbers_;
+  std::vector<int32_t> values_;
+};
+
+UOp Renumbered(const UOp& variable, Numbering& slots) {
+  VarArg arg = variable.arg_as<VarArg>();
+  arg.slot = slots(arg.slot);
+  return variable.WithArg(std::move(arg));
 }
 
+// A hand-written kernel's code assumes that its parameters overlap only within an alias group.
 absl::Status CheckOverlap(const Write& custom, const Memory& memory) {
   const UOpSpan views = CallArguments(custom.value);
   std::vector<int32_t> groups(views.size(), -1);  // -1 for an argument that is not used.
@@ -32,6 +52,7 @@ absl::Status CheckOverlap(const Write& custom, const Memory& memory) {
       groups[ParamSlot(node)] = node.arg_as<ParamArg>().alias_group;
     }
   }
+  if (std::ranges::count(groups, -1) == std::ssize(groups)) return absl::OkStatus();
   for (size_t i = 0; i < views.size(); ++i) {
     const UOp& state = views[i].source(0);
     if (std::ranges::count(custom.target.sources(), state) == 0) continue;
@@ -60,19 +81,18 @@ absl::StatusOr<SplitKernel> SplitOffCustom(const FusedKernel& kernel, const Memo
     split.buffers.push_back({memory.StorageId(view.source(0)), view.arg_as<ViewArg>().offset});
   }
   const UOp ast = ToAst(kernel);
+  Numbering slots;
   UOpMap variables;
   for (const UOp& node : Toposort(ast)) {
-    if (!node.is(Op::kDefineVar)) continue;
-    VarArg variable = node.arg_as<VarArg>();
-    variable.slot = PlaceOf(split.variables, variable.slot);
-    variables[node] = node.WithArg(variable);
+    if (node.is(Op::kDefineVar)) variables[node] = Renumbered(node, slots);
   }
+  split.variables = slots.values();
   split.ast = Substitute(ast, variables);
   return split;
 }
 
-// Makes each buffer just the part that the kernel can reach, so that the same work on another slice
-// is the same kernel.
+// Narrows each buffer to the part that the kernel can access, so that the same work on another
+// slice is the same kernel.
 void NarrowBuffers(FusedKernel& kernel, SplitKernel& split) {
   struct Reach {
     int64_t first = INT64_MAX;
@@ -101,7 +121,7 @@ void NarrowBuffers(FusedKernel& kernel, SplitKernel& split) {
     if (last - first + 1 == buffer.dtype().ptr_size()) continue;
     if (!narrow) narrow.emplace();
     split.buffers[slot].offset = first;
-    // An index comes after those that its address and its gate load through.
+    // Any Index within this one's address or gate comes earlier, and has been replaced.
     const UOp part = Param(slot, buffer.dtype().base(), last - first + 1, alias_group);
     narrow->Replace(index, GatedIndex(part.WithTag(buffer.tag()),
                                       {IndexAdd((*narrow)(IndexIndices(index)[0]), -first)},
@@ -111,29 +131,26 @@ void NarrowBuffers(FusedKernel& kernel, SplitKernel& split) {
   for (Nest& nest : kernel.nests) nest.stores = (*narrow)(nest.stores);
 }
 
-}  // namespace
-
 absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory,
                                            const SchedulePolicy& policy) {
   if (kernel.nests[0].custom.value) return SplitOffCustom(kernel, memory);
-  SplitKernel split;
   Simplifier renumber;
-  std::vector<int32_t> storages;
-  std::vector<int32_t> alias_classes;
-  for (const UOp& node : Toposort(ToAst(kernel))) {
-    if (node.is(Op::kDefineVar)) {
-      VarArg variable = node.arg_as<VarArg>();
-      variable.slot = PlaceOf(split.variables, variable.slot);
-      renumber.Replace(node, node.WithArg(variable));
-    } else if (node.is(Op::kAlloc)) {
-      const Storage& storage = memory.StorageOf(node);
-      const UOp param =
-          Param(PlaceOf(storages, memory.StorageId(node)), storage.element, storage.size,
-                storage.may_overlap ? 1 + PlaceOf(alias_classes, storage.alias_class) : 0);
-      renumber.Replace(node, storage.extent ? AsPartial(param) : param);
-    }
-  }
-  for (const int32_t storage : storages) split.buffers.push_back({storage});
+  Numbering variables;
+  Numbering storages;
+  Numbering alias_classes;
+  VisitPostOrder(
+      ToAst(kernel), [](const UOp& node) { return node.reaches({Op::kDefineVar, Op::kAlloc}); },
+      [&](const UOp& node) {
+        if (node.is(Op::kDefineVar)) renumber.Replace(node, Renumbered(node, variables));
+        if (!node.is(Op::kAlloc)) return;
+        const Storage& storage = memory.StorageOf(node);
+        const UOp param = Param(storages(memory.StorageId(node)), storage.element, storage.size,
+                                storage.may_overlap ? 1 + alias_classes(storage.alias_class) : 0);
+        renumber.Replace(node, storage.extent ? AsPartial(param) : param);
+      });
+  SplitKernel split = {.variables = variables.values()};
+  split.buffers.reserve(storages.values().size());
+  for (const int32_t storage : storages.values()) split.buffers.push_back({storage});
 
   RangeFactory ranges;
   UOpSet seen;
@@ -154,6 +171,54 @@ absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memo
   if (policy.narrows_buffers) NarrowBuffers(numbered, split);
   split.ast = ToAst(numbered);
   return split;
+}
+
+// Every parameter, as neither read nor written.
+std::vector<Parameter> DeclareParameters(const Memory& memory) {
+  std::vector<Parameter> parameters;
+  for (const Storage& storage : memory.storages()) {
+    if (!storage.is_parameter()) continue;
+    const auto& [slot, alias_group, device] = storage.origin.arg_as<ParamArg>();
+    if (std::cmp_less_equal(parameters.size(), slot)) parameters.resize(slot + 1);
+    parameters[slot] = {.bytes = storage.size * storage.element.bytes(),
+                        .dtype = std::string(ScalarTypeName(storage.element.scalar())),
+                        .alias_group = alias_group,
+                        .device = device};
+  }
+  return parameters;
+}
+
+// A parameter counts as read if its contents at entry may matter: it is loaded, or partly written,
+// before its first write.
+void NoteAccesses(FusedKernel kernel, const Memory& memory, std::vector<Parameter>& parameters) {
+  const auto note = [&](const UOp& state, bool reads, bool writes) {
+    const Storage& storage = memory.StorageOf(state);
+    if (!storage.is_parameter()) return;
+    Parameter& parameter = parameters[ParamSlot(storage.origin)];
+    parameter.read |= reads && !parameter.written;
+    parameter.written |= writes;
+  };
+  for (Nest& nest : kernel.nests) {
+    if (kernel.row) nest.ranges.push_back(kernel.row);
+    for (const UOp& state : StatesRead(nest)) note(state, true, false);
+    for (const UOp& state : StatesWritten(nest)) note(state, !Overwrites(nest, state), true);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<SplitProgram> SplitKernels(Workspace& work) {
+  SplitProgram program = {.parameters = DeclareParameters(work.memory)};
+  program.kernels.reserve(work.kernels.size());
+  std::vector<FusedKernel> kernels = std::exchange(work.kernels, {});
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    PrefetchSweep(i, kernels);
+    FusedKernel& kernel = kernels[i];
+    UOPD_ASSIGN_OR_RETURN(program.kernels.emplace_back(),
+                          SplitOffKernel(kernel, work.memory, work.policy));
+    NoteAccesses(std::move(kernel), work.memory, program.parameters);
+  }
+  return program;
 }
 
 }  // namespace uopd

@@ -16,8 +16,8 @@
 #include "engine/ir/traverse.h"
 #include "engine/program/program.h"
 #include "engine/program/status_macros.h"
-#include "engine/schedule/graph/movement.h"
 #include "engine/schedule/devices/shards.h"
+#include "engine/schedule/graph/movement.h"
 
 namespace uopd {
 namespace {
@@ -30,7 +30,7 @@ constexpr OpSet kOnEachDevice =
 constexpr int64_t kScatteredReduction = 1 << 14;
 
 // What one device has of a tensor or an effect.
-struct Part {
+struct Shard {
   UOp node;
   int64_t device = kAnywhere;
 
@@ -47,9 +47,9 @@ struct Cut {
 };
 
 // A node of the graph, as its devices hold it.
-struct Spread {
-  std::vector<Part> parts;
-  // If set, the parts are equal slices along it, and every device's value is all of them joined.
+struct Sharded {
+  std::vector<Shard> parts;
+  // If set, the parts are equal slices along this axis, and the tensor is their concatenation.
   std::optional<int64_t> axis;
 
   int64_t count() const { return std::ssize(parts); }
@@ -64,10 +64,10 @@ UOp Widened(const UOp& x, Op op) {
   return widens ? Cast(x, dtypes::kFloat32) : x;
 }
 
-// In the parts' order, so that every device gets the same bits.
-UOp Combine(Op op, const std::vector<Part>& parts, int64_t device, DType type) {
+// Reduces the parts on `device`. They are taken in order, so every device gets the same bits.
+UOp Combine(Op op, const std::vector<Shard>& parts, int64_t device, DType type) {
   UOp total;
-  for (const Part& part : parts) {
+  for (const Shard& part : parts) {
     const UOp term = Widened(part.On(device), op);
     total = total ? Alu(op, {total, term}) : term;
   }
@@ -79,14 +79,14 @@ class Expander {
   absl::StatusOr<UOp> Run(const UOp& root) {
     for (const UOp& node : Toposort(root, [&](const UOp& u) { return u == root || !IsBody(u); })) {
       if (node == root) break;
-      absl::StatusOr<Spread> spread = Visit(node);
-      if (!spread.ok()) {
+      absl::StatusOr<Sharded> sharded = Visit(node);
+      if (!sharded.ok()) {
         return absl::InvalidArgumentError(
-            absl::StrCat(Describe(node), ": ", spread.status().message()));
+            absl::StrCat(Describe(node), ": ", sharded.status().message()));
       }
       // Every write happens, in order, even if nothing selects its device's part.
-      if (node.is({Op::kAssign, Op::kKernel})) Append(*spread, effects_);
-      spreads_[node] = *std::move(spread);
+      if (node.is({Op::kAssign, Op::kKernel})) Append(*sharded, effects_);
+      sharded_[node] = *std::move(sharded);
     }
     for (const UOp& effect : root.sources()) Append(Of(effect), effects_);
     return Sink(effects_);
@@ -95,19 +95,19 @@ class Expander {
  private:
   static bool IsBody(const UOp& node) { return node.is(Op::kSink); }
   static absl::Status Refuse(absl::string_view cause) { return absl::InvalidArgumentError(cause); }
-  static void Append(const Spread& spread, UOps& nodes) {
-    for (const Part& part : spread.parts) nodes.push_back(part.node);
+  static void Append(const Sharded& sharded, UOps& nodes) {
+    for (const Shard& part : sharded.parts) nodes.push_back(part.node);
   }
 
-  const Spread& Of(const UOp& node) {
-    if (IsBody(node)) spreads_.try_emplace(node, Spread{{{node}}});
-    return spreads_.at(node);
+  const Sharded& Of(const UOp& node) {
+    if (IsBody(node)) sharded_.try_emplace(node, Sharded{{{node}}});
+    return sharded_.at(node);
   }
 
-  absl::StatusOr<Spread> Visit(const UOp& node) {
+  absl::StatusOr<Sharded> Visit(const UOp& node) {
     switch (node.op()) {
       case Op::kParam:
-        return Spread{{{node, node.arg_as<ParamArg>().device}}};
+        return Sharded{{{node, node.arg_as<ParamArg>().device}}};
       case Op::kMStack:
         return Stack(node);
       case Op::kMSelect:
@@ -120,24 +120,24 @@ class Expander {
         return Allreduce(ReduceOp(node), Gathered(Of(node.source(0))),
                          DeviceNumbers(node.source(1)), node.dtype());
       case Op::kAfter:
-        return Follow(node);
+        return ExpandAfter(node);
       case Op::kAssign:
-        return Write(node);
+        return ExpandAssign(node);
       case Op::kGroup: {
         UOps effects;
         for (const UOp& effect : node.sources()) Append(Of(effect), effects);
-        return Spread{{{Group(effects)}}};
+        return Sharded{{{Group(effects)}}};
       }
       default:
         return Compute(node);
     }
   }
 
-  absl::StatusOr<Spread> Stack(const UOp& node) {
+  absl::StatusOr<Sharded> Stack(const UOp& node) {
     if (std::ssize(node.sources()) > kMaxDevices) {
       return Refuse(absl::StrCat("a tensor is on at most ", kMaxDevices, " devices"));
     }
-    Spread stack;
+    Sharded stack;
     for (const UOp& source : node.sources()) {
       if (Of(source).count() > 1) return Refuse("each source must be on one device");
       stack.parts.push_back(Of(source).parts[0]);
@@ -145,16 +145,16 @@ class Expander {
     return stack;
   }
 
-  absl::StatusOr<Spread> Select(const Spread& x, int64_t index) {
+  absl::StatusOr<Sharded> Select(const Sharded& x, int64_t index) {
     if (x.count() == 1) return x;
     if (index >= x.count()) {
       return Refuse(absl::StrCat("its source is on ", x.count(), " devices, numbered from 0"));
     }
-    return Spread{{{Piece(x, index, x.parts[index].device, {}), x.parts[index].device}}};
+    return Sharded{{{Piece(x, index, x.parts[index].device, {}), x.parts[index].device}}};
   }
 
-  absl::StatusOr<Spread> Split(const UOp& node) {
-    const Spread& x = Of(node.source(0));
+  absl::StatusOr<Sharded> Split(const UOp& node) {
+    const Sharded& x = Of(node.source(0));
     const int64_t axis = node.arg_as<int64_t>();
     const std::optional<int64_t> extent = ConstInt(node.shape()[axis]);
     if (x.count() == 1 || extent == 0) return x;
@@ -162,15 +162,15 @@ class Expander {
       return Refuse(absl::StrCat("its axis must be a constant multiple of its ", x.count(),
                                  " devices, not ", ToString(node.shape()[axis], 80)));
     }
-    Spread split = {x.parts, axis};
+    Sharded split = {x.parts, axis};
     for (int64_t i = 0; i < x.count(); ++i) {
       split.parts[i].node = Piece(x, i, x.parts[i].device, Cut{axis, *extent / x.count()});
     }
     return split;
   }
 
-  Spread Distribute(const Spread& x, const Ints& devices) {
-    Spread copies;
+  Sharded Distribute(const Sharded& x, const Ints& devices) {
+    Sharded copies;
     for (const int64_t device : devices) {
       copies.parts.push_back(
           {CopyTo(x.axis ? Gather(x, device) : x.parts[0].node, device), device});
@@ -178,23 +178,23 @@ class Expander {
     return copies;
   }
 
-  static Spread Allreduce(Op op, const Spread& x, const Ints& devices, DType type) {
+  static Sharded Allreduce(Op op, const Sharded& x, const Ints& devices, DType type) {
     const UOpSpan shape = x.parts[0].node.shape();
     const int64_t size = ConstInt(ElementCount(shape)).value_or(0);
-    std::vector<Part> chunks;
+    std::vector<Shard> chunks;
     if (x.count() > 2 && devices.size() > 2 && size >= kScatteredReduction) {
       const int64_t count = std::ssize(devices);
       for (int64_t i = 0; i < count; ++i) {
         const int64_t first = size / count * i;
-        std::vector<Part> terms = x.parts;
-        for (Part& term : terms) {
+        std::vector<Shard> terms = x.parts;
+        for (Shard& term : terms) {
           term.node = Slice(Reshape(term.node, {size}), 0, first,
                             i + 1 < count ? size / count : size - first);
         }
         chunks.push_back({CopyTo(Combine(op, terms, devices[i], type), devices[i]), devices[i]});
       }
     }
-    Spread totals;
+    Sharded totals;
     for (const int64_t device : devices) {
       const UOp total = chunks.empty() ? Combine(op, x.parts, device, type)
                                        : Reshape(Joined(chunks, 0, device), shape);
@@ -203,22 +203,22 @@ class Expander {
     return totals;
   }
 
-  absl::StatusOr<Spread> Follow(const UOp& after) {
+  absl::StatusOr<Sharded> ExpandAfter(const UOp& after) {
     UOps effects;
     for (const UOp& effect : AfterEffects(after)) Append(Of(effect), effects);
-    Spread later = Of(after.source(0));
+    Sharded later = Of(after.source(0));
     for (int64_t i = 0; i < later.count(); ++i) {
       if (IsComputed(after.source(0), i)) continue;
-      Part& part = later.parts[i];
+      Shard& part = later.parts[i];
       UOPD_RETURN_IF_ERROR(CheckInPlace(after.source(0), part.node));
       part.node = After(part.node, effects);
     }
     return later;
   }
 
-  absl::StatusOr<Spread> Write(const UOp& assign) {
-    Spread written = Of(AssignTarget(assign));
-    const Spread& value = Of(AssignValue(assign));
+  absl::StatusOr<Sharded> ExpandAssign(const UOp& assign) {
+    Sharded written = Of(AssignTarget(assign));
+    const Sharded& value = Of(AssignValue(assign));
     if (value.count() > 1 && value.count() != written.count() &&
         (written.count() > 1 || !value.axis)) {
       return Refuse(absl::StrCat("its value is on ", value.count(), " devices and its target on ",
@@ -226,7 +226,7 @@ class Expander {
     }
     const std::optional<Cut> cut = written.cut();
     for (int64_t i = 0; i < written.count(); ++i) {
-      Part& part = written.parts[i];
+      Shard& part = written.parts[i];
       UOPD_RETURN_IF_ERROR(CheckInPlace(AssignTarget(assign), part.node));
       part.node = assign.WithSources({part.node, Piece(value, i, part.device, cut)});
     }
@@ -234,8 +234,8 @@ class Expander {
   }
 
   // An op that each device applies to its own operands.
-  absl::StatusOr<Spread> Compute(const UOp& node) {
-    UOPD_ASSIGN_OR_RETURN(Spread result, Placement(node));
+  absl::StatusOr<Sharded> Compute(const UOp& node) {
+    UOPD_ASSIGN_OR_RETURN(Sharded result, Placement(node));
     const int64_t count = result.count();
     if (count > 1 && !node.is(kOnEachDevice | Op::kKernel)) {
       return Refuse("cannot take a tensor that is on several devices");
@@ -252,7 +252,7 @@ class Expander {
     }
 
     for (int64_t i = 0; i < count; ++i) {
-      Part& part = result.parts[i];
+      Shard& part = result.parts[i];
       // A Kernel's arguments may be written, so only SplitDevices may copy them.
       const int64_t device = node.is(Op::kKernel) ? kAnywhere : part.device;
       UOps sources;
@@ -281,10 +281,10 @@ class Expander {
   }
 
   // The devices of a node's operands.
-  absl::StatusOr<Spread> Placement(const UOp& node) {
-    Spread place = {{{}}};
+  absl::StatusOr<Sharded> Placement(const UOp& node) {
+    Sharded place = {{{}}};
     for (const UOp& source : node.sources()) {
-      const Spread& operand = Of(source);
+      const Sharded& operand = Of(source);
       if (operand.count() > 1 && place.count() == 1) place.parts.assign(operand.count(), {});
       if (operand.count() > 1 && operand.count() != place.count()) {
         return Refuse(absl::StrCat("its operands are on ", place.count(), " and on ",
@@ -297,9 +297,9 @@ class Expander {
     return place;
   }
 
-  // What the `i`th of several devices has of `x`, or of its `i`th slice, as seen from `device`.
-  UOp Piece(const Spread& x, int64_t i, int64_t device, std::optional<Cut> cut) {
-    Part part = x.parts[x.count() > 1 ? i : 0];
+  // The `i`th device's value of `x`, copied to `device`. With a `cut`, only its `i`th slice.
+  UOp Piece(const Sharded& x, int64_t i, int64_t device, std::optional<Cut> cut) {
+    Shard part = x.parts[x.count() > 1 ? i : 0];
     if (x.axis && cut && x.axis == cut->axis) return part.On(device);
     if (x.axis) {
       part.device = device == kAnywhere ? part.device : device;
@@ -311,27 +311,27 @@ class Expander {
     return part.On(device);
   }
 
-  static UOp Joined(const std::vector<Part>& parts, int64_t axis, int64_t device) {
+  static UOp Joined(const std::vector<Shard>& parts, int64_t axis, int64_t device) {
     UOps slices;
     slices.reserve(parts.size());
-    for (const Part& part : parts) slices.push_back(part.On(device));
+    for (const Shard& part : parts) slices.push_back(part.On(device));
     return Concat(slices, axis);
   }
-  static UOp Gather(const Spread& x, int64_t device) { return Joined(x.parts, *x.axis, device); }
+  static UOp Gather(const Sharded& x, int64_t device) { return Joined(x.parts, *x.axis, device); }
 
-  static Spread Gathered(const Spread& x) {
-    Spread whole = {x.parts};
-    for (Part& part : whole.parts) part.node = x.axis ? Gather(x, part.device) : part.node;
+  static Sharded Gathered(const Sharded& x) {
+    Sharded whole = {x.parts};
+    for (Shard& part : whole.parts) part.node = x.axis ? Gather(x, part.device) : part.node;
     return whole;
   }
 
-  static Ints DevicesOf(const Spread& x) {
+  static Ints DevicesOf(const Sharded& x) {
     Ints devices;
-    for (const Part& part : x.parts) devices.push_back(part.device);
+    for (const Shard& part : x.parts) devices.push_back(part.device);
     return devices;
   }
 
-  static const UOp& Beneath(const UOp& view, OpSet wrappers) {
+  static const UOp& Unwrapped(const UOp& view, OpSet wrappers) {
     const UOp* node = &view;
     while (node->is(kViews | kMarkers | wrappers | OpSet{Op::kBitcast, Op::kAfter})) {
       node = &node->source(0);
@@ -340,28 +340,28 @@ class Expander {
   }
 
   static bool IsTransferred(const UOp& part) {
-    return Beneath(part, {}).is({Op::kCopy, Op::kConcat});
+    return Unwrapped(part, {}).is({Op::kCopy, Op::kConcat});
   }
 
   // Whether the `i`th device's `view` is of a value that no write can change.
   static bool IsComputed(const UOp& view, int64_t i) {
-    const UOp* base = &Beneath(view, Op::kMulti);
+    const UOp* base = &Unwrapped(view, Op::kMulti);
     while (base->is({Op::kMSelect, Op::kMStack})) {
       if (base->is(Op::kMSelect)) i = base->arg_as<int64_t>();
       const bool picks = base->is(Op::kMStack) && base->sources().size() > 1;
-      base = &Beneath(base->source(picks ? std::exchange(i, 0) : 0), Op::kMulti);
+      base = &Unwrapped(base->source(picks ? std::exchange(i, 0) : 0), Op::kMulti);
     }
     return base->is(ops::kElementwise |
                     OpSet{Op::kCopy, Op::kConcat, Op::kReduceAxis, Op::kAllreduce});
   }
 
-  // A view of split storage must not need a gather, which would be a snapshot.
+  // Refuses a view of split storage that needs a gather, since that would be a copy and not a view.
   static absl::Status CheckInPlace(const UOp& view, const UOp& part) {
     if (!view.reaches(Op::kMulti) || !IsTransferred(part)) return absl::OkStatus();
     return Refuse("its view moves elements of split storage between devices");
   }
 
-  absl::node_hash_map<UOp, Spread> spreads_;
+  absl::node_hash_map<UOp, Sharded> sharded_;
   UOps effects_;
 };
 

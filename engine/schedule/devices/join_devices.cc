@@ -38,7 +38,7 @@ class Joiner {
   }
 
  private:
-  // Takes on a device's memory, and makes its launches refer to the whole program's.
+  // Appends a device's arena and constants to the whole program's, and relocates its launches.
   void Absorb(Program& own) {
     Program& all = joined_.program;
     for (Launch& launch : own.launches) {
@@ -87,11 +87,12 @@ class Joiner {
     return number->second;
   }
 
-  // Its buffers are the target and then the source, in their order of appearance.
+  // The number of a kernel that copies `bytes` bytes from its second buffer to its first.
   absl::StatusOr<int32_t> CopyKernel(int64_t bytes) {
     if (!copies_.contains(bytes)) {
       const UOp copy = Assign(Param(0, dtypes::kUInt8, bytes), Param(1, dtypes::kUInt8, bytes));
-      UOPD_ASSIGN_OR_RETURN(const Schedule schedule, ScheduleGraph(Sink({copy}), policy_));
+      UOPD_ASSIGN_OR_RETURN(const Schedule schedule,
+                            ScheduleGraph(Sink({copy}), policy_, {.verify = false}));
       copies_[bytes] = Number(schedule.kernels[0]);
     }
     return copies_[bytes];

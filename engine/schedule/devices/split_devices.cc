@@ -14,7 +14,7 @@
 namespace uopd {
 namespace {
 
-// No request has a kernel that is only this.
+// The body of an exchange's placeholder. No request can have a kernel like it.
 UOp ExchangeBody() { return Sink({DeviceNode("exchange")}); }
 
 bool IsKernel(const Write& write) { return write.value.is(Op::kKernel); }
@@ -35,44 +35,46 @@ UOps Inputs(const Write& write) {
 }
 
 // The device of each storage, write and tensor.
-class Homes {
+class Placement {
  public:
-  static absl::StatusOr<Homes> Find(const Workspace& work) {
-    Homes homes(work.memory);
+  static absl::StatusOr<Placement> Find(const Workspace& work) {
+    Placement placement(work.memory);
     for (const Storage& storage : work.memory.storages()) {
       const bool is_param = storage.origin && storage.origin.is(Op::kParam);
-      homes.storages_.push_back(is_param ? storage.origin.arg_as<ParamArg>().device : kAnywhere);
-      if (homes.storages_.back() == homes.storages_[storage.alias_class]) continue;
+      placement.storages_.push_back(is_param ? storage.origin.arg_as<ParamArg>().device
+                                             : kAnywhere);
+      if (placement.storages_.back() == placement.storages_[storage.alias_class]) continue;
       return absl::InvalidArgumentError(absl::StrCat("parameter ", ParamSlot(storage.origin),
                                                      " may overlap one that is on another device"));
     }
-    // Scratch storage is where the first of its writes that has a place would have it.
+    // A temporary is on the device of its first write that has one.
     for (const Write& write : work.writes) {
-      // A Kernel cannot wait to be placed, since what it writes must stay together.
-      const int32_t device = std::max(homes.Of(write), IsKernel(write) ? 0 : kAnywhere);
+      // A Kernel defaults to device 0 at once, since all that it writes must be on one device.
+      const int32_t device = std::max(placement.Of(write), IsKernel(write) ? 0 : kAnywhere);
       for (const UOp& state : StatesMade(write)) {
-        int32_t& home = homes.storages_[work.memory.StorageId(state)];
-        if (home != kAnywhere && home != device) {
+        int32_t& owner = placement.storages_[work.memory.StorageId(state)];
+        if (owner != kAnywhere && owner != device) {
           return absl::InvalidArgumentError("Kernel: it writes buffers on different devices");
         }
-        home = device;
+        owner = device;
       }
     }
-    for (size_t id = 0; id < homes.storages_.size(); ++id) {
+    for (size_t id = 0; id < placement.storages_.size(); ++id) {
       if (work.memory.storages()[id].is_temporary()) {
-        homes.storages_[id] = std::max(homes.storages_[id], 0);
+        placement.storages_[id] = std::max(placement.storages_[id], 0);
       }
     }
-    homes.tensors_.clear();
-    return homes;
+    placement.tensors_.clear();
+    return placement;
   }
 
   int32_t Of(const Write& write) {
     for (const UOp& state : StatesMade(write)) {
-      if (const int32_t home = storages_[memory_->StorageId(state)]; home != kAnywhere) return home;
+      if (const int32_t owner = storages_[memory_->StorageId(state)]; owner != kAnywhere)
+        return owner;
     }
     for (const UOp& input : Inputs(write)) {
-      if (const int32_t home = Of(input); home != kAnywhere) return home;
+      if (const int32_t owner = Of(input); owner != kAnywhere) return owner;
     }
     return kAnywhere;
   }
@@ -91,7 +93,7 @@ class Homes {
   }
 
  private:
-  explicit Homes(const Memory& memory) : memory_(&memory) {}
+  explicit Placement(const Memory& memory) : memory_(&memory) {}
 
   int32_t FromSources(const UOp& node) const {
     if (node.is(Op::kAlloc)) return storages_[memory_->StorageId(node)];
@@ -111,13 +113,13 @@ class Homes {
 
 class Splitter {
  public:
-  Splitter(Workspace& work, Homes homes) : work_(work), homes_(std::move(homes)) {}
+  Splitter(Workspace& work, Placement placement) : work_(work), placement_(std::move(placement)) {}
 
   DeviceSplit Run() && {
     const std::vector<Write> writes = std::exchange(work_.writes, {});
     UOpSet seen;
     for (const Write& write : writes) NoteCrossings(write, seen);
-    writes_.resize(homes_.DeviceCount());
+    writes_.resize(placement_.DeviceCount());
     for (const Write& write : writes) Place(write);
     for (size_t device = 0; device < writes_.size(); ++device) AddExchanges(device);
     for (std::vector<Write>& own : writes_) {
@@ -140,11 +142,11 @@ class Splitter {
     UOps received;
   };
 
-  int32_t DeviceOf(const Write& write) { return std::max(homes_.Of(write), 0); }
+  int32_t DeviceOf(const Write& write) { return std::max(placement_.Of(write), 0); }
 
   void NoteCrossings(const Write& write, UOpSet& seen) {
     const auto note = [&](const UOp& source, int32_t user) {
-      if (homes_.Of(source) != kAnywhere && homes_.Of(source) != user) sent_.insert(source);
+      if (placement_.Of(source) != kAnywhere && placement_.Of(source) != user) sent_.insert(source);
     };
     for (const UOp& input : Inputs(write)) {
       note(input, DeviceOf(write));
@@ -152,7 +154,7 @@ class Splitter {
           input, [&](const UOp& node) { return !seen.contains(node); },
           [&](const UOp& node) {
             seen.insert(node);
-            for (const UOp& source : node.sources()) note(source, homes_.Of(node));
+            for (const UOp& source : node.sources()) note(source, placement_.Of(node));
           });
     }
   }
@@ -187,7 +189,7 @@ class Splitter {
 
   void Localize(const UOp& node) {
     Local local = {node};
-    const int32_t device = homes_.Of(node);
+    const int32_t device = placement_.Of(node);
     if (node.is(Op::kAlloc)) {
       local.round = rounds_[{work_.memory.AliasClass(node), work_.memory.Version(node)}];
     } else {
@@ -215,8 +217,8 @@ class Splitter {
   // `tensor` for use on `device`. Raises `round` to the first in which it is there.
   UOp Fetch(const UOp& tensor, int32_t device, int& round) {
     const Local& local = locals_.at(tensor);
-    const int32_t home = homes_.Of(tensor);
-    const bool crosses = home != kAnywhere && home != device;
+    const int32_t owner = placement_.Of(tensor);
+    const bool crosses = owner != kAnywhere && owner != device;
     round = std::max(round, local.round + (crosses ? 1 : 0));
     if (!crosses) return local.node;
     const DType element = tensor.dtype().base();
@@ -224,7 +226,7 @@ class Splitter {
     UOp& copy = received_[{local.state ? local.state : tensor, device}];
     if (!copy) {
       copy = work_.memory.NewTemporary(element, size);
-      if (size > 0) Send(local, home, copy, device);
+      if (size > 0) Send(local, owner, copy, device);
     }
     return Shaped(copy, tensor.shape());
   }
@@ -242,7 +244,7 @@ class Splitter {
     exchanges_[{local.round, to}].received.push_back(copy);
   }
 
-  // Storage that is laid out at the largest extents.
+  // `state` viewed with `shape`. Symbolic dimensions are laid out at their largest extents.
   static UOp Shaped(const UOp& state, UOpSpan shape) {
     Ints largest;
     for (const UOp& dimension : shape) largest.push_back(std::max<int64_t>(dimension.vmax(), 0));
@@ -250,7 +252,8 @@ class Splitter {
     return ConstantShape(shape) ? whole : Shrink(whole, Ints(shape.size(), 0), shape);
   }
 
-  // Each also writes the next version of one token, which keeps them in order.
+  // Adds the device's exchanges. Each also writes the next version of a one-byte token, which keeps
+  // them in order.
   void AddExchanges(size_t device) {
     if (split_.rounds.empty()) return;
     const int32_t token = work_.memory.AddStorage({}, dtypes::kUInt8, 1);
@@ -263,7 +266,7 @@ class Splitter {
   }
 
   Workspace& work_;
-  Homes homes_;
+  Placement placement_;
   DeviceSplit split_;
   std::vector<std::vector<Write>> writes_;  // By device.
   UOpSet sent_;
@@ -292,8 +295,8 @@ absl::StatusOr<DeviceSplit> SplitDevices(Workspace work) {
     split.devices.push_back(std::move(work));
     return split;
   }
-  UOPD_ASSIGN_OR_RETURN(Homes homes, Homes::Find(work));
-  return Splitter(work, std::move(homes)).Run();
+  UOPD_ASSIGN_OR_RETURN(Placement placement, Placement::Find(work));
+  return Splitter(work, std::move(placement)).Run();
 }
 
 bool IsExchange(const UOp& ast) { return ast.WithTag({}) == ExchangeBody(); }

@@ -1,5 +1,5 @@
-#ifndef UOPD_ENGINE_SCHEDULE_COLLAPSE_H_
-#define UOPD_ENGINE_SCHEDULE_COLLAPSE_H_
+#ifndef UOPD_ENGINE_SCHEDULE_FORMULAS_COLLAPSE_H_
+#define UOPD_ENGINE_SCHEDULE_FORMULAS_COLLAPSE_H_
 
 #include "engine/ir/uop.h"
 
@@ -13,4 +13,4 @@ UOp CollapseReduction(const UOp& value);
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_COLLAPSE_H_
+#endif  // UOPD_ENGINE_SCHEDULE_FORMULAS_COLLAPSE_H_

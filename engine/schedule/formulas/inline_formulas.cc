@@ -1,13 +1,15 @@
 #include "engine/schedule/formulas/inline_formulas.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
+#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/kernel/families/contraction.h"
 #include "engine/schedule/formulas/collapse.h"
+#include "engine/schedule/prefetch.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/simplify.h"
 
@@ -20,9 +22,10 @@ constexpr OpSet kCostly = ops::kTranscendental |
                           OpSet{Op::kSqrt, Op::kRsqrt, Op::kRecip,    Op::kFdiv,     Op::kPow,
                                 Op::kDiv,  Op::kMod,   Op::kTruncdiv, Op::kTruncmod, Op::kThreefry};
 
+// How a temporary is loaded.
 struct Uses {
   int count = 0;
-  double evaluations = 0;  // The most that one user makes.
+  double evaluations = 0;  // The most elements that one formula loads.
 };
 
 double Evaluations(const Formula& formula) {
@@ -30,12 +33,13 @@ double Evaluations(const Formula& formula) {
          (formula.value.is(Op::kReduce) ? Iterations(ReduceRanges(formula.value)) : 1);
 }
 
-// Padding makes a user a little larger than what it reads.
+// Whether a user loads elements several times over. The margin allows for padding, which makes a
+// user a little larger than what it reads.
 bool IsRepeated(const Formula& formula, const Uses& uses) {
   return uses.evaluations > 1.5 * Iterations(formula.ranges);
 }
 
-// Chooses a constant by position alone.
+// Whether `node` selects a load or a constant by position alone.
 bool IsPadding(const UOp& node) {
   return node.is(Op::kWhere) && !node.source(0).reaches(Op::kLoad) &&
          node.source(1).is(Op::kLoad) && node.source(2).is(Op::kConst);
@@ -47,7 +51,7 @@ bool ShouldInline(const Formula& formula, const Uses& uses) {
   if (nodes.size() > kMaxInlinedNodes) return false;
   int ops = 0;
   int loads = 0;
-  int full_loads = 0;
+  int full_loads = 0;  // Those that read about as many elements as the formula has.
   for (const UOp& node : nodes) {
     if (node.is(Op::kLoad)) {
       const double footprint = Footprint(node, formula.ranges);
@@ -65,37 +69,45 @@ bool ShouldInline(const Formula& formula, const Uses& uses) {
 
 class Inliner {
  public:
-  explicit Inliner(Workspace& work) : work_(work) {
-    for (const Formula& formula : work.formulas) {
-      for (const UOp& load : NodesOf({formula.value}, Op::kLoad)) {
-        Uses& uses = uses_[BufferOf(load)];
+  explicit Inliner(Workspace& work) : work_(work), temporaries_(work.memory) {
+    for (size_t i = 0; i < work.formulas.size(); ++i) {
+      PrefetchSweep(i, work.formulas);
+      const Formula& formula = work.formulas[i];
+      for (const UOp& load : NodesOf({formula.value, formula.target}, Op::kLoad)) {
+        Uses& uses = temporaries_[BufferOf(load)].uses;
         ++uses.count;
         uses.evaluations = std::max(uses.evaluations, Evaluations(formula));
       }
     }
   }
 
+  // The formulas that stay are compacted in place.
   void Run() {
-    std::vector<Formula> formulas;
-    for (Formula& formula : std::exchange(work_.formulas, {})) {
-      formula.value = ReplaceLoads(formula.value, [&](const UOp& load) { return Replace(load); });
-      formula.value = CollapseReduction(formula.value);
+    std::vector<Formula>& formulas = work_.formulas;
+    int kept = 0;
+    for (size_t i = 0; i < formulas.size(); ++i) {
+      PrefetchSweep(i, formulas);
+      Formula formula = std::move(formulas[i]);
+      const auto replace = [&](const UOp& load) { return Replace(load); };
+      if (formula.target.reaches(Op::kLoad)) formula.target = ReplaceLoads(formula.target, replace);
+      formula.value = CollapseReduction(ReplaceLoads(formula.value, replace));
       MergeReductions(formula);
       if (!formula.has_layout) {
         const UOp state = IndexBuffer(formula.target);
-        if (ShouldInline(formula, uses_[state])) {
-          definitions_[state] = {formula.ranges, formula.value};
+        const Uses uses = temporaries_[state].uses;
+        if (ShouldInline(formula, uses)) {
+          Define(state, std::move(formula.ranges), formula.value);
           continue;
         }
         DropUnusedAxes(formula);
-        if (formula.value.is(Op::kReduce) && !formula.must_store && uses_[state].count == 1 &&
-            uses_[state].evaluations <= Iterations(formula.ranges)) {
-          lone_reductions_[state] = {formula.ranges, formula.value};
+        if (formula.value.is(Op::kReduce) && !formula.must_store && uses.count == 1 &&
+            uses.evaluations <= Iterations(formula.ranges)) {
+          temporaries_[state].single_use_reduction = kept;
         }
       }
-      formulas.push_back(std::move(formula));
+      formulas[kept++] = std::move(formula);
     }
-    work_.formulas = std::move(formulas);
+    formulas.resize(kept);
   }
 
  private:
@@ -104,22 +116,35 @@ class Inliner {
     UOp value;
   };
 
-  UOp Replace(const UOp& load) {
-    const auto found = definitions_.find(BufferOf(load));
-    if (found == definitions_.end()) return load;
-    const UOp& index = AccessIndex(load);
-    const auto& [ranges, value] = found->second;
-    return ZeroUnless(IndexGate(index),
-                      Instantiate(value, ranges, IndexIndices(index), IndexGate(index)));
+  struct Temporary {
+    Uses uses;
+    std::unique_ptr<Definition> definition;  // What its loads are replaced with, if anything.
+    int single_use_reduction =
+        -1;  // If it is a reduction whose elements are read once: its formula.
+  };
+
+  void Define(const UOp& state, UOps ranges, UOp value) {
+    temporaries_[state].definition =
+        std::make_unique<Definition>(Definition{std::move(ranges), std::move(value)});
   }
 
-  // A reduction of a reduction is one, unless that would bury a contraction.
+  UOp Replace(const UOp& load) {
+    const Definition* definition = temporaries_[BufferOf(load)].definition.get();
+    if (definition == nullptr) return load;
+    const UOp& index = AccessIndex(load);
+    return ZeroUnless(IndexGate(index), Instantiate(definition->value, definition->ranges,
+                                                    IndexIndices(index), IndexGate(index)));
+  }
+
+  // Merges a reduction of a reduction into one, unless the inner one would stop being a
+  // contraction.
   void MergeReductions(Formula& formula) {
     if (!formula.value.is(Op::kReduce) || !ReduceValue(formula.value).is(Op::kLoad)) return;
     const UOp index = AccessIndex(ReduceValue(formula.value));
-    const auto found = lone_reductions_.find(IndexBuffer(index));
-    if (found == lone_reductions_.end() || IndexGate(index)) return;
-    const auto& [ranges, inner] = found->second;
+    int& inner_formula = temporaries_[IndexBuffer(index)].single_use_reduction;
+    if (inner_formula < 0 || IndexGate(index)) return;
+    const UOps& ranges = work_.formulas[inner_formula].ranges;
+    const UOp& inner = work_.formulas[inner_formula].value;
     if (ReduceOp(inner) != ReduceOp(formula.value)) return;
     const UOp merged =
         Reduce(ReduceOp(inner), Simplifier(ranges, IndexIndices(index))(ReduceValue(inner)),
@@ -127,7 +152,7 @@ class Inliner {
     if (family::FindFactors(inner, ranges) && !family::FindFactors(merged, formula.ranges)) return;
     if (NodesOf({merged}).size() > kMaxInlinedNodes) return;
     formula.value = CollapseReduction(merged);
-    lone_reductions_.erase(found);
+    inner_formula = -1;
   }
 
   void DropUnusedAxes(Formula& formula) {
@@ -137,15 +162,13 @@ class Inliner {
     if (kept.size() == formula.ranges.size()) return;
     const UOp target =
         Index(work_.memory.NewTemporary(formula.value.dtype(), MaxExtent(kept)), kept);
-    definitions_[IndexBuffer(formula.target)] = {formula.ranges, Load(target)};
+    Define(IndexBuffer(formula.target), formula.ranges, Load(target));
     formula.ranges = std::move(kept);
     formula.target = target;
   }
 
   Workspace& work_;
-  absl::flat_hash_map<UOp, Uses> uses_;
-  absl::flat_hash_map<UOp, Definition> definitions_;
-  absl::flat_hash_map<UOp, Definition> lone_reductions_;
+  StateMap<Temporary> temporaries_;
 };
 
 }  // namespace

@@ -1,12 +1,15 @@
 #include "engine/schedule/formulas/layout.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
+#include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/kernel/families/contraction.h"
+#include "engine/schedule/prefetch.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
@@ -21,7 +24,7 @@ void MoveToBack(UOps& ranges, const UOp& range) {
   if (std::erase(ranges, range) > 0) ranges.push_back(range);
 }
 
-// The last axis of a load that moves with `range`, or -1.
+// The last axis of `load` whose index depends on `range`, or -1.
 int MovingAxis(const UOp& load, const UOp& range) {
   const UOpSpan indices = IndexIndices(AccessIndex(load));
   DependsOn moves(range);
@@ -30,17 +33,21 @@ int MovingAxis(const UOp& load, const UOp& range) {
   return axis;
 }
 
-// For each formula, the range that it would best run along, or null if it has none. Users vote,
-// from the outputs backwards; with no votes it is the last axis.
-UOps PreferredRanges(const std::vector<Formula>& formulas) {
+// For each formula, the range that should be innermost, or null if it has no ranges. From the
+// outputs backwards, a temporary's largest user picks the axis that its own innermost range walks.
+// The default is the last axis.
+UOps PreferredRanges(const std::vector<Formula>& formulas, const Memory& memory) {
   struct Vote {
     int axis = -1;
     double weight = 0;
   };
-  absl::flat_hash_map<UOp, Vote> votes;
+  StateMap<Vote> votes(memory);
   UOps preferred(formulas.size());
-  for (size_t i = formulas.size(); i-- > 0;) {
-    const Formula& formula = formulas[i];
+  const size_t count = formulas.size();
+  const auto from_last = [&](size_t step) -> const Formula& { return formulas[count - 1 - step]; };
+  for (size_t step = 0; step < count; ++step) {
+    PrefetchSweep(step, count, from_last);
+    const Formula& formula = from_last(step);
     if (formula.ranges.empty()) continue;
     UOps ranges = formula.ranges;
     if (formula.has_layout) {
@@ -48,10 +55,10 @@ UOps PreferredRanges(const std::vector<Formula>& formulas) {
     } else if (const Vote vote = votes[IndexBuffer(formula.target)]; vote.axis >= 0) {
       MoveToBack(ranges, formula.ranges[vote.axis]);
     }
-    const UOp& along = preferred[i] = ranges.back();
+    const UOp& along = preferred[count - 1 - step] = ranges.back();
 
-    // Reductions run well in any layout, unless they slide a window; contractions pack their
-    // factors.
+    // A contraction has no preference, since it packs its factors. Nor has another reduction,
+    // unless it slides a window.
     if (family::FindFactors(formula.value, formula.ranges)) continue;
     for (const UOp& load : NodesOf({formula.value}, Op::kLoad)) {
       const int axis = MovingAxis(load, along);
@@ -73,7 +80,8 @@ UOps ContractionOrder(family::Factors contraction, const UOp& preferred) {
   return Concatenated(contraction.batch, Concatenated(contraction.m, contraction.n));
 }
 
-// Short axes that pick a window's tap or a stride's phase go outwards, which leaves images whole.
+// `ranges` in the order of their strides in `address`. Short axes that pick a window's tap or a
+// stride's phase move outwards, so that each image stays contiguous.
 UOps FollowingOrder(UOps ranges, const UOp& address) {
   SortByStride(ranges, address);
   UOps taps;
@@ -108,31 +116,38 @@ UOps MemoryOrder(const Formula& formula, const UOp& value, const UOp& preferred)
 }  // namespace
 
 absl::Status ChooseLayouts(Workspace& work) {
-  const std::vector<Formula> formulas = std::exchange(work.formulas, {});
-  const UOps preferred = PreferredRanges(formulas);
-  absl::flat_hash_map<UOp, Ints> strides;
+  std::vector<Formula> formulas = std::exchange(work.formulas, {});
+  UOps preferred = PreferredRanges(formulas, work.memory);
+  using Strides = absl::InlinedVector<int64_t, 2>;
+  StateMap<std::optional<Strides>> strides(work.memory);
   const auto flat = [&](const UOp& index) {
-    const auto found = strides.find(IndexBuffer(index));
-    if (found == strides.end()) return index;
+    const std::optional<Strides>& own = strides[IndexBuffer(index)];
+    if (!own) return index;
     Linear address;
-    for (size_t axis = 0; axis < found->second.size(); ++axis) {
-      address.Add(IndexIndices(index)[axis], found->second[axis]);
+    for (size_t axis = 0; axis < own->size(); ++axis) {
+      address.Add(IndexIndices(index)[axis], (*own)[axis]);
     }
     return Index(IndexBuffer(index), {IndexSum(address)}, IndexGate(index));
   };
+  const auto flat_load = [&](const UOp& load) { return Load(flat(AccessIndex(load))); };
+  work.nests.reserve(work.nests.size() + formulas.size());
   for (size_t i = 0; i < formulas.size(); ++i) {
-    const Formula& formula = formulas[i];
-    const UOp value =
-        ReplaceLoads(formula.value, [&](const UOp& load) { return Load(flat(AccessIndex(load))); });
+    PrefetchSweep(i, formulas);
+    Formula formula = std::move(formulas[i]);  // Its memory is reused for the next nests.
+    const UOp innermost = std::move(preferred[i]);
+    const UOp value = ReplaceLoads(formula.value, flat_load);
+    if (formula.target.reaches(Op::kLoad)) formula.target = ReplaceLoads(formula.target, flat_load);
     if (!formula.has_layout) {
-      const UOps order = MemoryOrder(formula, value, preferred[i]);
-      Ints& own = strides[IndexBuffer(formula.target)];
+      const UOps order = MemoryOrder(formula, value, innermost);
+      Strides& own = strides[IndexBuffer(formula.target)].emplace();
       for (const UOp& range : formula.ranges) {
         own.push_back(
             MaxExtent(UOpSpan(order).subspan(std::ranges::find(order, range) - order.begin() + 1)));
       }
     }
-    work.nests.push_back({formula.ranges, {Store(flat(formula.target), value)}, formula.hints});
+    work.nests.push_back({std::move(formula.ranges),
+                          {Store(flat(formula.target), value)},
+                          std::move(formula.hints)});
   }
   return absl::OkStatus();
 }

@@ -73,7 +73,7 @@ std::optional<WindowSum> WindowSum::Solve(const UOp& reduce, UOpSpan chain, Inde
       axis.taps.push_back({RangeId(atom), scale});
     }
     if (!axis.taps.empty()) {
-      // The innermost axis counts the windows, unless another is much longer.
+      // The pivot, which numbers the windows, is the innermost axis unless another is much longer.
       std::ranges::sort(axis.taps, {}, &Tap::axis);
       const auto length = [&](const Tap& tap) { return shape[tap.axis].vmax(); };
       auto pivot = std::ranges::max_element(axis.taps, {}, length);

@@ -1,5 +1,5 @@
-#ifndef UOPD_ENGINE_SCHEDULE_WINDOW_SUM_H_
-#define UOPD_ENGINE_SCHEDULE_WINDOW_SUM_H_
+#ifndef UOPD_ENGINE_SCHEDULE_FORMULAS_WINDOW_SUM_H_
+#define UOPD_ENGINE_SCHEDULE_FORMULAS_WINDOW_SUM_H_
 
 #include <cstdint>
 #include <optional>
@@ -19,7 +19,7 @@ class WindowSum {
 
   const UOp& windows() const { return windows_; }
 
-  // The step between windows along an axis of the sum. Elements this far apart are covered alike.
+  // The step between windows along an axis of the sum. Elements this far apart have the same taps.
   int64_t Stride(size_t axis) const { return axes_[axis].stride; }
 
   // The terms of the element at `indices`, as a position in `windows` over new `reduced` ranges.
@@ -47,4 +47,4 @@ class WindowSum {
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_WINDOW_SUM_H_
+#endif  // UOPD_ENGINE_SCHEDULE_FORMULAS_WINDOW_SUM_H_

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "engine/schedule/nests/nest.h"
 
 namespace uopd {
 namespace {
@@ -19,14 +18,14 @@ void SortLatestFirst(std::vector<int>& clusters) {
 
 }  // namespace
 
-void Clusters::Consider(const Nest& nest) {
+void Clusters::Consider(UOpSpan reads, UOpSpan writes) {
   reads_.clear();
   writes_.clear();
   predecessors_.clear();
-  for (const UOp& state : StatesRead(nest)) {
+  for (const UOp& state : reads) {
     predecessors_.push_back(uses_[reads_.emplace_back(memory_.AliasClass(state))].writer);
   }
-  for (const UOp& state : StatesWritten(nest)) {
+  for (const UOp& state : writes) {
     const Uses& uses = uses_[writes_.emplace_back(memory_.AliasClass(state))];
     predecessors_.push_back(uses.writer);
     predecessors_.insert(predecessors_.end(), uses.readers.begin(), uses.readers.end());
@@ -46,9 +45,10 @@ std::vector<int> Clusters::Neighbours() const {
   }
   SortLatestFirst(writers);
   SortLatestFirst(readers);
-  for (const int reader : readers) {
-    if (std::ranges::find(writers, reader) == writers.end()) writers.push_back(reader);
-  }
+  std::erase_if(readers, [&](int reader) {
+    return std::ranges::binary_search(writers, reader, std::greater());
+  });
+  writers.insert(writers.end(), readers.begin(), readers.end());
   return writers;
 }
 
@@ -88,7 +88,7 @@ void Clusters::StartCluster() {
 std::vector<int> Clusters::Order() const {
   const auto sorted_by = [&](const std::vector<int>& rank) {
     std::vector<int> missing(successors_.size());
-    for (const std::vector<int>& successors : successors_) {
+    for (const auto& successors : successors_) {
       for (const int next : successors) ++missing[next];
     }
     std::priority_queue<std::pair<int, int>, std::vector<std::pair<int, int>>, std::greater<>>

@@ -1,41 +1,47 @@
-#ifndef UOPD_ENGINE_SCHEDULE_CLUSTERS_H_
-#define UOPD_ENGINE_SCHEDULE_CLUSTERS_H_
+#ifndef UOPD_ENGINE_SCHEDULE_FUSION_CLUSTERS_H_
+#define UOPD_ENGINE_SCHEDULE_FUSION_CLUSTERS_H_
 
 #include <vector>
 
-#include "engine/schedule/workspace.h"
+#include "absl/container/inlined_vector.h"
+#include "engine/schedule/memory.h"
 
 namespace uopd {
 
-// Groups nests, which arrive in a valid order, while keeping the groups' dependencies acyclic.
+// Groups nests into clusters, and keeps the dependences between clusters acyclic. Nests arrive in a
+// valid order. For each, call Consider, and then either Join or StartCluster.
 class Clusters {
  public:
   explicit Clusters(const Memory& memory) : memory_(memory), uses_(memory.storages().size()) {}
 
-  // Makes `nest` the one that the calls below are about.
-  void Consider(const Nest& nest);
+  // Makes the nest that reads and writes these states the current one.
+  void Consider(UOpSpan reads, UOpSpan writes);
 
-  // The clusters that last wrote or read what it reads: writers first, and the latest first.
+  // The clusters that last wrote or read what the current nest reads: the writers, then the
+  // readers, each from the latest.
   std::vector<int> Neighbours() const;
 
-  // False if another cluster must, or for all a bounded search can tell may, run in between.
+  // Whether joining `cluster` would make no cycle. The search is bounded, and says no if it gives
+  // up.
   bool CanJoin(int cluster) const;
   void Join(int cluster);
   // Clusters are numbered from 0.
   void StartCluster();
 
-  // A valid order that finishes short branches first, so that their inputs die early.
+  // A topological order of the clusters. It finishes short branches first, which frees their inputs
+  // early.
   std::vector<int> Order() const;
 
  private:
   struct Uses {
     int writer = -1;
-    std::vector<int> readers;  // Since that write.
+    absl::InlinedVector<int, 4> readers;  // Since that write.
   };
 
   const Memory& memory_;
   std::vector<Uses> uses_;  // By alias class.
-  std::vector<std::vector<int>> successors_;
+  std::vector<absl::InlinedVector<int, 4>> successors_;
+  // Of the current nest: alias classes, and the clusters that must run before it.
   std::vector<int> reads_;
   std::vector<int> writes_;
   std::vector<int> predecessors_;
@@ -43,4 +49,4 @@ class Clusters {
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_CLUSTERS_H_
+#endif  // UOPD_ENGINE_SCHEDULE_FUSION_CLUSTERS_H_

@@ -7,7 +7,9 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/schedule/fusion/clusters.h"
-#include "engine/schedule/nests/nest.h"
+#include "engine/schedule/nests/effects.h"
+#include "engine/schedule/nests/loop_transforms.h"
+#include "engine/schedule/prefetch.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -17,7 +19,8 @@ namespace {
 
 constexpr size_t kMaxNodes = 320;
 
-// `ranges` in the order in which an access counts through a block of memory, if it does.
+// If `access` walks a contiguous block of memory once, `ranges` from the longest stride to the
+// shortest.
 std::optional<UOps> DenseOrder(const UOp& access, UOps ranges) {
   if (IndexGate(AccessIndex(access))) return std::nullopt;
   const Linear address(AddressOf(access));
@@ -27,7 +30,8 @@ std::optional<UOps> DenseOrder(const UOp& access, UOps ranges) {
   return dense == address ? std::optional(std::move(ranges)) : std::nullopt;
 }
 
-// The point of `guest` at which `access` touches what `anchor` does at each point of `host`.
+// A substitution of the host's ranges for the guest's, under which the guest's `access` touches the
+// same element as the host's `anchor`. None if there is no such one-to-one map.
 std::optional<Simplifier> Align(const Nest& guest, const UOp& access, const Nest& host,
                                 const UOp& anchor) {
   const std::optional<UOps> order = DenseOrder(access, guest.ranges);
@@ -47,7 +51,8 @@ std::optional<Simplifier> Align(const Nest& guest, const UOp& access, const Nest
   return Simplifier(*order, point);
 }
 
-// The guest's store in the host's iteration, or null if some access would cross iterations.
+// Forwards the values that the host stores to the loads of the guest's aligned `store`. Returns
+// null if fusing them would make one iteration depend on another.
 UOp Forward(const UOp& store, const Nest& host, const UOps& host_loads, const Memory& memory) {
   bool crosses = false;
   const UOp result = ReplaceLoads(store, [&](const UOp& load) {
@@ -73,6 +78,7 @@ UOp Forward(const UOp& store, const Nest& host, const UOps& host_loads, const Me
   return crosses ? UOp() : result;
 }
 
+// Adds the store of `guest`, an elementwise nest, to the loops of `host`.
 bool TryJoin(const Nest& guest, Nest& host, const Memory& memory) {
   const UOps host_loads = LoadsOf(host);
   const UOps anchors = ReductionOf(host) ? host.stores : Concatenated(host.stores, host_loads);
@@ -92,47 +98,56 @@ bool TryJoin(const Nest& guest, Nest& host, const Memory& memory) {
   return false;
 }
 
-void DropUnreadStores(Workspace& work) {
-  std::vector<bool> read(work.memory.storages().size());
-  for (const Nest& nest : work.nests) {
-    for (const UOp& state : StatesRead(nest)) read[work.memory.StorageId(state)] = true;
-    if (!nest.custom.value) continue;
-    for (const UOp& state : StatesWritten(nest)) read[work.memory.StorageId(state)] = true;
-  }
-  for (Nest& nest : work.nests) {
-    std::erase_if(nest.stores, [&](const UOp& store) {
-      const UOp& state = BufferOf(store);
-      return work.memory.StorageOf(state).is_temporary() && !read[work.memory.StorageId(state)];
-    });
-  }
-  std::erase_if(work.nests,
-                [](const Nest& nest) { return nest.stores.empty() && !nest.custom.value; });
-}
-
 }  // namespace
 
 absl::Status FusePoints(Workspace& work) {
-  Clusters clusters(work.memory);
+  const Memory& memory = work.memory;
+  Clusters clusters(memory);
   std::vector<Nest> hosts;
-  for (Nest& nest : std::exchange(work.nests, {})) {
-    clusters.Consider(nest);
+  hosts.reserve(work.nests.size());
+  std::vector<bool> is_read(memory.storages().size());  // After fusion.
+  const auto note_reads = [&](const UOps& states) {
+    for (const UOp& state : states) is_read[memory.StorageId(state)] = true;
+  };
+  for (size_t i = 0; i < work.nests.size(); ++i) {
+    PrefetchSweep(i, work.nests);
+    Nest nest =
+        std::move(work.nests[i]);  // If it joins a host, it is freed while it is in the cache.
+    const UOps reads = StatesRead(nest);
+    const UOps writes = StatesWritten(nest);
+    clusters.Consider(reads, writes);
     const auto joins = [&](int cluster) {
       Nest& host = hosts[cluster];
-      if (IsSealed(host) || MaxExtent(host.ranges) != MaxExtent(nest.ranges) ||
-          !clusters.CanJoin(cluster) || !TryJoin(nest, host, work.memory)) {
+      if (IsUnfusable(host) || MaxExtent(host.ranges) != MaxExtent(nest.ranges) ||
+          !clusters.CanJoin(cluster) || !TryJoin(nest, host, memory)) {
         return false;
       }
       clusters.Join(cluster);
+      note_reads(StatesRead({.stores = {host.stores.back()}}));
       return true;
     };
-    if (IsSealed(nest) || ReductionOf(nest) || std::ranges::none_of(clusters.Neighbours(), joins)) {
+    if (IsUnfusable(nest) || ReductionOf(nest) ||
+        std::ranges::none_of(clusters.Neighbours(), joins)) {
       clusters.StartCluster();
+      note_reads(reads);
+      if (nest.custom.value) note_reads(writes);
       hosts.push_back(std::move(nest));
     }
   }
-  for (const int cluster : clusters.Order()) work.nests.push_back(std::move(hosts[cluster]));
-  DropUnreadStores(work);
-  for (Nest& nest : work.nests) NormalizeRanges(nest, work.ranges);
+  work.nests.clear();
+  const std::vector<int> order = clusters.Order();
+  const auto host_at = [&](size_t step) -> Nest& { return hosts[order[step]]; };
+  for (size_t step = 0; step < order.size(); ++step) {
+    PrefetchSweep(step, order.size(), host_at);
+    Nest& nest = host_at(step);
+    std::erase_if(nest.stores, [&](const UOp& store) {
+      const UOp& state = BufferOf(store);
+      return memory.StorageOf(state).is_temporary() && !is_read[memory.StorageId(state)];
+    });
+    if (nest.stores.empty() && !nest.custom.value) continue;
+    NormalizeRanges(nest, work.ranges);
+    work.nests.push_back(std::move(nest));
+  }
   return absl::OkStatus();
 }
 

@@ -11,7 +11,9 @@
 #include "engine/ir/build.h"
 #include "engine/kernel/analyzed_kernel.h"
 #include "engine/schedule/fusion/clusters.h"
-#include "engine/schedule/nests/nest.h"
+#include "engine/schedule/nests/effects.h"
+#include "engine/schedule/nests/loop_transforms.h"
+#include "engine/schedule/prefetch.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
@@ -24,7 +26,8 @@ constexpr double kLongestRow = 1 << 17;  // To stay in cache.
 constexpr int64_t kFewestRows = 8;       // To occupy threads,
 constexpr double kSerialWork = 1 << 15;  // unless one thread would do it all anyway.
 
-// `nest` for one value of `row`, which takes over its outermost iterations.
+// The part of `nest` that runs for one value of `row`, which replaces its outermost ranges. None if
+// those do not split into that many rows.
 std::optional<Nest> WithinRow(const Nest& nest, const UOp& row, RangeFactory& ranges) {
   UOps taken;
   Ints extents;
@@ -63,7 +66,8 @@ UOp OffsetInRow(const UOp& access, const UOp& row) {
   return offset.bounds().Within(0, size / MaxExtent(row) - 1) ? offset.Build() : UOp();
 }
 
-// Whether what one nest writes and another touches is only ever touched by one row.
+// Whether each row stays within its own share of every buffer that one nest writes and another
+// accesses.
 bool RowsAreIndependent(const FusedKernel& kernel, const Memory& memory) {
   struct Sharing {
     size_t first_nest = 0;
@@ -87,15 +91,16 @@ bool RowsAreIndependent(const FusedKernel& kernel, const Memory& memory) {
 
 bool MayShareKernel(const Nest& nest) { return nest.hints.empty() && !NeedsOwnKernel(nest); }
 
+// A kernel that is being put together.
 struct Candidate {
-  std::vector<Nest> nests;  // As they came.
   FusedKernel fused;
+  std::vector<Nest> originals;  // Once it has a row: its nests with their own outer ranges.
   bool takes_more = false;
 };
 
 bool TryAppend(Candidate& candidate, const Nest& nest, Workspace& work) {
-  if (candidate.nests.size() == kMaxNests || !candidate.takes_more) return false;
-  std::vector<Nest> nests = candidate.nests;
+  if (candidate.fused.nests.size() == kMaxNests || !candidate.takes_more) return false;
+  std::vector<Nest> nests = candidate.fused.row ? candidate.originals : candidate.fused.nests;
   nests.push_back(nest);
   int64_t rows = 0;
   double longest = 0;
@@ -118,60 +123,51 @@ bool TryAppend(Candidate& candidate, const Nest& nest, Workspace& work) {
     fused.nests.push_back(*std::move(inner));
   }
   if (!RowsAreIndependent(fused, work.memory)) return false;
-  candidate = {std::move(nests), std::move(fused), true};
+  candidate = {std::move(fused), std::move(nests), true};
   return true;
 }
 
-void KeepRowsLocal(Workspace& work) {
-  constexpr int kSeveral = -2;
-  std::vector<int> users(work.memory.storages().size(), -1);
-  for (int i = 0; std::cmp_less(i, work.kernels.size()); ++i) {
-    for (const Nest& nest : work.kernels[i].nests) {
-      for (const UOp& state : Concatenated(StatesRead(nest), StatesWritten(nest))) {
-        int& user = users[work.memory.StorageId(state)];
-        user = user == -1 || user == i ? i : kSeveral;
-      }
+// Of the kernels that access a storage: the only one, or one of these.
+constexpr int kNoKernel = -1;
+constexpr int kSeveral = -2;
+
+// Shrinks each temporary that only `kernel` accesses to a DefineLocal of one row.
+void KeepRowsLocal(FusedKernel& kernel, const std::vector<int>& users, const Workspace& work) {
+  // RowsAreIndependent has not looked at a temporary that a single nest both stores and loads.
+  std::map<int32_t, bool> is_local;
+  for (const Nest& nest : kernel.nests) {
+    for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
+      const int32_t id = work.memory.StorageId(BufferOf(access));
+      bool& local = is_local.try_emplace(id, true).first->second;
+      local = local && work.memory.storages()[id].is_temporary() && users[id] != kSeveral &&
+              OffsetInRow(access, kernel.row);
     }
   }
-  for (FusedKernel& kernel : work.kernels) {
-    if (!kernel.row) continue;
-    // Whatever is loaded in the kernel that stores it has passed RowsAreIndependent, unless one
-    // nest does both.
-    std::map<int32_t, bool> is_local;
-    for (const Nest& nest : kernel.nests) {
-      for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
-        const int32_t id = work.memory.StorageId(BufferOf(access));
-        bool& local = is_local.try_emplace(id, true).first->second;
-        local = local && work.memory.storages()[id].is_temporary() && users[id] != kSeveral &&
-                OffsetInRow(access, kernel.row);
-      }
-    }
-    int64_t room = work.policy.row_bytes;
-    for (auto& [id, local] : is_local) {
-      const Storage& storage = work.memory.storages()[id];
-      const int64_t bytes =
-          RoundUp(storage.size / MaxExtent(kernel.row) * storage.element.bytes(), 64);
-      local = local && bytes <= room;
-      if (local) room -= bytes;
-    }
-    absl::flat_hash_map<int32_t, int32_t> slots;
-    const auto localized = [&](const UOp& access) {
-      const UOp& state = BufferOf(access);
-      const int32_t id = work.memory.StorageId(state);
-      if (!is_local.at(id)) return AccessIndex(access);
-      const int32_t slot = slots.try_emplace(id, slots.size()).first->second;
-      return Index(
-          DefineLocal(slot, state.dtype().base(), state.dtype().ptr_size() / MaxExtent(kernel.row)),
-          {Linear(AddressOf(access))
-               .Add(kernel.row, -state.dtype().ptr_size() / MaxExtent(kernel.row))
-               .Build()},
-          IndexGate(AccessIndex(access)));
-    };
-    for (Nest& nest : kernel.nests) {
-      for (UOp& store : nest.stores) {
-        store = ReplaceLoads(store, [&](const UOp& load) { return Load(localized(load)); });
-        store = Store(localized(store), StoreValue(store));
-      }
+  int64_t room = work.policy.row_bytes;
+  for (auto& [id, local] : is_local) {
+    const Storage& storage = work.memory.storages()[id];
+    const int64_t bytes =
+        RoundUp(storage.size / MaxExtent(kernel.row) * storage.element.bytes(), 64);
+    local = local && bytes <= room;
+    if (local) room -= bytes;
+  }
+  absl::flat_hash_map<int32_t, int32_t> slots;
+  const auto localized = [&](const UOp& access) {
+    const UOp& state = BufferOf(access);
+    const int32_t id = work.memory.StorageId(state);
+    if (!is_local.at(id)) return AccessIndex(access);
+    const int32_t slot = slots.try_emplace(id, slots.size()).first->second;
+    return Index(
+        DefineLocal(slot, state.dtype().base(), state.dtype().ptr_size() / MaxExtent(kernel.row)),
+        {Linear(AddressOf(access))
+             .Add(kernel.row, -state.dtype().ptr_size() / MaxExtent(kernel.row))
+             .Build()},
+        IndexGate(AccessIndex(access)));
+  };
+  for (Nest& nest : kernel.nests) {
+    for (UOp& store : nest.stores) {
+      store = ReplaceLoads(store, [&](const UOp& load) { return Load(localized(load)); });
+      store = Store(localized(store), StoreValue(store));
     }
   }
 }
@@ -181,23 +177,38 @@ void KeepRowsLocal(Workspace& work) {
 absl::Status FuseRows(Workspace& work) {
   Clusters clusters(work.memory);
   std::vector<Candidate> candidates;
-  for (Nest& nest : std::exchange(work.nests, {})) {
-    clusters.Consider(nest);
+  candidates.reserve(work.nests.size());
+  std::vector<int> users(work.memory.storages().size(), kNoKernel);
+  for (size_t i = 0; i < work.nests.size(); ++i) {
+    PrefetchSweep(i, work.nests);
+    Nest nest = std::move(work.nests[i]);
+    const UOps reads = StatesRead(nest);
+    const UOps writes = StatesWritten(nest);
+    clusters.Consider(reads, writes);
+    int joined = static_cast<int>(candidates.size());
     const auto joins = [&](int cluster) {
       if (!clusters.CanJoin(cluster) || !TryAppend(candidates[cluster], nest, work)) return false;
-      clusters.Join(cluster);
+      clusters.Join(joined = cluster);
       return true;
     };
     const bool may_share = MayShareKernel(nest);
     if (!may_share || std::ranges::none_of(clusters.Neighbours(), joins)) {
       clusters.StartCluster();
-      candidates.push_back({.nests = {nest}, .fused = {.nests = {nest}}, .takes_more = may_share});
+      candidates.push_back({.takes_more = may_share});
+      candidates.back().fused.nests.push_back(std::move(nest));
+    }
+    for (const UOp& state : Concatenated(reads, writes)) {
+      int& user = users[work.memory.StorageId(state)];
+      user = user == kNoKernel || user == joined ? joined : kSeveral;
     }
   }
+  work.nests = std::vector<Nest>();
+  work.kernels.reserve(candidates.size());
   for (const int cluster : clusters.Order()) {
-    work.kernels.push_back(std::move(candidates[cluster].fused));
+    Candidate candidate = std::move(candidates[cluster]);
+    if (candidate.fused.row) KeepRowsLocal(candidate.fused, users, work);
+    work.kernels.push_back(std::move(candidate.fused));
   }
-  KeepRowsLocal(work);
   return absl::OkStatus();
 }
 

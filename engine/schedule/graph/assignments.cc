@@ -1,12 +1,18 @@
 #include "engine/schedule/graph/assignments.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/ir/numbered_graph.h"
 #include "engine/ir/print.h"
 #include "engine/ir/traverse.h"
 #include "engine/program/status_macros.h"
@@ -15,6 +21,9 @@
 
 namespace uopd {
 namespace {
+
+// A longer chain of views of a state becomes a table view.
+constexpr int kLongestChain = 32;
 
 absl::Status Invalid(const UOp& node, absl::string_view problem) {
   return absl::InvalidArgumentError(absl::StrCat(Describe(node), ": ", problem));
@@ -38,87 +47,127 @@ absl::flat_hash_set<int32_t> WrittenSlots(const UOp& body) {
   return slots;
 }
 
+// Visits nodes in topological order, and gives each tensor its value in terms of states.
 class Resolver {
  public:
-  explicit Resolver(Workspace& work) : work_(work), memory_(work.memory) {}
+  Resolver(const UOp& root, Workspace& work)
+      : work_(work),
+        memory_(work.memory),
+        graph_(root, [](const UOp& node) { return !node.is(Op::kSink); }),
+        values_(graph_.size()),
+        chain_lengths_(graph_.size(), kNoChain) {}
 
-  absl::Status Visit(const UOp& node) {
-    UOp result;
-    if (node.is({Op::kParam, Op::kRefparam, Op::kAlloc, Op::kBinary})) {
-      const int32_t storage = memory_.AddStorage(node.is(Op::kAlloc) ? UOp() : node,
-                                                 node.dtype().base(), node.dtype().ptr_size());
-      last_version_.push_back(0);
-      result = State(storage, 0);
-    } else if (node.is(Op::kAssign)) {
-      UOPD_ASSIGN_OR_RETURN(result, VisitAssign(node));
-    } else if (node.is(Op::kKernel)) {
-      UOPD_RETURN_IF_ERROR(VisitKernel(node));
-    } else if (node.is(Op::kAfter)) {
-      result = VisitAfter(node);
-    } else if (!node.dtype().is_void()) {
-      absl::InlinedVector<UOp, 8> sources;
-      for (const UOp& source : node.sources()) sources.push_back(pure_[source]);
-      if (std::ranges::find(sources, UOp()) != sources.end()) {
-        return Invalid(node, "an effect is used as a value");
-      }
-      result = UOpSpan(sources) == node.sources() ? node : node.WithSources(sources);
-    }
-    pure_[node] = std::move(result);
-    for (const UOp& source : node.sources()) {
-      if (source.is(Op::kParam)) NoteUse(source, node);
-    }
+  absl::Status Run() {
+    for (uint32_t number = 0; number < graph_.size(); ++number) UOPD_RETURN_IF_ERROR(Visit(number));
     return absl::OkStatus();
   }
 
  private:
+  // The chain length of a node that is no view of a state, or one that repeats elements.
+  static constexpr int kNoChain = -1;
+
+  absl::Status Visit(uint32_t number) {
+    const UOp& node = graph_.node(number);
+    UOp& value = values_[number];
+    if (node.is({Op::kParam, Op::kRefparam, Op::kAlloc, Op::kBinary})) {
+      const int32_t storage = memory_.AddStorage(node.is(Op::kAlloc) ? UOp() : node,
+                                                 node.dtype().base(), node.dtype().ptr_size());
+      last_versions_.push_back(0);
+      is_used_.push_back(false);
+      value = State(storage, 0);
+      chain_lengths_[number] = 0;
+    } else if (node.is(Op::kAssign)) {
+      UOPD_ASSIGN_OR_RETURN(value, VisitAssign(number));
+    } else if (node.is(Op::kKernel)) {
+      UOPD_RETURN_IF_ERROR(VisitKernel(number));
+    } else if (node.is(Op::kAfter)) {
+      value = VisitAfter(number);
+    } else if (!node.dtype().is_void()) {
+      absl::InlinedVector<UOp, 8> sources;
+      for (size_t i = 0; i < node.sources().size(); ++i) {
+        if (!sources.emplace_back(SourceValue(number, i))) {
+          return Invalid(node, "an effect is used as a value");
+        }
+      }
+      value = node.WithSources(sources);
+    }
+    if (node.is(kAddressable | OpSet{Op::kAssign, Op::kAfter})) LimitChain(number);
+    for (size_t i = 0; i < node.sources().size(); ++i) {
+      if (node.source(i).is(Op::kParam)) NoteUse(SourceValue(number, i), node);
+    }
+    return absl::OkStatus();
+  }
+
+  const UOp& SourceValue(uint32_t number, size_t i) const {
+    return values_[graph_.sources(number)[i]];
+  }
+
+  void LimitChain(uint32_t number) {
+    const UOp& node = graph_.node(number);
+    const int below = chain_lengths_[graph_.sources(number)[0]];
+    if (below == kNoChain || RepeatsElements(node)) return;
+    UOp& view = values_[number];
+    int& length = chain_lengths_[number] = node.is(kAddressable) ? below + 1 : ChainLength(view);
+    if (length <= kLongestChain) return;
+    view = Rebase(view, BaseOf(view));
+    // A chain that merging barely shortens would soon be merged again.
+    if (ChainLength(view) > kLongestChain / 2) {
+      view = ThroughTable(view, static_cast<bool>(memory_.StorageOf(BaseOf(view)).extent));
+    }
+    length = ChainLength(view);
+  }
+
+  // Keeps Storage::extent of a parameter set for as long as all its users agree on it.
   void NoteUse(const UOp& parameter, const UOp& user) {
     UOp extent;
     if (user.is(Op::kShrink) && ConstInt(MovementOffsets(user)[0]) == 0 &&
         !user.shape()[0].is(Op::kConst)) {
       extent = maps_.Size(user.shape()[0]);
     }
-    const int32_t storage = memory_.StorageId(pure_.at(parameter));
-    const bool agrees =
-        used_.insert(parameter).second || extent == memory_.storages()[storage].extent;
+    const int32_t storage = memory_.StorageId(parameter);
+    const bool agrees = !is_used_[storage] || extent == memory_.storages()[storage].extent;
+    is_used_[storage] = true;
     memory_.SetExtent(storage, agrees ? extent : UOp());
   }
 
   UOp State(int32_t storage, int32_t version) {
-    UOp& state = states_[{storage, version}];
-    if (!state) state = memory_.NewState(storage, version);
-    return state;
+    const auto [known, is_new] = states_.try_emplace({storage, version}, memory_.states().size());
+    return is_new ? memory_.NewState(storage, version) : memory_.StateNode(known->second);
   }
 
-  absl::StatusOr<UOp> NextState(const UOp& effect, const UOp& state) {
-    if (!state.is(Op::kAlloc)) return Invalid(effect, "its target is not a view of a buffer");
+  // The state in which the node `effect` leaves the storage of `state`.
+  absl::StatusOr<UOp> NextState(uint32_t effect, const UOp& state) {
+    const UOp& node = graph_.node(effect);
+    if (!state.is(Op::kAlloc)) return Invalid(node, "its target is not a view of a buffer");
     const Storage& storage = memory_.StorageOf(state);
     if (storage.origin && storage.origin.is(Op::kBinary)) {
-      return Invalid(effect, "constant bytes cannot be written");
+      return Invalid(node, "constant bytes cannot be written");
     }
     int32_t& version = versions_[{effect, storage.alias_class}];
-    if (version == 0) version = ++last_version_[storage.alias_class];
+    if (version == 0) version = ++last_versions_[storage.alias_class];
     return State(memory_.StorageId(state), version);
   }
 
-  absl::StatusOr<UOp> VisitAssign(const UOp& assign) {
-    UOp view = pure_.at(AssignTarget(assign));
+  absl::StatusOr<UOp> VisitAssign(uint32_t assign) {
+    const UOp& view = SourceValue(assign, 0);
     if (maps_.IsEmpty(view)) return view;
     for (const UOp* link = &view; link->is(kAddressable); link = &link->source(0)) {
-      if (link->is(Op::kExpand) && link->shape() != link->source(0).shape()) {
-        return Invalid(assign, "its target repeats elements, through an Expand");
+      if (RepeatsElements(*link)) {
+        return Invalid(graph_.node(assign), "its target repeats elements, through an Expand");
       }
     }
     UOPD_ASSIGN_OR_RETURN(const UOp state, NextState(assign, BaseOf(view)));
-    work_.writes.push_back({Rebase(view, state), pure_.at(AssignValue(assign))});
+    work_.writes.push_back({Rebase(view, state), SourceValue(assign, 1)});
     return work_.writes.back().target;
   }
 
-  absl::Status VisitKernel(const UOp& kernel) {
+  absl::Status VisitKernel(uint32_t number) {
+    const UOp& kernel = graph_.node(number);
     const absl::flat_hash_set<int32_t> written = WrittenSlots(CallBody(kernel));
     UOps arguments;
     UOps states;
-    for (const UOp& argument : CallArguments(kernel)) {
-      UOp view = pure_.at(argument);
+    for (const uint32_t argument : graph_.sources(number).subspan(1)) {
+      UOp view = values_[argument];
       int64_t offset = 0;
       int64_t size = -1;
       for (; view.is({Op::kReshape, Op::kBufferView}); view = UOp(view.source(0))) {
@@ -128,7 +177,7 @@ class Resolver {
       }
       if (!view.is(Op::kAlloc)) return Invalid(kernel, "an argument is not a contiguous buffer");
       if (written.contains(static_cast<int32_t>(arguments.size()))) {
-        UOPD_ASSIGN_OR_RETURN(view, NextState(kernel, view));
+        UOPD_ASSIGN_OR_RETURN(view, NextState(number, view));
         states.push_back(view);
       }
       arguments.push_back(BufferView(view, size < 0 ? view.dtype().ptr_size() : size, offset));
@@ -137,23 +186,24 @@ class Resolver {
     return absl::OkStatus();
   }
 
-  UOp VisitAfter(const UOp& after) {
-    UOp view = pure_.at(after.source(0));
+  // The view in the latest version that the After's effects, or what they depend on, write.
+  UOp VisitAfter(uint32_t after) {
+    const UOp& view = SourceValue(after, 0);
     if (!view || !BaseOf(view).is(Op::kAlloc)) return view;
     const UOp& state = BaseOf(view);
     const int32_t alias_class = memory_.AliasClass(state);
     // Breadth first, since the last write is usually among the effects themselves.
     int32_t version = memory_.Version(state);
-    UOps pending(AfterEffects(after).begin(), AfterEffects(after).end());
-    UOpSet seen;
-    for (size_t i = 0; i < pending.size() && version < last_version_[alias_class]; ++i) {
-      const UOp node = pending[i];
-      if (const auto write = versions_.find({node, alias_class}); write != versions_.end()) {
+    std::vector<uint32_t> pending(graph_.sources(after).begin() + 1, graph_.sources(after).end());
+    absl::flat_hash_set<uint32_t> seen;
+    for (size_t i = 0; i < pending.size() && version < last_versions_[alias_class]; ++i) {
+      if (const auto write = versions_.find({pending[i], alias_class}); write != versions_.end()) {
         version = std::max(version, write->second);
         continue;
       }
-      for (const UOp& source : node.sources()) {
-        if (source.reaches({Op::kAssign, Op::kKernel}) && seen.insert(source).second) {
+      for (const uint32_t source : graph_.sources(pending[i])) {
+        if (source != NumberedGraph::kLeftOut &&
+            graph_.node(source).reaches({Op::kAssign, Op::kKernel}) && seen.insert(source).second) {
           pending.push_back(source);
         }
       }
@@ -164,23 +214,19 @@ class Resolver {
   Workspace& work_;
   Memory& memory_;
   IndexMaps maps_;
-  UOpMap pure_;  // Null for effects.
-  UOpSet used_;  // Parameters.
-  absl::flat_hash_map<std::pair<int32_t, int32_t>, UOp> states_;
-  absl::flat_hash_map<std::pair<UOp, int32_t>, int32_t> versions_;  // By effect and alias class.
-  std::vector<int32_t> last_version_;                               // By alias class.
+  const NumberedGraph graph_;           // Without the bodies of Kernels.
+  UOps values_;                         // By node; null for an effect.
+  std::vector<int> chain_lengths_;      // By node.
+  std::vector<bool> is_used_;           // By storage.
+  std::vector<int32_t> last_versions_;  // By alias class.
+  absl::flat_hash_map<std::pair<int32_t, int32_t>, int32_t> states_;     // By storage and version.
+  absl::flat_hash_map<std::pair<uint32_t, int32_t>, int32_t> versions_;  // By node and alias class.
 };
 
 }  // namespace
 
 absl::Status ResolveAssignments(Workspace& work) {
-  const UOp root = std::move(work.graph);
-  Resolver resolver(work);
-  for (const UOp& node :
-       Toposort(root, [&](const UOp& u) { return u == root || !u.is(Op::kSink); })) {
-    UOPD_RETURN_IF_ERROR(resolver.Visit(node));
-  }
-  return absl::OkStatus();
+  return Resolver(std::exchange(work.graph, {}), work).Run();
 }
 
 }  // namespace uopd

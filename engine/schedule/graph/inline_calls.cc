@@ -54,7 +54,7 @@ class Inliner {
 
  private:
   UOp Instantiate(const UOp& call, const UOp& body, UOpSpan arguments) {
-    // A Contiguous that is assigned to is scratch storage too, which a tag makes this call's own.
+    // A Contiguous that is assigned to is scratch storage too. A tag keeps each call's distinct.
     const bool writes = body.reaches(ops::kEffectful);
     const OpSet copied =
         kScratch | OpSet{Op::kParam, Op::kRefparam} | (writes ? OpSet(Op::kContiguous) : OpSet());
@@ -82,7 +82,8 @@ class Inliner {
     return result.is(Op::kSink) ? Group(result.sources()) : result;
   }
 
-  // A buffer may have become a tensor, or a tensor a buffer, and some ops pass that on.
+  // An argument may be a tensor where the parameter was a buffer, or the reverse. Ops whose type
+  // follows their first source's are typed anew.
   UOp Rebuild(const UOp& u, UOpSpan sources) {
     if (!status_.ok()) return u;
     if (sources.empty() || sources[0].dtype() == u.source(0).dtype()) return u.WithSources(sources);

@@ -44,7 +44,8 @@ bool IndexMaps::IsEmpty(const UOp& tensor) {
       tensor.shape(), [&](const UOp& size) { return size.vmax() <= 0 || Size(size).vmax() <= 0; });
 }
 
-// Axes are matched in the smallest groups of equal size, and only a group is flattened.
+// The two shapes are cut into the smallest groups of axes with equal products. Only within a group
+// are indices flattened and divided again.
 Position IndexMaps::Reshaped(Position position, UOpSpan from, UOpSpan to) {
   absl::InlinedVector<Product, 8> prefixes(to.size() + 1);
   for (size_t j = 0; j < to.size(); ++j) {
@@ -77,7 +78,7 @@ Position IndexMaps::Reshaped(Position position, UOpSpan from, UOpSpan to) {
     if (match != prefixes.end()) spread(match - prefixes.begin());
   }
   if (flat) spread(to.size());
-  // Two negative dimensions hold no elements, though their product counts some.
+  // A shape with two negative dimensions is empty, although its product is positive.
   const auto may_be_negative = [&](const UOp& size) { return Size(size).vmin() < 0; };
   position.unchecked |= prefix != prefixes.back() || std::ranges::count_if(to, may_be_negative) > 1;
   position.indices = std::move(indices);
@@ -100,7 +101,7 @@ Position IndexMaps::ToSource(const UOp& view, Position position) {
     }
     const UOp size = Size(view.shape()[axis]);
     const UOp source_size = Size(source_shape[axis]);
-    // Folding may take a load out of the loop over this axis, and then it runs even if that is
+    // A load may be hoisted out of the loop over this axis, and then it runs even if the axis is
     // empty.
     const bool may_be_empty = size.vmin() < 1;
     if (view.is(Op::kFlip)) {

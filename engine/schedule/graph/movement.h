@@ -1,12 +1,12 @@
-#ifndef UOPD_ENGINE_SCHEDULE_MOVEMENT_H_
-#define UOPD_ENGINE_SCHEDULE_MOVEMENT_H_
+#ifndef UOPD_ENGINE_SCHEDULE_GRAPH_MOVEMENT_H_
+#define UOPD_ENGINE_SCHEDULE_GRAPH_MOVEMENT_H_
 
 #include "engine/ir/uop.h"
 #include "engine/symbolic/simplify.h"
 
 namespace uopd {
 
-// The ops that mean something only to a client, and stand for their source.
+// The ops that matter only to a client's autograd, and compute nothing.
 inline constexpr OpSet kMarkers = {Op::kDetach, Op::kContiguousBackward, Op::kPrecast};
 
 // The ops that only rearrange their first source.
@@ -17,8 +17,8 @@ inline constexpr OpSet kViews = {Op::kReshape, Op::kExpand, Op::kPermute,   Op::
 struct Position {
   UOps indices;
   UOp gate;  // Null if always true.
-  // The indices may exceed a symbolic dimension even where the gate holds. Views are index maps, so
-  // that is allowed; the access must be checked against the largest extents.
+  // Whether the indices may lie outside a symbolic dimension even where the gate holds, as after a
+  // Shrink that fits only for some values of its variables. The access then needs a bounds check.
   bool unchecked = false;
 
   friend bool operator==(const Position&, const Position&) = default;
@@ -45,4 +45,4 @@ class IndexMaps {
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_MOVEMENT_H_
+#endif  // UOPD_ENGINE_SCHEDULE_GRAPH_MOVEMENT_H_

@@ -1,5 +1,5 @@
-#ifndef UOPD_ENGINE_SCHEDULE_PREPARE_H_
-#define UOPD_ENGINE_SCHEDULE_PREPARE_H_
+#ifndef UOPD_ENGINE_SCHEDULE_GRAPH_PREPARE_H_
+#define UOPD_ENGINE_SCHEDULE_GRAPH_PREPARE_H_
 
 #include "absl/status/status.h"
 #include "engine/schedule/workspace.h"
@@ -13,4 +13,4 @@ absl::Status Prepare(Workspace& work);
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_PREPARE_H_
+#endif  // UOPD_ENGINE_SCHEDULE_GRAPH_PREPARE_H_

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -13,7 +14,8 @@
 namespace uopd {
 namespace {
 
-// A Shrink, then a Flip, then a Permute, of a tensor with a constant shape.
+// A Shrink, then a Flip, then a Permute, of a tensor with a constant shape. Any run of those three
+// ops has this form.
 class Box {
  public:
   Box(UOp source, Ints shape)
@@ -64,6 +66,30 @@ class Box {
   Ints order_;
 };
 
+// The links of `view`, outermost first. Of adjacent Reshapes, only the outermost matters.
+std::vector<const UOp*> LinksOf(const UOp& view) {
+  std::vector<const UOp*> chain;
+  for (const UOp* link = &view; link->is(kAddressable); link = &link->source(0)) {
+    const bool reshaped_again = !chain.empty() && chain.back()->is(Op::kReshape);
+    if (!link->is(Op::kReshape) || !reshaped_again) chain.push_back(link);
+  }
+  return chain;
+}
+
+// `link` on another source, which has the same type as its own.
+UOp Relink(const UOp& link, const UOp& source) {
+  if (!link.is(Op::kBufferView) || !source.is(Op::kBufferView)) {
+    return link.WithSources(Prepend(source, link.sources().subspan(1)));
+  }
+  const auto [size, offset] = link.arg_as<ViewArg>();
+  return BufferView(source.source(0), size, offset + source.arg_as<ViewArg>().offset);
+}
+
+const Tag& PartialBufferTag() {
+  static const Tag* const kTag = new Tag(std::string("addresses of a partial buffer"));
+  return *kTag;
+}
+
 }  // namespace
 
 const UOp& BaseOf(const UOp& view) {
@@ -72,12 +98,18 @@ const UOp& BaseOf(const UOp& view) {
   return *base;
 }
 
+int ChainLength(const UOp& view) {
+  int length = 0;
+  for (const UOp* link = &view; link->is(kAddressable); link = &link->source(0)) ++length;
+  return length;
+}
+
+bool RepeatsElements(const UOp& link) {
+  return link.is(Op::kExpand) && link.shape() != link.source(0).shape();
+}
+
 UOp Rebase(const UOp& view, UOp base) {
-  std::vector<const UOp*> chain;
-  for (const UOp* link = &view; link->is(kAddressable); link = &link->source(0)) {
-    const bool reshaped_again = !chain.empty() && chain.back()->is(Op::kReshape);
-    if (!link->is(Op::kReshape) || !reshaped_again) chain.push_back(link);
-  }
+  std::vector<const UOp*> chain = LinksOf(view);
   constexpr size_t kShortChain = 4;
   while (!chain.empty()) {
     const std::optional<Ints> shape = ConstantShape(base.shape());
@@ -87,11 +119,36 @@ UOp Rebase(const UOp& view, UOp base) {
         box.Apply(*chain.back());
       base = box.Build();
     } else {
-      base = chain.back()->WithSources(Prepend(base, chain.back()->sources().subspan(1)));
+      base = Relink(*chain.back(), base);
       chain.pop_back();
     }
   }
   return base;
+}
+
+UOp ThroughTable(const UOp& view, bool is_partial) {
+  const auto stored = [&](const UOp& table) {
+    return is_partial ? Contiguous(table).WithTag(PartialBufferTag()) : Contiguous(table);
+  };
+  const UOp& state = BaseOf(view);
+  UOp table = stored(Iota(state.dtype().ptr_size()) + 1);
+  for (std::vector<const UOp*> chain = LinksOf(view); !chain.empty(); chain.pop_back()) {
+    const UOp& link = *chain.back();
+    if (link.is(Op::kPointerIndex)) {
+      table = link.source(1);
+    } else if (link.is(Op::kBufferView)) {
+      table = Shrink(table, {link.arg_as<ViewArg>().offset}, link.shape());
+    } else if (!link.is(Op::kBitcast)) {
+      table = MakeDerived(link.op(), Prepend(table, link.sources().subspan(1)), link.arg());
+    }
+  }
+  const UOp elements = MakeDerived(Op::kPointerIndex, {state, stored(table)});
+  const DType type = view.dtype().base();
+  return type == state.dtype().base() ? elements : Bitcast(elements, type);
+}
+
+bool IsTableOfPartialBuffer(const UOp& node) {
+  return node.is(Op::kContiguous) && node.tag() == PartialBufferTag();
 }
 
 }  // namespace uopd

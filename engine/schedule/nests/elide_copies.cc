@@ -1,15 +1,16 @@
 #include "engine/schedule/nests/elide_copies.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "engine/ir/accessors.h"
-#include "engine/schedule/nests/nest.h"
+#include "engine/schedule/nests/effects.h"
 
 namespace uopd {
 namespace {
 
-// The state that `nest` copies whole and does nothing else with; otherwise null.
+// If all that `nest` does is copy one whole state, that state. Otherwise null.
 UOp CopiedState(const Nest& nest) {
   if (nest.stores.size() != 1 || !StoreValue(nest.stores[0]).is(Op::kLoad)) return {};
   const UOp& store = nest.stores[0];
@@ -24,6 +25,13 @@ UOp CopiedState(const Nest& nest) {
 
 absl::Status ElideCopies(Workspace& work) {
   Memory& memory = work.memory;
+  const auto copies_out = [&](const Nest& nest) {
+    const UOp from = CopiedState(nest);
+    return from && memory.StorageOf(from).is_temporary() &&
+           !memory.StorageOf(BufferOf(nest.stores[0])).is_temporary();
+  };
+  if (std::ranges::none_of(work.nests, copies_out)) return absl::OkStatus();
+
   std::vector<int> users(memory.storages().size());
   std::vector<size_t> last_writer(users.size());
   for (size_t i = 0; i < work.nests.size(); ++i) {
@@ -33,19 +41,18 @@ absl::Status ElideCopies(Workspace& work) {
       last_writer[memory.AliasClass(state)] = i;
     }
   }
-  size_t position = 0;
-  for (Nest& nest : std::exchange(work.nests, {})) {
-    const UOp from = CopiedState(nest);
-    const UOp to = from ? BufferOf(nest.stores[0]) : UOp();
-    if (from && memory.StorageOf(from).is_temporary() &&
-        last_writer[memory.AliasClass(from)] < position && !memory.StorageOf(to).is_temporary() &&
-        !memory.StorageOf(to).may_overlap && users[memory.AliasClass(to)] == 1) {
+  for (size_t i = 0; i < work.nests.size(); ++i) {
+    if (!copies_out(work.nests[i])) continue;
+    const UOp from = CopiedState(work.nests[i]);
+    const UOp to = BufferOf(work.nests[i].stores[0]);
+    if (last_writer[memory.AliasClass(from)] < i && !memory.StorageOf(to).may_overlap &&
+        users[memory.AliasClass(to)] == 1) {
       memory.Relocate(memory.StorageId(from), memory.StorageId(to));
-    } else {
-      work.nests.push_back(std::move(nest));
+      work.nests[i].stores.clear();
     }
-    ++position;
   }
+  std::erase_if(work.nests,
+                [](const Nest& nest) { return nest.stores.empty() && !nest.custom.value; });
   return absl::OkStatus();
 }
 

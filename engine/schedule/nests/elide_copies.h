@@ -1,15 +1,21 @@
-#ifndef UOPD_ENGINE_SCHEDULE_ELIDE_COPIES_H_
-#define UOPD_ENGINE_SCHEDULE_ELIDE_COPIES_H_
+#ifndef UOPD_ENGINE_SCHEDULE_NESTS_ELIDE_COPIES_H_
+#define UOPD_ENGINE_SCHEDULE_NESTS_ELIDE_COPIES_H_
 
 #include "absl/status/status.h"
 #include "engine/schedule/workspace.h"
 
 namespace uopd {
 
-// Where a temporary is copied whole to a parameter that nothing else touches, builds it there
-// instead. This is for what fusion cannot reach: scatter-adds, scans and buffers made in parts.
+// Where a temporary is copied whole to a parameter that nothing else accesses, builds it in the
+// parameter's memory instead. This removes the copies that fusion cannot: those after scatters,
+// scans and buffers that are written in parts.
+//
+//   for r in order: t[r] = Scan(Add, a[r])   ->   for r in order: b[r] = Scan(Add, a[r])
+//   for i: b[i] = t[i]
+//
+// Afterwards the nests can still run in order (VerifyOrderedNests).
 absl::Status ElideCopies(Workspace& work);
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_ELIDE_COPIES_H_
+#endif  // UOPD_ENGINE_SCHEDULE_NESTS_ELIDE_COPIES_H_

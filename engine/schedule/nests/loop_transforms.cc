@@ -1,4 +1,4 @@
-#include "engine/schedule/nests/nest.h"
+#include "engine/schedule/nests/loop_transforms.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,12 +7,14 @@
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
 #include "engine/kernel/families/bucket_sum.h"
+#include "engine/schedule/nests/effects.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
 
+// `ranges` without `from`, and with `loops` where the first of those stood.
 UOps Spliced(UOpSpan ranges, UOpSpan from, UOpSpan loops) {
   UOps result;
   for (const UOp& range : ranges) {
@@ -30,6 +32,7 @@ UOps Divisions(UOpSpan roots) {
   return nodes;
 }
 
+// Splits one range into two, if that removes a division or a modulo.
 bool SplitOneRange(Nest& nest, RangeFactory& ranges) {
   if (std::ranges::none_of(nest.stores,
                            [](const UOp& s) { return s.reaches({Op::kDiv, Op::kMod}); })) {
@@ -61,7 +64,7 @@ bool SplitOneRange(Nest& nest, RangeFactory& ranges) {
   return false;
 }
 
-// The sums that `stores` use as a whole.
+// The maximal sums of indices in `stores`: those that are not just terms of a larger one.
 std::vector<Linear> IndexSums(UOpSpan stores) {
   std::vector<Linear> sums;
   UOpSet seen;
@@ -78,6 +81,7 @@ std::vector<Linear> IndexSums(UOpSpan stores) {
   return sums;
 }
 
+// Coalesces each run of ranges, adjacent in `order`, that occur only as one row-major position.
 void JoinNeighbours(Nest& nest, const UOps& order, RangeFactory& ranges) {
   if (order.size() < 2) return;
   const std::vector<Linear> sums = IndexSums(nest.stores);
@@ -98,47 +102,7 @@ void JoinNeighbours(Nest& nest, const UOps& order, RangeFactory& ranges) {
   }
 }
 
-// A kernel's own memory is no state.
-UOps DistinctStates(const UOps& buffers) {
-  UOps distinct;
-  UOpSet seen;
-  for (const UOp& buffer : buffers) {
-    if (buffer.is(Op::kAlloc) && seen.insert(buffer).second) distinct.push_back(buffer);
-  }
-  return distinct;
-}
-
 }  // namespace
-
-bool IsSealed(const Nest& nest) { return nest.custom.value || HasSerialRange(nest); }
-
-UOps StatesRead(const Nest& nest) {
-  UOps states;
-  if (nest.custom.value) {
-    for (const UOp& view : CallArguments(nest.custom.value)) {
-      if (std::ranges::count(nest.custom.target.sources(), view.source(0)) == 0) {
-        states.push_back(view.source(0));
-      }
-    }
-  }
-  for (const UOp& load : LoadsOf(nest)) states.push_back(BufferOf(load));
-  return DistinctStates(states);
-}
-
-UOps StatesWritten(const Nest& nest) {
-  if (nest.custom.value) return DistinctStates(Concatenated(nest.custom.target.sources(), {}));
-  UOps states;
-  for (const UOp& store : nest.stores) states.push_back(BufferOf(store));
-  return DistinctStates(states);
-}
-
-// Independent iterations store to distinct addresses, so it is enough to count them.
-bool Overwrites(const Nest& nest, const UOp& state) {
-  const auto store = std::ranges::find(nest.stores, state, BufferOf);
-  return store != nest.stores.end() && !IsSealed(nest) && !IndexGate(AccessIndex(*store)) &&
-         std::ranges::all_of(nest.ranges, HasConstantExtent) &&
-         MaxExtent(nest.ranges) == state.dtype().ptr_size();
-}
 
 Nest ReplaceRanges(Nest nest, UOpSpan from, UOpSpan to, UOpSpan loops) {
   Simplifier substitute(from, to);
@@ -152,8 +116,8 @@ Nest ReplaceRanges(Nest nest, UOpSpan from, UOpSpan to, UOpSpan loops) {
 }
 
 void NormalizeRanges(Nest& nest, RangeFactory& ranges) {
-  if (IsSealed(nest)) return;
-  // A key must go on naming one range.
+  if (IsUnfusable(nest)) return;
+  // A bucket sum's key must go on being compared with a single range.
   while (!family::FindBucketSum(nest) && SplitOneRange(nest, ranges)) {
   }
   SortByStride(nest.ranges, AddressOf(nest.stores[0]));
@@ -163,7 +127,8 @@ void NormalizeRanges(Nest& nest, RangeFactory& ranges) {
   if (reduced.size() < 2) return;
   const UOp reduction = ReductionOf(nest);
   const UOps loads = NodesOf({reduction}, Op::kLoad);
-  // Of equal loads, one with no gate, since a window's strides say little.
+  // The largest load decides the order. An ungated one wins a tie, since a padded window's strides
+  // say little about memory order.
   const auto load = std::ranges::max_element(loads, {}, [&](const UOp& each) {
     return std::pair(Footprint(AddressOf(each), reduced), !IndexGate(AccessIndex(each)));
   });

@@ -1,5 +1,5 @@
-#ifndef UOPD_ENGINE_SCHEDULE_NEST_H_
-#define UOPD_ENGINE_SCHEDULE_NEST_H_
+#ifndef UOPD_ENGINE_SCHEDULE_NESTS_LOOP_TRANSFORMS_H_
+#define UOPD_ENGINE_SCHEDULE_NESTS_LOOP_TRANSFORMS_H_
 
 #include <vector>
 
@@ -7,26 +7,18 @@
 
 namespace uopd {
 
-// Facts about a Nest, and changes of its loops that keep its meaning.
+// Changes to a Nest's loops that keep its meaning.
 
-// Whether it must stay a kernel of its own: it is hand-written, or has iterations in order.
-bool IsSealed(const Nest& nest);
-
-// The distinct states that it reads and writes.
-UOps StatesRead(const Nest& nest);
-UOps StatesWritten(const Nest& nest);
-
-// Whether it writes every element of `state`.
-bool Overwrites(const Nest& nest, const UOp& state);
-
-// Puts `to` in place of the ranges `from`, which are all reduced or all not, and runs over `loops`
-// where the first of them stood.
+// Substitutes `to` for the ranges `from`, which are all reduced or all not. The nest then runs over
+// `loops` where the first of `from` stood.
 Nest ReplaceRanges(Nest nest, UOpSpan from, UOpSpan to, UOpSpan loops);
 
-// Splits ranges where that removes divisions, orders them as memory is, and joins neighbours that
-// only occur together.
+// Splits ranges where that removes divisions, orders them by their strides in memory, and coalesces
+// adjacent ranges that only occur together.
+//
+//   for i < 4, j < 8: b[8i + j] = a[8i + j]   ->   for k < 32: b[k] = a[k]
 void NormalizeRanges(Nest& nest, RangeFactory& ranges);
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_NEST_H_
+#endif  // UOPD_ENGINE_SCHEDULE_NESTS_LOOP_TRANSFORMS_H_

@@ -1,85 +1,40 @@
 #include "engine/schedule/nests/order.h"
 
 #include <algorithm>
-#include <map>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
 #include <utility>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
-#include "engine/schedule/nests/nest.h"
+#include "engine/schedule/nests/effects.h"
+#include "engine/schedule/prefetch.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
 namespace {
 
-// Which nest makes each version of each alias class.
-class History {
- public:
-  History(const std::vector<Nest>& nests, const Memory& memory) : memory_(memory) {
-    for (size_t i = 0; i < nests.size(); ++i) {
-      for (const UOp& state : StatesWritten(nests[i])) writers_[KeyOf(state)] = static_cast<int>(i);
-    }
-  }
+constexpr int kNoNest = -1;
 
-  // Each is -1 if there is no such nest.
-  int Maker(const UOp& state) const { return Before(writers_.upper_bound(KeyOf(state)), state); }
-  int Previous(const UOp& state) const { return Before(writers_.lower_bound(KeyOf(state)), state); }
-  int Next(const UOp& state) const {
-    const auto next = writers_.upper_bound(KeyOf(state));
-    return next != writers_.end() && next->first.first == KeyOf(state).first ? next->second : -1;
-  }
-
- private:
-  using Writers = std::map<std::pair<int32_t, int32_t>, int>;
-
-  std::pair<int32_t, int32_t> KeyOf(const UOp& state) const {
-    return {memory_.AliasClass(state), memory_.Version(state)};
-  }
-  int Before(Writers::const_iterator place, const UOp& state) const {
-    if (place == writers_.begin()) return -1;
-    --place;
-    return place->first.first == KeyOf(state).first ? place->second : -1;
-  }
-
-  const Memory& memory_;
-  Writers writers_;
+// What ordering needs to know of a nest, so that its expressions are walked once. States are given
+// by their numbers.
+struct Summary {
+  struct Written {
+    int32_t state = 0;
+    bool keeps_contents = false;  // Some of the version before may remain.
+  };
+  absl::InlinedVector<int32_t, 4> reads;
+  absl::InlinedVector<Written, 2> writes;
+  bool reduces = false;
+  bool overlaps_source = false;
 };
 
-void DropDeadNests(Workspace& work) {
-  const History history(work.nests, work.memory);
-  std::vector<bool> live(work.nests.size());
-  std::vector<int> pending;
-  const auto need = [&](int nest) {
-    if (nest < 0 || live[nest]) return;
-    live[nest] = true;
-    pending.push_back(nest);
-  };
-  for (size_t i = 0; i < work.nests.size(); ++i) {
-    if (work.nests[i].custom.value) need(static_cast<int>(i));
-    for (const UOp& state : StatesWritten(work.nests[i])) {
-      if (!work.memory.StorageOf(state).is_temporary() && history.Next(state) < 0) {
-        need(static_cast<int>(i));
-      }
-    }
-  }
-  while (!pending.empty()) {
-    const Nest& nest = work.nests[pending.back()];
-    pending.pop_back();
-    for (const UOp& state : StatesRead(nest)) need(history.Maker(state));
-    for (const UOp& state : StatesWritten(nest)) {
-      if (!Overwrites(nest, state) || work.memory.StorageOf(state).may_overlap) {
-        need(history.Previous(state));
-      }
-    }
-  }
-  size_t next = 0;
-  for (Nest& nest : std::exchange(work.nests, {})) {
-    if (live[next++]) work.nests.push_back(std::move(nest));
-  }
-}
-
-// Whether one iteration may store where another loads.
+// Whether one iteration of the nest may store where another loads.
 bool OverlapsItsSource(const Nest& nest, const Memory& memory) {
   const UOp& store = nest.stores[0];
   return std::ranges::any_of(LoadsOf(nest), [&](const UOp& load) {
@@ -87,82 +42,225 @@ bool OverlapsItsSource(const Nest& nest, const Memory& memory) {
     if (memory.StorageId(BufferOf(load)) != memory.StorageId(BufferOf(store))) return true;
     const UOp& from = AddressOf(load);
     const UOp& to = AddressOf(store);
-    // Behind a gate, one address can stand for several iterations.
-    if (from == to && (!IndexGate(AccessIndex(store)) || IsSealed(nest))) return false;
+    // A gated store's address may repeat in iterations whose gate is false, and those still load.
+    if (from == to && (!IndexGate(AccessIndex(store)) || HasSerialRange(nest))) return false;
     return from.vmin() <= to.vmax() && to.vmin() <= from.vmax();
   });
 }
 
-void StageOverlappingAssignments(Workspace& work) {
-  for (Nest& nest : std::exchange(work.nests, {})) {
-    if (!nest.custom.value && OverlapsItsSource(nest, work.memory)) {
-      const UOp value = StoreValue(nest.stores[0]);
-      SortByStride(nest.ranges, AddressOf(nest.stores[0]));
-      const UOp copy = Index(work.memory.NewTemporary(value.dtype(), MaxExtent(nest.ranges)),
-                             {Flatten(nest.ranges, MaxExtents(nest.ranges))});
-      work.nests.push_back({nest.ranges, {Store(copy, value)}});
-      nest.stores = {Store(AccessIndex(nest.stores[0]), Load(copy))};
-    }
-    work.nests.push_back(std::move(nest));
+Summary Summarize(const Nest& nest, const Memory& memory) {
+  Summary summary = {.reduces = static_cast<bool>(ReductionOf(nest))};
+  const UOps writes = StatesWritten(nest);
+  for (const UOp& state : writes) {
+    summary.writes.push_back(
+        {ParamSlot(state), !Overwrites(nest, state) || memory.StorageOf(state).may_overlap});
   }
+  bool reads_target = false;
+  for (const UOp& state : StatesRead(nest)) {
+    summary.reads.push_back(ParamSlot(state));
+    reads_target |= !nest.custom.value && memory.AliasClass(state) == memory.AliasClass(writes[0]);
+  }
+  summary.overlaps_source = reads_target && OverlapsItsSource(nest, memory);
+  return summary;
 }
 
-// A topological sort. Elementwise nests go as soon as they can, beside those they may fuse with.
+// Which nest writes each version of each alias class. Versions whose nests were dropped are
+// skipped.
+class Writers {
+ public:
+  Writers(const std::vector<Summary>& nests, const Memory& memory)
+      : memory_(memory), starts_(memory.storages().size() + 1) {
+    for (const Summary& nest : nests) {
+      for (const Summary::Written& written : nest.writes) ++starts_[AliasClass(written.state)];
+    }
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    entries_.resize(starts_.back());
+    for (int i = static_cast<int>(nests.size()); i-- > 0;) {
+      for (const Summary::Written& written : nests[i].writes) {
+        entries_[--starts_[AliasClass(written.state)]] = {Version(written.state), i};
+      }
+    }
+    for (size_t i = 0; i + 1 < starts_.size(); ++i) {
+      std::ranges::sort(entries_.begin() + starts_[i], entries_.begin() + starts_[i + 1], {},
+                        &Entry::version);
+    }
+  }
+
+  // The nests that write a state, the version before it and the version after it. Each may be
+  // kNoNest.
+  int Of(int32_t state) const { return LastUpTo(state, Version(state)); }
+  int Before(int32_t state) const { return LastUpTo(state, Version(state) - 1); }
+  int After(int32_t state) const {
+    const absl::Span<const Entry> all = EntriesOf(state);
+    const auto* next = std::ranges::upper_bound(all, Version(state), {}, &Entry::version);
+    return next == all.end() ? kNoNest : next->nest;
+  }
+
+ private:
+  struct Entry {
+    int32_t version = 0;
+    int nest = kNoNest;
+  };
+
+  int32_t Version(int32_t state) const { return memory_.states()[state].version; }
+  int32_t AliasClass(int32_t state) const {
+    return memory_.storages()[memory_.states()[state].storage].alias_class;
+  }
+  absl::Span<const Entry> EntriesOf(int32_t state) const {
+    const int first = starts_[AliasClass(state)];
+    return absl::MakeConstSpan(entries_).subspan(first, starts_[AliasClass(state) + 1] - first);
+  }
+  int LastUpTo(int32_t state, int32_t version) const {
+    const absl::Span<const Entry> all = EntriesOf(state);
+    const auto* next = std::ranges::upper_bound(all, version, {}, &Entry::version);
+    return next == all.begin() ? kNoNest : (next - 1)->nest;
+  }
+
+  const Memory& memory_;
+  std::vector<Entry> entries_;  // By alias class, then by version.
+  std::vector<int> starts_;     // Of each alias class's entries.
+};
+
+// Nests beside their summaries.
+struct SummarizedNests {
+  void Add(Nest nest, const Memory& memory) {
+    summaries.push_back(Summarize(nest, memory));
+    nests.push_back(std::move(nest));
+  }
+
+  std::vector<Nest> nests;
+  std::vector<Summary> summaries;
+};
+
+// A nest is live if it is hand-written, or a parameter's final contents depend on it.
+std::vector<bool> FindLiveNests(const SummarizedNests& all, const Memory& memory) {
+  const Writers writers(all.summaries, memory);
+  std::vector<bool> live(all.nests.size());
+  std::vector<int> pending;
+  const auto need = [&](int nest) {
+    if (nest == kNoNest || live[nest]) return;
+    live[nest] = true;
+    pending.push_back(nest);
+  };
+  for (int i = 0; i < std::ssize(all.nests); ++i) {
+    if (all.nests[i].custom.value) need(i);
+    for (const Summary::Written& written : all.summaries[i].writes) {
+      const Storage& storage = memory.storages()[memory.states()[written.state].storage];
+      if (!storage.is_temporary() && writers.After(written.state) == kNoNest) need(i);
+    }
+  }
+  while (!pending.empty()) {
+    const Summary& nest = all.summaries[pending.back()];
+    pending.pop_back();
+    for (const int32_t state : nest.reads) need(writers.Of(state));
+    for (const auto& [state, keeps_contents] : nest.writes) {
+      if (keeps_contents) need(writers.Before(state));
+    }
+  }
+  return live;
+}
+
+// Adds two nests in place of `nest`: one computes its value into a temporary, and one copies that.
+void AddThroughTemporary(Nest nest, Memory& memory, SummarizedNests& result) {
+  const UOp value = StoreValue(nest.stores[0]);
+  SortByStride(nest.ranges, AddressOf(nest.stores[0]));
+  const UOp copy = Index(memory.NewTemporary(value.dtype(), MaxExtent(nest.ranges)),
+                         {Flatten(nest.ranges, MaxExtents(nest.ranges))});
+  result.Add({nest.ranges, {Store(copy, value)}}, memory);
+  nest.stores = {Store(AccessIndex(nest.stores[0]), Load(copy))};
+  result.Add(std::move(nest), memory);
+}
+
+// Takes the workspace's live nests. None of the result overlaps its own source.
+SummarizedNests TakeLiveNests(Workspace& work) {
+  SummarizedNests all = {std::exchange(work.nests, {})};
+  all.summaries.reserve(all.nests.size());
+  for (size_t i = 0; i < all.nests.size(); ++i) {
+    PrefetchSweep(i, all.nests);
+    all.summaries.push_back(Summarize(all.nests[i], work.memory));
+  }
+  const std::vector<bool> live = FindLiveNests(all, work.memory);
+  if (std::ranges::count(live, false) == 0 &&
+      std::ranges::none_of(all.summaries, &Summary::overlaps_source)) {
+    return all;
+  }
+  SummarizedNests result;
+  for (size_t i = 0; i < live.size(); ++i) {
+    if (!live[i]) continue;
+    if (all.summaries[i].overlaps_source) {
+      AddThroughTemporary(std::move(all.nests[i]), work.memory, result);
+    } else {
+      result.nests.push_back(std::move(all.nests[i]));
+      result.summaries.push_back(std::move(all.summaries[i]));
+    }
+  }
+  return result;
+}
+
+// A topological sort by true dependences, which also honours anti-dependences (a read before the
+// write that destroys its state) until they form a cycle. Elementwise nests go as early as they
+// can, which puts them beside the nests that they may fuse with.
 class Sorter {
  public:
-  explicit Sorter(Workspace& work)
-      : work_(work), nests_(std::exchange(work.nests, {})), places_(nests_.size()) {
-    const History history(nests_, work.memory);
-    for (int i = 0; std::cmp_less(i, nests_.size()); ++i) {
+  Sorter(SummarizedNests input, Workspace& work)
+      : work_(work), nests_(std::move(input.nests)), vertices_(nests_.size()) {
+    const Writers writers(input.summaries, work.memory);
+    for (int i = 0; i < std::ssize(nests_); ++i) {
+      const Summary& summary = input.summaries[i];
+      vertices_[i].reduces = summary.reduces;
       const auto follow = [&](int earlier) {
-        if (earlier < 0) return;
-        places_[earlier].users.push_back(i);
-        ++places_[i].missing_inputs;
+        if (earlier == kNoNest) return;
+        vertices_[earlier].users.push_back(i);
+        ++vertices_[i].missing_inputs;
       };
-      for (const UOp& state : StatesWritten(nests_[i])) follow(history.Previous(state));
-      for (const UOp& state : StatesRead(nests_[i])) {
-        follow(history.Maker(state));
-        if (const int next = history.Next(state); next >= 0 && next != i) {
-          places_[i].overwriters.push_back(next);
-          places_[next].readers.emplace_back(i, state);
-          ++places_[next].pending_readers;
+      for (const Summary::Written& written : summary.writes) follow(writers.Before(written.state));
+      for (const int32_t state : summary.reads) {
+        follow(writers.Of(state));
+        if (const int next = writers.After(state); next != kNoNest && next != i) {
+          vertices_[i].overwriters.push_back(next);
+          vertices_[next].readers.emplace_back(i, state);
+          ++vertices_[next].pending_readers;
         }
       }
     }
   }
 
   void Run() {
-    for (size_t i = nests_.size(); i-- > 0;) Offer(static_cast<int>(i));
+    work_.nests.reserve(nests_.size());
+    for (size_t i = nests_.size(); i-- > 0;) EnqueueIfReady(static_cast<int>(i));
     while (!elementwise_.empty() || !reductions_.empty() || !blocked_.empty()) {
       std::vector<int>& choice = !elementwise_.empty()  ? elementwise_
                                  : !reductions_.empty() ? reductions_
                                                         : blocked_;
       const int nest = choice.back();
       choice.pop_back();
-      if (!places_[nest].done) Emit(nest);
+      if (!vertices_[nest].done) Emit(nest);
     }
   }
 
  private:
-  struct Place {
-    std::vector<int> users;
-    std::vector<int> overwriters;              // Of the states it reads.
-    std::vector<std::pair<int, UOp>> readers;  // Of the states it overwrites.
+  struct Vertex {
+    absl::InlinedVector<int, 4> users;
+    absl::InlinedVector<int, 4> overwriters;  // Of the states that it reads.
+    // The nests that read a state that it overwrites, each with that state.
+    absl::InlinedVector<std::pair<int, int32_t>, 2> readers;
     int missing_inputs = 0;
     int pending_readers = 0;
+    bool reduces = false;
     bool done = false;
   };
 
-  void Offer(int nest) {
-    const Place& place = places_[nest];
-    if (place.done || place.missing_inputs > 0) return;
-    if (place.pending_readers > 0) {
+  void EnqueueIfReady(int nest) {
+    const Vertex& vertex = vertices_[nest];
+    if (vertex.done || vertex.missing_inputs > 0) return;
+    if (vertex.pending_readers > 0) {
       blocked_.push_back(nest);
     } else {
-      (ReductionOf(nests_[nest]) ? reductions_ : elementwise_).push_back(nest);
+      (vertex.reduces ? reductions_ : elementwise_).push_back(nest);
     }
   }
 
+  // A temporary with the contents of `state`. The first call emits the nest that fills it.
   UOp CopyOf(const UOp& state) {
     UOp& copy = copies_[state];
     if (!copy) {
@@ -176,7 +274,7 @@ class Sorter {
     return copy;
   }
 
-  void ReadCopy(Nest& reader, const UOp& state) {
+  void RedirectToCopy(Nest& reader, const UOp& state) {
     const UOpMap replacement = {{state, CopyOf(state)}};
     for (UOp& store : reader.stores) store = Substitute(store, replacement);
     if (!reader.custom.value) return;
@@ -188,23 +286,23 @@ class Sorter {
   }
 
   void Emit(int nest) {
-    Place& place = places_[nest];
-    place.done = true;
-    for (const auto& [reader, state] : place.readers) {
-      if (!places_[reader].done) ReadCopy(nests_[reader], state);
+    Vertex& vertex = vertices_[nest];
+    vertex.done = true;
+    for (const auto& [reader, state] : vertex.readers) {
+      if (!vertices_[reader].done) RedirectToCopy(nests_[reader], work_.memory.StateNode(state));
     }
     work_.nests.push_back(std::move(nests_[nest]));
-    for (const int overwriter : place.overwriters) {
-      if (--places_[overwriter].pending_readers == 0) Offer(overwriter);
+    for (const int overwriter : vertex.overwriters) {
+      if (--vertices_[overwriter].pending_readers == 0) EnqueueIfReady(overwriter);
     }
-    for (size_t i = place.users.size(); i-- > 0;) {
-      if (--places_[place.users[i]].missing_inputs == 0) Offer(place.users[i]);
+    for (size_t i = vertex.users.size(); i-- > 0;) {
+      if (--vertices_[vertex.users[i]].missing_inputs == 0) EnqueueIfReady(vertex.users[i]);
     }
   }
 
   Workspace& work_;
   std::vector<Nest> nests_;
-  std::vector<Place> places_;
+  std::vector<Vertex> vertices_;
   std::vector<int> elementwise_;
   std::vector<int> reductions_;
   std::vector<int> blocked_;  // Their inputs are ready, but others still read what they overwrite.
@@ -214,9 +312,7 @@ class Sorter {
 }  // namespace
 
 absl::Status OrderNests(Workspace& work) {
-  DropDeadNests(work);
-  StageOverlappingAssignments(work);
-  Sorter(work).Run();
+  Sorter(TakeLiveNests(work), work).Run();
   return absl::OkStatus();
 }
 

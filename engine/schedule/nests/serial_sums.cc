@@ -7,7 +7,6 @@
 #include "engine/ir/build.h"
 #include "engine/kernel/families/bucket_sum.h"
 #include "engine/kernel/serial_sum_type.h"
-#include "engine/schedule/nests/nest.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -15,9 +14,10 @@
 namespace uopd {
 namespace {
 
-// Below this, the quadratic form in vectors is as fast.
+// Below this length, the quadratic form is as fast, since it is vectorized.
 constexpr int64_t kLeastLength = 16;
 
+// Turns `nest` into a Scan, if it reduces a window that slides in from padding.
 bool TryScan(Nest& nest, RangeFactory& ranges) {
   const UOp reduce = StoreValue(nest.stores[0]);
   const UOp tap = ReduceRanges(reduce)[0];
@@ -28,7 +28,8 @@ bool TryScan(Nest& nest, RangeFactory& ranges) {
   }
   for (UOp& output : nest.ranges) {
     if (RangeEnd(output) != RangeEnd(tap)) continue;
-    // The terms as a function of output + tap alone, which is the identity before length - 1.
+    // The term must depend only on output + tap, and be the reduction's identity while that sum is
+    // below length - 1.
     const UOp both = ranges.New(2 * length - 1);
     const UOp term = Simplifier({tap}, {IndexSub(both, output)})(ReduceValue(reduce));
     if (DependsOn(output)(term)) continue;
@@ -47,10 +48,11 @@ bool TryScan(Nest& nest, RangeFactory& ranges) {
   return false;
 }
 
-// Adds the nests that fill the sums, and leaves `nest` copying them.
+// If `nest` is a scatter, adds one nest that zeroes a temporary and one that accumulates into it,
+// and makes `nest` copy the result.
 void TryScatter(Nest& nest, Workspace& work) {
   const UOp reduce = StoreValue(nest.stores[0]);
-  // Zero leaves a maximum of unsigned integers alone too.
+  // Zero is also the identity of a maximum of unsigned integers.
   const Op op = ReduceOp(reduce);
   if (op != Op::kAdd && (op != Op::kMax || !reduce.dtype().is_unsigned())) return;
   if (work.policy.keeps_bucket_sums && family::FindBucketSum(nest)) return;
@@ -63,7 +65,7 @@ void TryScatter(Nest& nest, Workspace& work) {
     for (const UOp& condition : UOps(term.conditions)) {
       const UOp index = SolveFor(output, condition);
       if (!index || !DependsOn(ReduceRanges(reduce))(index)) continue;
-      // Iterations over the remaining outputs must not meet.
+      // Iterations over the remaining outputs must write distinct elements.
       if (gate && DependsOn(output)(gate)) break;
       std::erase(term.conditions, condition);
       std::erase(outputs, output);
@@ -95,7 +97,7 @@ void TryScatter(Nest& nest, Workspace& work) {
 }  // namespace
 
 absl::Status FindSerialSums(Workspace& work) {
-  for (Nest& nest : std::exchange(work.nests, {})) {
+  for (Nest& nest : TakeNests(work)) {
     if (ReductionOf(nest) && !TryScan(nest, work.ranges)) TryScatter(nest, work);
     work.nests.push_back(std::move(nest));
   }

@@ -7,7 +7,7 @@
 #include "engine/ir/build.h"
 #include "engine/kernel/families/bucket_sum.h"
 #include "engine/kernel/families/contraction.h"
-#include "engine/schedule/nests/nest.h"
+#include "engine/schedule/nests/loop_transforms.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -20,6 +20,7 @@ constexpr int64_t kTermsAlongMemory = 4096;
 // No policy asks for fewer terms in a part.
 constexpr int64_t kShortestPart = 128;
 
+// Whether the largest load's shortest stride is an output's, as in the sums of a matrix's columns.
 bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
   UOps ranges = Concatenated(nest.ranges, ReduceRanges(reduce));
   const UOp load = DominantAccess(NodesOf({reduce}, Op::kLoad), ranges);
@@ -28,7 +29,8 @@ bool RunsAcrossMemory(const Nest& nest, const UOp& reduce) {
   return RangeType(ranges.back()) != AxisType::kReduce;
 }
 
-// About `most`. A long run along memory is whole vectors.
+// How many iterations of `range` go in one part: about `most`, and if possible a divisor of its
+// extent. A long part is a whole number of vectors.
 int64_t PartLengthOf(const UOp& range, int64_t most) {
   const int64_t unit = most <= kShortestPart ? 1 : 16;
   const bool may_divide = HasConstantExtent(range) && MaxExtent(range) % unit == 0;
@@ -42,7 +44,8 @@ int64_t TermsPerPart(const Nest& nest, const UOp& reduce, bool contracts, bool a
   const double outputs = Iterations(nest.ranges);
   int64_t terms = across ? policy.terms_across_memory : kTermsAlongMemory;
   if (contracts) {
-    // Tiles add in blocks already. Splitting is only for those with too few to go round.
+    // A tiled contraction already adds in blocks. It is split only if it has too few outputs to
+    // occupy the threads.
     const double parts = static_cast<double>(policy.contraction_outputs) / outputs;
     if (parts < 4) return 0;
     terms = std::max(SaturatingCount(static_cast<double>(length) / parts),
@@ -51,7 +54,8 @@ int64_t TermsPerPart(const Nest& nest, const UOp& reduce, bool contracts, bool a
   return length > 2 * terms ? terms : 0;
 }
 
-// `term` where `inside` holds, and otherwise what leaves the result alone. A product stays one.
+// `term` where `inside` holds, and the identity of `op` elsewhere. A contraction's term is masked
+// factor by factor, so that it stays a product.
 UOp OrIdentity(const UOp& inside, const UOp& term, Op op, bool contracts) {
   if (!contracts) return Fold(Where(inside, term, ReduceIdentity(op, term.dtype())));
   const UOp product = term.is(Op::kCast) ? term.source(0) : term;
@@ -60,7 +64,8 @@ UOp OrIdentity(const UOp& inside, const UOp& term, Op op, bool contracts) {
               term.dtype());
 }
 
-// Adds a nest of partial results and leaves `nest` reducing them. False if it is short already.
+// Adds a nest that computes partial results, and makes `nest` reduce those. Returns false if the
+// reduction is short enough already.
 bool SplitOnce(Nest& nest, Workspace& work) {
   const UOp reduce = ReductionOf(nest);
   if (!reduce || !reduce.is(Op::kReduce)) return false;
@@ -106,7 +111,7 @@ bool SplitOnce(Nest& nest, Workspace& work) {
 }  // namespace
 
 absl::Status SplitReductions(Workspace& work) {
-  for (Nest& nest : std::exchange(work.nests, {})) {
+  for (Nest& nest : TakeNests(work)) {
     if (MaxExtent(ReducedRanges(nest)) > 2 * kShortestPart &&
         !(work.policy.keeps_bucket_sums && family::FindBucketSum(nest))) {
       do {
