@@ -12,24 +12,24 @@ import urllib.request
 from pathlib import Path
 
 from tests.bench.contestant import peak_bytes, peer_environment, timed
+from tests.bench.growth_graphs import GROWTH_GRAPHS
 from tests.bench.machine import ROOT, build
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
 from uopd import runtime
-from uopd.graph import GraphBuilder
 from uopd.link import Link
 from uopd.settings import Settings
 from uopd.v1 import daemon_pb2 as pb
-from uopd.v1.graph_pb2 import FLOAT32, Graph, Node
+from uopd.v1.graph_pb2 import Graph
 
-GROWTH_LAYERS = (200, 2000)
+GROWTH_COUNTS = (200, 2000)
 GROWTH_ROUNDS = 5
 START_SECONDS = 0.2
 
 
 class MeteredDaemon(Daemon):
     def __init__(self, folder, target):
-        super().__init__(folder, "--metrics_listen=127.0.0.1:0")
+        super().__init__(folder, "--metrics_listen=127.0.0.1:0", verify=False)
         self.target = target
 
     def start(self):
@@ -119,22 +119,11 @@ def front_end(graph, tinygrads, target):
     return ours | tinygrads | {"tinygrad / uopd": ratio}
 
 
-def residual_stack(layers):
-    g, width = GraphBuilder(), 64
-    result, x = (g.parameter(FLOAT32, (width, width)) for _ in range(2))
-    for _ in range(layers):
-        weight = g.parameter(FLOAT32, (width, width))
-        products = g.elementwise(Node.MUL, g.reshape(x, (width, 1, width)), weight)
-        layer = g.reshape(g.reduce(Node.ADD, products, [2]), x.shape)
-        x = g.elementwise(Node.ADD, x, g.elementwise(Node.MAX, layer, g.constant(0, FLOAT32)))
-    return g.build(g.assign(result, x))
-
-
-def growth(layers, target):
+def growth(make_graph, count, target):
     """What a graph costs beyond the kernels that it shares with a short one."""
-    graph = residual_stack(layers)
+    graph = make_graph(count)
     with empty_daemon(target) as daemon:
-        daemon.link.call("Compile", daemon.request(residual_stack(4)))
+        daemon.link.call("Compile", daemon.request(make_graph(4)))
         request, before = daemon.request(graph), daemon.peak_bytes()
         seconds = timed(lambda: daemon.link.call("Compile", request))
         return {
@@ -144,13 +133,34 @@ def growth(layers, target):
         }
 
 
-def median_growth(target):
+def median_growth(make_graph, target):
     """Of each size, measured in turn."""
-    rounds = [[growth(layers, target) for layers in GROWTH_LAYERS] for _ in range(GROWTH_ROUNDS)]
+    rounds = [
+        [growth(make_graph, count, target) for count in GROWTH_COUNTS] for _ in range(GROWTH_ROUNDS)
+    ]
     return [
         {kind: statistics.median(run[kind] for run in runs) for kind in runs[0]}
         for runs in zip(*rounds, strict=True)
     ]
+
+
+def measure_growth(target):
+    """Prints how much longer a graph of each shape takes at ten times the size."""
+    report = {each.__name__: median_growth(each, target) for each in GROWTH_GRAPHS}
+    print_table(
+        [
+            {
+                "growth": name,
+                "nodes": small["nodes"],
+                "time": duration(small["seconds"]),
+                "time at 10x": duration(large["seconds"]),
+                "ratio": f"{large['seconds'] / small['seconds']:.1f}",
+                "added memory at 10x": megabytes(large["bytes"]),
+            }
+            for name, (small, large) in report.items()
+        ]
+    )
+    return report
 
 
 def print_times(report):
@@ -173,16 +183,7 @@ def run(jobs, options):
         phases[job.name] = front_end(graph, tinygrads, options.target)
     print_times(report)
     print_times(phases)
-    small, large = median_growth(options.target)
-    ratios = {kind: f"{large[kind] / max(small[kind], 1e-9):.1f}" for kind in small}
-    print_table(
-        [
-            {"growth": f"{g['nodes']} nodes", "time": duration(g["seconds"])}
-            | {"added memory": megabytes(g["bytes"])}
-            for g in (small, large)
-        ]
-        + [{"growth": "ratio", "time": ratios["seconds"], "added memory": ratios["bytes"]}]
-    )
+    growths = measure_growth(options.target)
     with empty_daemon(options.target) as daemon:
         for graph in graphs:
             daemon.link.call("Compile", daemon.request(graph))
@@ -195,6 +196,6 @@ def run(jobs, options):
         "jobs": report,
         "phases": phases,
         "hits": hits,
-        "growth": [small, large],
+        "growth": growths,
         "daemon_peak_bytes": peak,
     }
