@@ -65,6 +65,7 @@ def test_a_part_passes_only_if_it_says_so_and_ends_well(runner):
     failed = ["broken", "crashes", "silent", "wrong"]
     expected = {"good": "passed", "skips": "skipped"} | dict.fromkeys([*failed, "peer"], "failed")
     assert statuses(runner) == expected and sorted(runner.unsuccessful) == failed
+    assert runner.peers_without_result == ["peer"]
     assert kept(runner) == ["crashes.two/bad.pb", "wrong.a-b/bad.pb"]
     report = (runner.folder / "report.txt").read_text()
     for cause in ("a/b: differs", "Aborted", "nothing_of_this_name", "no compiler"):

@@ -146,6 +146,8 @@ def main() -> int:
         if table := job_table(options):
             runner.say(table)
         sources.write(options.output, machine["target"], start + options.seconds - time.monotonic())
+    if runner.peers_without_result:
+        runner.say(f"\nNo figures, for the causes above: {', '.join(runner.peers_without_result)}")
     verdict = f"NOT PASSED: {', '.join(runner.unsuccessful)}" if runner.unsuccessful else "Passed"
     where = "" if options.device == "cuda" else " (a rehearsal on the CPU)"
     runner.say(f"\n{verdict}{where}, in {time.monotonic() - start:.0f} s. See {options.output}")

@@ -39,6 +39,7 @@ class Runner:
         self.folder = folder
         self.deadline = time.monotonic() + seconds
         self.unsuccessful: list[str] = []  # The required parts that did not pass.
+        self.peers_without_result: list[str] = []  # The other parts that did not.
         self._is_interrupted = False
         (folder / "logs").mkdir(parents=True, exist_ok=True)
 
@@ -84,8 +85,8 @@ class Runner:
                 break
         seconds = round(time.monotonic() - start, 1)
         results.add(status=status, ending=ending, seconds=seconds)
-        if part.required and status not in ("passed", "skipped"):
-            self.unsuccessful.append(part.name)
+        if status not in ("passed", "skipped"):
+            (self.unsuccessful if part.required else self.peers_without_result).append(part.name)
         self.say(self._summary(part, status, ending, seconds, results.cases()))
 
     def _run_process(self, part: Part, results: Record, end: float) -> int | None:
