@@ -32,7 +32,7 @@ def add_packages(folder: Path, downloads: Path) -> None:
         wanted = [f"--python-version={version}", *project["dependencies"], *TEST_PACKAGES]
         subprocess.run(pip + wanted, check=True)
     releases = {tuple(wheel.name.split("-")[:2]) for wheel in downloads.iterdir()}
-    if len(releases) != len(dict(releases)):
+    if len(releases) != len({name for name, _ in releases}):
         sys.exit(f"These Pythons get different releases of a package: {sorted(releases)}")
     for wheel in downloads.iterdir():
         with zipfile.ZipFile(wheel) as files:
