@@ -10,6 +10,10 @@ namespace uopd {
 
 // The stages between an emitter and a code generator, which every back end shares: Decompose, then
 // Linearize. With `verify`, the emitter's nest and each stage's result are checked.
+//
+//   lowered      for i < 8: b[i] = Square(a[i]) + 1                            (VerifyLoopNest)
+//   decomposed   for i < 8: b[i] = a[i] * a[i] + 1                             (VerifyDecomposed)
+//   linearized   loop: o = 0, 4, ...; x = load a + o; store b + o, x * x + 1   (VerifyLinearKernel)
 absl::StatusOr<LinearKernel> ToInstructions(LoopNest nest, const NativeOps& native, bool verify);
 
 }  // namespace uopd

@@ -29,6 +29,8 @@ void ExpectLinear(const std::function<UOp(int steps)>& build) {
 
 UOp Matrix(int32_t slot) { return Reshape(Param(slot, kFloat32, 256), {16, 16}); }
 
+UOp Length() { return UOp::Make(Op::kDefineVar, dtypes::kIndex, {}, VarArg{"", 0, 1, 7}); }
+
 // No number of these merge into fewer views.
 UOp Shuffled(const UOp& x) { return Permute(Reshape(x, {5, 7}), {1, 0}); }
 
@@ -57,6 +59,18 @@ TEST(PlanningWork, IsLinearInTheUsersOfOneTensor) {
   });
 }
 
+TEST(PlanningWork, IsLinearInTheUsersOfAChainOfScalars) {
+  ExpectLinear([](int users) {
+    UOp scalar = Cast(Length(), kFloat32);
+    UOps outputs;
+    for (int i = 0; i < users; ++i) {
+      scalar = scalar * scalar + i;
+      outputs.push_back(Assign(Matrix(i), scalar));
+    }
+    return Sink(outputs);
+  });
+}
+
 TEST(PlanningWork, IsLinearInAChainOfAssignmentsThroughTheLastView) {
   ExpectLinear([](int steps) {
     UOp view = Param(0, kFloat32, 35);
@@ -81,7 +95,7 @@ TEST(PlanningWork, IsLinearInAssignmentsAlongOneChainOfViews) {
 
 TEST(PlanningWork, IsLinearInAChainOfAssignmentsWithASymbolicShape) {
   ExpectLinear([](int steps) {
-    const UOp n = UOp::Make(Op::kDefineVar, dtypes::kIndex, {}, VarArg{"", 0, 1, 7});
+    const UOp n = Length();
     UOp view = Shrink(Param(0, kFloat32, 35), {0}, {n * 5});
     for (int i = 0; i < steps; ++i) {
       view = Permute(Reshape(view, {5, n}), {1, 0});

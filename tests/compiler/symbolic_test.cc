@@ -40,6 +40,20 @@ TEST(SymbolicShape, OneProgramServesEveryLengthWithinItsBounds) {
   }
 }
 
+TEST(SymbolicShape, ALongChainOfScalarsGivesEachUserItsValue) {
+  Example e;
+  UOp scalar = Cast(e.Variable(0, 9, 7), dtypes::kUInt32);
+  UOps outputs;
+  for (uint32_t i = 1; i <= 120; ++i) {
+    scalar = scalar * scalar + i;
+    if (i % 30 != 0) continue;
+    const UOp padded = Pad(Expand(Reshape(scalar, {1}), {2}), {1}, {4});
+    outputs.push_back(Assign(e.Output(dtypes::kUInt32, 4), padded + scalar));
+  }
+  e.graph = Sink(outputs);
+  EXPECT_EQ(Compare(e), absl::OkStatus());
+}
+
 TEST(SymbolicShape, KernelsAreStillVectorized) {
   Example e;
   const UOp n = e.Variable(1, 500, 1);

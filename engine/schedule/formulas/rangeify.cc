@@ -25,6 +25,7 @@ namespace {
 // These bound the size of a kernel's expressions, whatever the graph's depth.
 constexpr int kMaxOpsInFormula = 128;
 constexpr int kMaxViewsInARow = 48;
+constexpr int kMaxScalarDepth = 32;
 
 bool IsPureScalar(const UOp& node) {
   return (ops::kElementwise | Op::kConst | Op::kDefineVar).contains_all(node.reachable_ops());
@@ -79,6 +80,23 @@ struct NodeUses {
   std::unique_ptr<Computation> computation;
 };
 
+// For each node, whether it is a scalar that is computed from variables by so long a chain of ops
+// that each user must not repeat it. Such a node is scheduled like any tensor.
+std::vector<bool> FindDeepScalars(const NumberedGraph& graph) {
+  std::vector<bool> is_deep(graph.size());
+  if (!graph.node(graph.size() - 1).reaches(Op::kDefineVar)) return is_deep;
+  std::vector<int> depths(graph.size());
+  for (uint32_t number = 0; number < graph.size(); ++number) {
+    const UOp& node = graph.node(number);
+    if (!node.reaches(Op::kDefineVar) || !IsPureScalar(node)) continue;
+    for (const uint32_t source : graph.sources(number)) {
+      depths[number] = std::max(depths[number], depths[source] + 1);
+    }
+    is_deep[number] = depths[number] > kMaxScalarDepth;
+  }
+  return is_deep;
+}
+
 // The table of the table view at the bottom of an assignment's target; null if there is none.
 UOp TableOf(const UOp& target) {
   const UOp* link = &target;
@@ -109,7 +127,10 @@ UOp TensorsOf(const std::vector<Write>& writes) {
 class Rangeifier {
  public:
   explicit Rangeifier(Workspace& work)
-      : work_(work), graph_(TensorsOf(work.writes)), uses_(graph_.size()) {}
+      : work_(work),
+        graph_(TensorsOf(work.writes)),
+        uses_(graph_.size()),
+        is_deep_scalar_(FindDeepScalars(graph_)) {}
 
   void Run() {
     const uint32_t root = graph_.size() - 1;
@@ -140,8 +161,10 @@ class Rangeifier {
     std::unique_ptr<Request> table_entry;
   };
 
-  bool IsLeaf(const UOp& node) {
-    return node.is({Op::kAlloc, Op::kIota}) || IsPureScalar(node) || maps_.IsEmpty(node);
+  bool IsLeaf(uint32_t number) {
+    const UOp& node = graph_.node(number);
+    return node.is({Op::kAlloc, Op::kIota}) || (IsPureScalar(node) && !is_deep_scalar_[number]) ||
+           maps_.IsEmpty(node);
   }
 
   void Enqueue(uint32_t number, Request& request) {
@@ -283,7 +306,7 @@ class Rangeifier {
   // The first sweep. All of the node's users have made their requests.
   void RequestOperands(uint32_t number) {
     const UOp& node = graph_.node(number);
-    if (uses_[number].first == nullptr || IsLeaf(node)) return;
+    if (uses_[number].first == nullptr || IsLeaf(number)) return;
     const auto requests = RequestsFor(number);
     if (node.is(kViews) && std::ranges::all_of(requests, [](const Request* request) {
           return request->views < kMaxViewsInARow;
@@ -438,7 +461,8 @@ class Rangeifier {
   Workspace& work_;
   IndexMaps maps_;
   const NumberedGraph graph_;
-  std::vector<NodeUses> uses_;  // By node.
+  std::vector<NodeUses> uses_;              // By node.
+  const std::vector<bool> is_deep_scalar_;  // By node.
   std::deque<FormulaSize> sizes_;
 };
 

@@ -82,6 +82,8 @@ class Resolver {
       UOPD_RETURN_IF_ERROR(VisitKernel(number));
     } else if (node.is(Op::kAfter)) {
       value = VisitAfter(number);
+    } else if (node.is(Op::kGroup)) {
+      VisitGroup(number);
     } else if (!node.dtype().is_void()) {
       absl::InlinedVector<UOp, 8> sources;
       for (size_t i = 0; i < node.sources().size(); ++i) {
@@ -186,20 +188,33 @@ class Resolver {
     return absl::OkStatus();
   }
 
-  // The view in the latest version that the After's effects, or what they depend on, write.
-  UOp VisitAfter(uint32_t after) {
-    const UOp& view = SourceValue(after, 0);
-    if (!view || !BaseOf(view).is(Op::kAlloc)) return view;
-    const UOp& state = BaseOf(view);
-    const int32_t alias_class = memory_.AliasClass(state);
+  // Indexes the Group's own assignments, so that an After need not scan them all to find one.
+  void VisitGroup(uint32_t group) {
+    for (const uint32_t member : graph_.sources(group)) {
+      if (!graph_.node(member).is(Op::kAssign) || !BaseOf(values_[member]).is(Op::kAlloc)) continue;
+      const int32_t alias_class = memory_.AliasClass(BaseOf(values_[member]));
+      if (const auto write = versions_.find({member, alias_class}); write != versions_.end()) {
+        int32_t& version = group_versions_[{group, alias_class}];
+        version = std::max(version, write->second);
+      }
+    }
+  }
+
+  // The latest version of an alias class that `effects`, or what they depend on, write; 0 if none.
+  int32_t LatestWritten(absl::Span<const uint32_t> effects, int32_t alias_class) {
     // Breadth first, since the last write is usually among the effects themselves.
-    int32_t version = memory_.Version(state);
-    std::vector<uint32_t> pending(graph_.sources(after).begin() + 1, graph_.sources(after).end());
+    int32_t version = 0;
+    std::vector<uint32_t> pending(effects.begin(), effects.end());
     absl::flat_hash_set<uint32_t> seen;
     for (size_t i = 0; i < pending.size() && version < last_versions_[alias_class]; ++i) {
-      if (const auto write = versions_.find({pending[i], alias_class}); write != versions_.end()) {
-        version = std::max(version, write->second);
+      const std::pair key(pending[i], alias_class);
+      if (const auto known = versions_.find(key); known != versions_.end()) {
+        version = std::max(version, known->second);
         continue;
+      }
+      if (const auto member = group_versions_.find(key); member != group_versions_.end()) {
+        version = std::max(version, member->second);
+        if (version == last_versions_[alias_class]) break;
       }
       for (const uint32_t source : graph_.sources(pending[i])) {
         if (source != NumberedGraph::kLeftOut &&
@@ -207,6 +222,22 @@ class Resolver {
           pending.push_back(source);
         }
       }
+    }
+    // Where the answer holds for each effect alone, later searches can stop there.
+    if (effects.size() == 1 || version == 0) {
+      for (const uint32_t effect : effects) versions_[{effect, alias_class}] = version;
+    }
+    return version;
+  }
+
+  UOp VisitAfter(uint32_t after) {
+    const UOp& view = SourceValue(after, 0);
+    if (!view || !BaseOf(view).is(Op::kAlloc)) return view;
+    const UOp& state = BaseOf(view);
+    const int32_t alias_class = memory_.AliasClass(state);
+    int32_t version = memory_.Version(state);
+    if (version < last_versions_[alias_class]) {
+      version = std::max(version, LatestWritten(graph_.sources(after).subspan(1), alias_class));
     }
     return Rebase(view, State(memory_.StorageId(state), version));
   }
@@ -219,8 +250,12 @@ class Resolver {
   std::vector<int> chain_lengths_;      // By node.
   std::vector<bool> is_used_;           // By storage.
   std::vector<int32_t> last_versions_;  // By alias class.
-  absl::flat_hash_map<std::pair<int32_t, int32_t>, int32_t> states_;     // By storage and version.
-  absl::flat_hash_map<std::pair<uint32_t, int32_t>, int32_t> versions_;  // By node and alias class.
+  absl::flat_hash_map<std::pair<int32_t, int32_t>, int32_t> states_;  // By storage and version.
+  // By node and alias class: the latest version that the node or what it depends on writes. Known
+  // for each write, and for some effects that have been searched.
+  absl::flat_hash_map<std::pair<uint32_t, int32_t>, int32_t> versions_;
+  // By Group and alias class: the latest version that one of the Group's own assignments writes.
+  absl::flat_hash_map<std::pair<uint32_t, int32_t>, int32_t> group_versions_;
 };
 
 }  // namespace
