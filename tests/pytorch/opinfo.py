@@ -278,6 +278,7 @@ def run(options):
             )
             ops.update(([outcome for outcome in worst if counts[outcome]] or list(counts))[:1])
     finally:
+        gc.unfreeze()
         for name, counts in (("samples", samples), ("ops", ops), ("error samples", errors)):
             print(
                 f"OpInfo {name}:",

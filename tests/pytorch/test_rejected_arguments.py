@@ -43,6 +43,7 @@ BAD_ARGUMENTS = {
     "unused result": lambda x: (F.smooth_l1_loss(x, x, beta=-1.0), x + 1)[1],
     "overlap": lambda x: (y := x.detach().flatten() * 2)[1:].add_(y[:-1]),
     "in a checkpoint": lambda x: checkpoint(BAD_ARGUMENTS["smooth_l1"], x, use_reentrant=True),
+    "window": lambda x: x * torch.signal.windows.gaussian(4, std=-1.0),
     "rejected by tracing too": lambda x: x.sum(5),
 }
 

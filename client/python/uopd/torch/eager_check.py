@@ -23,6 +23,7 @@ _LARGEST_BYTES = 1 << 24
 _MODULES = (
     *("_operator", "torch", "torch.functional", "torch.nn.functional", "torch._tensor"),
     *("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft"),
+    *("torch.signal.windows.windows", "torch.masked._ops", "torch.nn.init"),
 )
 # These need what a stand-in lacks: its tensor's storage or history, or values that fit together.
 _NOT_PROBED = re.compile(

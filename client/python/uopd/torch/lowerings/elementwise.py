@@ -292,6 +292,7 @@ def _overflows(value: Expr, dtype: torch.dtype) -> Expr | None:
     aten.lift_fresh,
     aten.lift_fresh_copy,
     torch.ops.prims.convert_element_type,
+    torch.ops.prims.copy_strided,
 )
 def convert(op: Call, x: Operand, *args: Any, **options: Any) -> Expr:
     return op.graph.scalar(x, op.dtype)
