@@ -20,7 +20,7 @@ absl::Status CheckNodeSpec(const UOp& node, UOpSpan sources) {
   // A tensor may be larger than any buffer. Its temporary is inlined later, or refused by the
   // memory plan.
   if (node.dtype().ptr_size() > kMaxBufferElements) return absl::OkStatus();
-  const absl::Status status = VerifyNode(node.op(), node.dtype(), sources, node.arg());
+  absl::Status status = VerifyNode(node.op(), node.dtype(), sources, node.arg());
   if (status.ok()) return status;
   // An invalid node may be unfit to print as an expression.
   const absl::string_view cause =

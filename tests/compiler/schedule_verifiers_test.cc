@@ -82,7 +82,7 @@ UOp Changed(const UOp& root, Op op, const std::function<UOp(const UOp&)>& change
       });
 }
 
-std::function<void(Workspace&)> InEveryStore(Op op, std::function<UOp(const UOp&)> change) {
+std::function<void(Workspace&)> InEveryStore(Op op, const std::function<UOp(const UOp&)>& change) {
   return [=](Workspace& work) {
     for (Formula& formula : work.formulas) formula.value = Changed(formula.value, op, change);
     for (Nest& nest : work.nests) {
