@@ -36,15 +36,15 @@ class Rewriter {
   }
 
  private:
-  // A node whose result is being worked out, from its sources' or as that of a replacement.
+  // A node in progress: it waits for the results of its sources, or for that of its replacement.
   struct Frame {
     UOp node;
     size_t next_source = 0;
     bool is_replaced = false;
-    const RuleData* rule = nullptr;  // That replaced it, if one did.
+    const RuleData* rule = nullptr;  // The rule that replaced the node, if any.
   };
 
-  // Leads to `u`'s result being pushed on `values_`, now or when its frame is done.
+  // Pushes `u`'s result on `values_` if it is known, and otherwise starts a frame that will.
   void Enter(const UOp& u) {
     const auto [known, is_new] = results_.try_emplace(u);
     if (!is_new) {
@@ -91,15 +91,15 @@ class Rewriter {
     stack_.pop_back();
   }
 
-  // The rules at fault are those whose results are still being rewritten.
+  // The error for a rewrite that does not terminate. It blames the rules whose results are still on
+  // the stack.
   absl::Status Unsettled(absl::string_view symptom) const {
     constexpr int kMaxFramesRead = 256;
     std::set<std::string> names;
     int read = 0;
     for (auto frame = stack_.rbegin(); frame != stack_.rend() && read < kMaxFramesRead; ++frame) {
       if (const RuleData* rule = frame->rule) {
-        names.insert(
-            absl::StrCat(rule->name, " (", rule->location.file, ":", rule->location.line, ")"));
+        names.insert(rule->Label());
         ++read;
       }
       if (frame->node == circle_) break;

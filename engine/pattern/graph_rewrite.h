@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <type_traits>
 
 #include "absl/status/statusor.h"
 #include "engine/pattern/pattern_matcher.h"
@@ -10,7 +11,7 @@
 namespace uopd {
 
 enum class RewriteOrder : uint8_t {
-  kBottomUp,  // Rules see a node once its sources have settled.
+  kBottomUp,  // Rules see a node after its sources have been rewritten.
   kTopDown,   // Rules see a node before its sources, and again if they then change.
 };
 
@@ -26,8 +27,8 @@ absl::StatusOr<UOp> RewriteWithTable(const UOp& root, const RuleTable& rules, vo
                                      const RewriteOptions& options);
 
 // Applies rules throughout a graph, and to their results, until none fires. Visits a shared node
-// once and does not recurse. The root keeps its metadata. INTERNAL, naming the rules that fired
-// last, if they go in a circle or never stop.
+// once and does not recurse. The root keeps its metadata. Returns INTERNAL, naming the rules that
+// fired last, if they form a cycle or never stop.
 inline absl::StatusOr<UOp> GraphRewrite(const UOp& root, const PatternMatcher& matcher,
                                         const RewriteOptions& options = {}) {
   NoContext none;
@@ -37,7 +38,8 @@ inline absl::StatusOr<UOp> GraphRewrite(const UOp& root, const PatternMatcher& m
 template <typename Context>
 absl::StatusOr<UOp> GraphRewrite(const UOp& root, const ContextMatcher<Context>& matcher,
                                  Context& context, const RewriteOptions& options = {}) {
-  return RewriteWithTable(root, matcher.table(), &context, options);
+  return RewriteWithTable(root, matcher.table(),
+                          const_cast<std::remove_const_t<Context>*>(&context), options);
 }
 
 }  // namespace uopd

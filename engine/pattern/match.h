@@ -1,23 +1,30 @@
 #ifndef UOPD_ENGINE_PATTERN_MATCH_H_
 #define UOPD_ENGINE_PATTERN_MATCH_H_
 
+#include <array>
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
 #include "engine/pattern/upat.h"
 
 namespace uopd {
 
-// What one match captured. It refers to the matched node, and must not outlive the handle that was
-// matched.
+// The nodes that one match captured. It points into the matched graph, and must not outlive the
+// handle that was matched.
 class Bindings {
  public:
+  static constexpr size_t kMaxNames = 12;
+  using Captures = std::array<const UOp*, kMaxNames>;
+
   // By position among the pattern's names. Null if unbound.
-  const UOp& at(size_t position) const;
+  const UOp& at(size_t position) const {
+    return position < kMaxNames && captures_[position] != nullptr ? *captures_[position]
+                                                                  : Unbound();
+  }
   // Null if unbound.
   const UOp& Find(absl::string_view name) const;
   bool Has(absl::string_view name) const { return static_cast<bool>(Find(name)); }
@@ -29,21 +36,27 @@ class Bindings {
 
  private:
   friend class CompiledPattern;
-  using Captures = absl::InlinedVector<const UOp*, 8>;
+
+  static const UOp& Unbound();
 
   const std::vector<std::string>* names_ = nullptr;
-  std::shared_ptr<const void> names_owner_;  // Only for those that Match returns.
-  Captures captures_;
+  std::shared_ptr<const void> names_owner_;  // Set only in the results of AllMatches.
+  Captures captures_ = {};
 };
 
-// A pattern with its names turned into positions, so that matching looks up no strings.
-// Thread-safe.
+// A pattern prepared for matching. Each choice in it (of an alternative, or of an order of sources)
+// is multiplied out, which leaves flat lists of checks: matching neither backtracks nor looks up a
+// name, and allocates only under Repeat. Thread-safe.
+//
+// The constructor aborts if the pattern has more than Bindings::kMaxNames names, 32 nodes or 1,024
+// combinations of choices.
 class CompiledPattern {
  public:
   // Names take positions after `first_names`, in order of first appearance: a node's before its
   // sources'.
   explicit CompiledPattern(const UPat& pattern, std::vector<std::string> first_names = {});
 
+  const UPat& source() const { return pattern_; }
   const std::vector<std::string>& names() const { return *names_; }
 
   // Calls `accept` on each distinct way to match until it returns true, and says whether it did.
@@ -51,21 +64,11 @@ class CompiledPattern {
   std::vector<Bindings> AllMatches(const UOp& u) const;
 
  private:
-  class Search;
-
-  struct Node {
-    const UPat::Fields* fields;
-    std::vector<int> captures;
-    std::vector<Node> alternatives;
-    std::vector<Node> sources;
-    std::vector<Node> gate;  // None or one.
-  };
-
-  Node Compile(const UPat& pattern);
+  struct Variants;
 
   UPat pattern_;
   std::shared_ptr<std::vector<std::string>> names_;
-  Node root_;
+  std::shared_ptr<const Variants> variants_;
 };
 
 // Every distinct way in which `pattern` matches `u`.

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
+#include <iostream>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -12,51 +15,90 @@ namespace {
 
 std::atomic<RuleTracer> rule_tracer = nullptr;
 
-void Trace(const RuleData& rule, const UOp& before, const UOp& after) {
-  if (const RuleTracer tracer = rule_tracer.load(std::memory_order_acquire)) {
-    tracer(absl::StrCat(rule.name, " (", rule.location.file, ":", rule.location.line,
-                        "): ", ToString(before, 200), " -> ", ToString(after, 200)));
+// Written only before main.
+std::vector<const RuleTable& (*)()>& StaticTables() {
+  static auto* const tables = new std::vector<const RuleTable& (*)()>;
+  return *tables;
+}
+
+// The result of one rule on `u`; null if it does not fire.
+UOp Try(const RuleTable::Entry& entry, const UOp& u, void* context) {
+  for (const auto& holds : entry.conditions) {
+    if (!holds(context)) return {};
   }
+  UOp result;
+  const bool fired = entry.rule->pattern.ForEachMatch(u, [&](const Bindings& bindings) {
+    result = entry.rule->callback(context, bindings);
+    return result && result != u &&
+           std::ranges::all_of(entry.guards, [&](RewriteGuard ok) { return ok(u, result); });
+  });
+  return fired ? std::move(result) : UOp();
 }
 
 }  // namespace
 
-void SetRuleTracer(RuleTracer tracer) { rule_tracer.store(tracer, std::memory_order_release); }
-
-void RuleTable::Add(std::shared_ptr<const RuleData> rule, std::vector<RewriteGuard> guards) {
-  for (Op op : rule->ops.ToList()) {
-    by_op_[static_cast<size_t>(op)].push_back(static_cast<uint32_t>(entries_.size()));
+void RuleTable::Add(Entry entry) {
+  for (const Op op : entry.rule->pattern.source().fields().ops.ToList()) {
+    by_op_[static_cast<size_t>(op)].push_back(
+        {entry.rule->screen, static_cast<uint32_t>(entries_.size())});
   }
-  entries_.push_back({std::move(rule), std::move(guards)});
+  entries_.push_back(std::move(entry));
 }
 
-void RuleTable::Append(const RuleTable& other, RewriteGuard guard) {
-  for (Entry entry : other.entries_) {
-    if (guard != nullptr) entry.guards.push_back(guard);
-    Add(std::move(entry.rule), std::move(entry.guards));
+const RuleTable::Entry& RuleTable::Find(absl::string_view name) const {
+  for (const Entry& entry : entries_) {
+    if (entry.rule->name == name) return entry;
   }
+  std::cerr << "there is no rule called " << name << "\n";
+  std::abort();
 }
 
 RuleTable::Firing RuleTable::Apply(const UOp& u, void* context) const {
-  const std::vector<uint32_t>& candidates = by_op_[static_cast<size_t>(u.op())];
+  const std::vector<Candidate>& candidates = by_op_[static_cast<size_t>(u.op())];
   if (candidates.empty()) return {};
+  const DType type = u.dtype();
   OpSet source_ops;
   for (const UOp& source : u.sources()) source_ops = source_ops | source.op();
-  for (uint32_t candidate : candidates) {
-    const Entry& entry = entries_[candidate];
-    const RuleData& rule = *entry.rule;
-    if (!source_ops.contains_all(rule.needed_ops)) continue;
-    UOp result;
-    const bool fired = rule.pattern.ForEachMatch(u, [&](const Bindings& bindings) {
-      result = rule.callback(context, bindings).value_or(UOp());
-      return result && result != u &&
-             std::ranges::all_of(entry.guards, [&](RewriteGuard ok) { return ok(u, result); });
-    });
-    if (!fired) continue;
-    Trace(rule, u, result);
-    return {std::move(result), &rule};
+  for (const auto& [screen, number] : candidates) {
+    if (!screen.types.contains(type) || !source_ops.contains_all(screen.needed_ops) ||
+        (!u.sources().empty() && !u.source(0).is(screen.first_ops)) ||
+        (screen.test != nullptr && !(*screen.test)(u))) {
+      continue;
+    }
+    const Entry& entry = entries_[number];
+    UOp result = Try(entry, u, context);
+    if (!result) continue;
+    if (const RuleTracer tracer = rule_tracer.load(std::memory_order_acquire)) {
+      tracer({*entry.rule, u, result});
+    }
+    return {std::move(result), entry.rule.get()};
   }
   return {};
 }
+
+bool rule_internal::Register(const RuleTable& (*table)()) noexcept {
+  StaticTables().push_back(table);
+  return true;
+}
+
+std::vector<const RuleData*> AllRules() {
+  std::set<const RuleData*> distinct;
+  for (const auto table : StaticTables()) {
+    for (const RuleTable::Entry& entry : table().entries()) distinct.insert(entry.rule.get());
+  }
+  std::vector<const RuleData*> rules(distinct.begin(), distinct.end());
+  std::ranges::sort(rules, {}, &RuleData::name);
+  return rules;
+}
+
+std::string RuleFiring::Change() const {
+  constexpr size_t kMaxLength = 200;
+  return absl::StrCat(uopd::ToString(before, kMaxLength), " -> ",
+                      uopd::ToString(after, kMaxLength));
+}
+
+std::string RuleFiring::ToString() const { return absl::StrCat(rule.Label(), ": ", Change()); }
+
+void SetRuleTracer(RuleTracer tracer) { rule_tracer.store(tracer, std::memory_order_release); }
 
 }  // namespace uopd

@@ -1,6 +1,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "engine/ir/build.h"
 #include "engine/ir/print.h"
 #include "engine/pattern/graph_rewrite.h"
@@ -91,6 +92,35 @@ TEST_F(Patterns, TypesMatchByScalarOrExactly) {
   EXPECT_FALSE(Fits(pat::Int(x), vector));
 }
 
+TEST_F(Patterns, KindsTellScalarsVectorsAndPointersApart) {
+  const UPat vectors = x.OfKind([](DType type) { return type.is_vector(); });
+  EXPECT_TRUE(Fits(vectors, Const(dtypes::kFloat64.Vec(64), 1)));
+  EXPECT_FALSE(Fits(vectors, a));
+  EXPECT_TRUE(Fits(pat::Idx(x), a));
+  EXPECT_FALSE(Fits(pat::Idx(x), Vectorize({a, b})));
+  EXPECT_FALSE(Fits(pat::Idx(x), Param(0, dtypes::kIndex, 4)));
+  EXPECT_TRUE(Fits(Var("x", dtypes::kIndex), Param(0, dtypes::kIndex, 4)));
+}
+
+TEST_F(Patterns, AConditionSeesOnlyNodesOfTheRightStructure) {
+  int calls = 0;
+  const UPat pattern = (x - Cvar("c")).If([&](const UOp& u) { return ++calls, u.vmin() >= 0; });
+  EXPECT_FALSE(Fits(pattern, a - b));
+  EXPECT_EQ(calls, 0);
+  EXPECT_FALSE(Fits(pattern, a - 1));
+  EXPECT_TRUE(Fits(pattern, a - -1));
+}
+
+TEST_F(Patterns, ChoicesNest) {
+  EXPECT_EQ(Matches(x.Named("twin") + UPat::AnyOf({-y, y * 2}), b * 2 + Alu(Op::kNeg, {a})),
+            (Texts{"{x=(b * 2), twin=(b * 2), y=a}",
+                   absl::StrCat("{x=", ToString(Alu(Op::kNeg, {a})),
+                                ", twin=", ToString(Alu(Op::kNeg, {a})), ", y=b}")}));
+  EXPECT_EQ(Matches(Any().Repeat(Any().Repeat(x)), Group({a + a, Group({a, a, a})})),
+            Texts{"{x=a}"});
+  EXPECT_FALSE(Fits(Any().Repeat(Any().Repeat(x)), Group({a + a, b + b})));
+}
+
 TEST_F(Patterns, ConstrainPayloadsAndTags) {
   const UOp i = Range(4, 0);
   EXPECT_TRUE(Fits(x.WithArg(pat::ArgEq(RangeArg{0})), i));
@@ -119,6 +149,8 @@ TEST_F(Patterns, BuildersFollowEachOpsSources) {
 TEST_F(Patterns, MisuseStopsTheProgramWhereTheRuleIsWritten) {
   EXPECT_DEATH(Var("ctx"), "context");
   EXPECT_DEATH(Rule("bad", x + y, First), "pattern_test.cc:.*captures 2 nodes");
+  EXPECT_DEATH(Fits(Any().Perms(std::vector<UPat>(8)), a), "too many combinations");
+  EXPECT_DEATH(PatternMatcher().Only({"absent"}), "no rule called absent");
 }
 
 TEST_F(Patterns, TheFirstRuleAndBindingThatGivesAResultWins) {
@@ -162,6 +194,23 @@ TEST_F(Patterns, ContextRulesShareTheCallersState) {
   EXPECT_EQ(next, 3);
 }
 
+TEST_F(Patterns, RulesCanBeChosenByNameOrByContext) {
+  using FlagRule = ContextRule<const bool>;
+  const ContextMatcher<const bool> rules = {FlagRule("left", x - Any(), First),
+                                            FlagRule("right", Any() - x, First)};
+  const auto chosen = rules.When([](const bool& flag) { return flag; }) + rules.Only({"right"});
+  EXPECT_EQ(chosen.Rewrite(a - b, true), a);
+  EXPECT_EQ(chosen.Rewrite(a - b, false), b);
+}
+
+PatternMatcher UnusedRules() { return {Rule("unused", Var("x") * 1, First)}; }
+
+TEST_F(Patterns, StaticRulesAreListedBeforeTheirFirstUse) {
+  ASSERT_EQ(AllRules().size(), 1U);
+  EXPECT_EQ(AllRules()[0]->name, "unused");
+  EXPECT_EQ(StaticRules<UnusedRules>().Rewrite(a * 1), a);
+}
+
 TEST_F(Patterns, TheOrderDecidesWhichRuleSeesANodeFirst) {
   const PatternMatcher matcher = {Rule("inner", x + 1, First),
                                   Rule("outer", (Any() + 1) * x, First)};
@@ -198,7 +247,7 @@ TEST_F(Patterns, ARewriteThatNeverSettlesNamesItsRules) {
 
 TEST_F(Patterns, ATracerHearsEachRuleThatFires) {
   static auto* const lines = new Texts;
-  SetRuleTracer([](const std::string& line) { lines->push_back(line); });
+  SetRuleTracer([](const RuleFiring& firing) { lines->push_back(firing.ToString()); });
   const PatternMatcher matcher = {Rule("mul_one", (x * 1).Located("rules.cc", 3), First)};
   EXPECT_EQ(*GraphRewrite(a * 1 + b, matcher), a + b);
   SetRuleTracer(nullptr);

@@ -3,17 +3,46 @@
 #include <cstdlib>
 #include <iostream>
 
-namespace uopd::rule_internal {
+#include "absl/strings/str_cat.h"
+
+namespace uopd {
+
+std::string RuleData::Label() const {
+  return absl::StrCat(name, " (", location.file, ":", location.line, ")");
+}
+
+namespace rule_internal {
 namespace {
 
 OpSet NeededOps(const UPat::Fields& fields) {
   if (fields.early_reject) return *fields.early_reject;
-  OpSet needed;
+  OpSet needed = fields.alternatives.empty() ? OpSet() : ops::kAll;
+  for (const UPat& alternative : fields.alternatives) {
+    needed = needed & NeededOps(alternative.fields());
+  }
   if (fields.source_kind == UPat::Fields::Sources::kRepeat) return needed;
   for (const UPat& source : fields.sources) {
-    if (source.fields().ops.ToList().size() == 1) needed = needed | source.fields().ops;
+    const OpSet allowed = source.fields().ops;
+    if (allowed != ops::kAll && allowed.ToList().size() == 1) needed = needed | allowed;
   }
   return needed;
+}
+
+OpSet FirstOps(const UPat::Fields& fields) {
+  OpSet first = fields.alternatives.empty() ? ops::kAll : OpSet();
+  for (const UPat& alternative : fields.alternatives)
+    first = first | FirstOps(alternative.fields());
+  const bool is_ordered = fields.source_kind != UPat::Fields::Sources::kPerms;
+  return is_ordered && !fields.sources.empty() ? first & fields.sources[0].fields().ops : first;
+}
+
+Screen ScreenOf(const UPat::Fields& fields) {
+  const bool is_leaf = fields.source_kind == UPat::Fields::Sources::kAny &&
+                       fields.alternatives.empty() && !fields.gate;
+  return {.types = fields.types,
+          .needed_ops = NeededOps(fields),
+          .first_ops = FirstOps(fields),
+          .test = is_leaf && !fields.tests.empty() ? fields.tests.data() : nullptr};
 }
 
 }  // namespace
@@ -25,8 +54,7 @@ std::shared_ptr<const RuleData> MakeRule(std::string name, const UPat& pattern,
       .name = std::move(name),
       .location = pattern.location().value_or(
           SourceLocation{where.file_name(), static_cast<int>(where.line())}),
-      .ops = pattern.fields().ops,
-      .needed_ops = NeededOps(pattern.fields()),
+      .screen = ScreenOf(pattern.fields()),
       .pattern = CompiledPattern(pattern, std::move(first_names)),
       .callback = std::move(callback),
   });
@@ -39,4 +67,5 @@ std::shared_ptr<const RuleData> MakeRule(std::string name, const UPat& pattern,
   return rule;
 }
 
-}  // namespace uopd::rule_internal
+}  // namespace rule_internal
+}  // namespace uopd

@@ -13,17 +13,30 @@
 
 namespace uopd {
 
-// A further condition on a rule's result.
+// A condition that a rule's result must meet, or else the rule declines.
 using RewriteGuard = bool (*)(const UOp& before, const UOp& after);
 
-// A rule, whatever its context's type.
+// Conditions that every match of a pattern meets, and that take a few instructions to test. They
+// turn most nodes away before the pattern itself is tried.
+struct Screen {
+  TypeSet types;
+  OpSet needed_ops;  // Each is the op of some source.
+  OpSet first_ops;   // One is the op of the first source, if there is one.
+  // The pattern's first test, if it says nothing about sources. Null otherwise.
+  const NodePat* test = nullptr;
+};
+
+// A rule with the type of its context erased.
 struct RuleData {
-  using Callback = std::function<MaybeUOp(void* context, const Bindings&)>;
+  // Returns null to decline.
+  using Callback = std::function<UOp(void* context, const Bindings&)>;
+
+  // Such as "mul_one (engine/symbolic/algebra.cc:40)".
+  std::string Label() const;
 
   std::string name;
   SourceLocation location;
-  OpSet ops;         // That the node may have.
-  OpSet needed_ops;  // That must be among its sources.
+  Screen screen;
   CompiledPattern pattern;
   Callback callback;
 };
@@ -33,7 +46,7 @@ namespace rule_internal {
 inline constexpr int kTakesBindings = -1;
 inline constexpr int kMaxPositional = 8;
 
-// How many `Each`s follow `First...` in the arguments of F; kTakesBindings if no number fits.
+// How many arguments of type `Each` F takes after `First...`; kTakesBindings if no number fits.
 template <typename F, typename Each, typename... First>
 constexpr int Arity() {
   if constexpr (std::is_invocable_v<const F&, First...>) {
@@ -45,6 +58,9 @@ constexpr int Arity() {
     return kRest == kTakesBindings ? kRest : kRest + 1;
   }
 }
+
+inline UOp OrNull(UOp result) { return result; }
+inline UOp OrNull(MaybeUOp result) { return result ? *std::move(result) : UOp(); }
 
 // Aborts unless `arity` is kTakesBindings or the number of the pattern's names.
 std::shared_ptr<const RuleData> MakeRule(std::string name, const UPat& pattern,
@@ -92,12 +108,12 @@ class ContextRule {
 
   template <typename F>
   static RuleData::Callback Erase(F callback) {
-    return [callback = std::move(callback)](void* context, const Bindings& bindings) -> MaybeUOp {
-      const auto call = [&](const auto&... captures) -> MaybeUOp {
+    return [callback = std::move(callback)](void* context, const Bindings& bindings) {
+      const auto call = [&](const auto&... captures) {
         if constexpr (kTakesContext<F>) {
-          return callback(*static_cast<Context*>(context), captures...);
+          return rule_internal::OrNull(callback(*static_cast<Context*>(context), captures...));
         } else {
-          return callback(captures...);
+          return rule_internal::OrNull(callback(captures...));
         }
       };
       if constexpr (kArity<F> == rule_internal::kTakesBindings) {

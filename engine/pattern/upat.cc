@@ -5,6 +5,8 @@
 #include <iostream>
 #include <utility>
 
+#include "engine/ir/accessors.h"
+
 namespace uopd {
 
 using Sources = UPat::Fields::Sources;
@@ -21,13 +23,17 @@ UPat UPat::With(const Change& change) const {
 UPat::UPat() : fields_(std::make_shared<Fields>()) {}
 
 UPat UPat::Literal(const Scalar& value) {
-  return pat::Is(Op::kConst).WithArg(pat::HasConst(value));
+  return pat::Is(Op::kConst).If([value](const UOp& u) { return ConstValue(u).SameValue(value); });
 }
 
 UPat UPat::AnyOf(std::vector<UPat> alternatives) {
   return UPat().With([&](Fields& f) {
     f.ops = {};
-    for (const UPat& alternative : alternatives) f.ops = f.ops | alternative.fields().ops;
+    f.types = {};
+    for (const UPat& alternative : alternatives) {
+      f.ops = f.ops | alternative.fields().ops;
+      f.types = f.types | alternative.fields().types;
+    }
     f.alternatives = std::move(alternatives);
   });
 }
@@ -45,26 +51,30 @@ UPat UPat::WithOp(OpSet ops) const {
 }
 
 UPat UPat::Typed(DType dtype) const {
-  return Typed([dtype](DType type) { return type == dtype || DType(type.scalar()) == dtype; });
+  if (dtype != DType(dtype.scalar())) return Typed(pat::ExactDType(dtype));
+  return With(
+      [&](Fields& f) { f.types = f.types & TypeSet::Passing(pat::ScalarDType(dtype.scalar())); });
 }
 
 UPat UPat::Typed(DTypePat test) const {
-  return With([&](Fields& f) {
-    f.tests.emplace_back([test = std::move(test)](const UOp& u) { return test(u.dtype()); });
-  });
+  return If([test = std::move(test)](const UOp& u) { return test(u.dtype()); });
+}
+
+UPat UPat::OfKind(bool (*test)(DType)) const {
+  return With([&](Fields& f) { f.types = f.types & TypeSet::Passing(test); });
 }
 
 UPat UPat::WithArg(ArgPat test) const {
-  return With([&](Fields& f) {
-    f.tests.emplace_back([test = std::move(test)](const UOp& u) { return test(u.arg()); });
-  });
+  return If([test = std::move(test)](const UOp& u) { return test(u.arg()); });
+}
+
+UPat UPat::If(NodePat test) const {
+  return With([&](Fields& f) { f.tests.push_back(std::move(test)); });
 }
 
 UPat UPat::Tagged(std::vector<Tag> tags) const {
-  return With([&](Fields& f) {
-    f.tests.emplace_back([tags = std::move(tags)](const UOp& u) {
-      return std::ranges::find(tags, u.tag()) != tags.end();
-    });
+  return If([tags = std::move(tags)](const UOp& u) {
+    return std::ranges::find(tags, u.tag()) != tags.end();
   });
 }
 
@@ -94,7 +104,7 @@ UPat UPat::Perms(std::vector<UPat> sources) const {
 UPat UPat::Repeat(UPat each) const { return With(SetSources(Sources::kRepeat, {std::move(each)})); }
 
 UPat UPat::Gated(UPat gate) const {
-  return WithOp(Op::kIndex).With([&](Fields& f) { f.gate = std::move(gate); });
+  return WithOp(Op::kIndex).If(IndexHasGate).With([&](Fields& f) { f.gate = std::move(gate); });
 }
 
 UPat UPat::EarlyReject(OpSet ops) const {
@@ -136,9 +146,18 @@ UPat Alu(Op op, std::vector<UPat> operands) {
                                         : Is(op, std::move(operands));
 }
 
-UPat Int(const UPat& p) { return p.Typed(&DType::is_int); }
-UPat Float(const UPat& p) { return p.Typed(&DType::is_float); }
-UPat Bool(const UPat& p) { return p.Typed(&DType::is_bool); }
+UPat Int(const UPat& p) {
+  return p.OfKind([](DType type) { return type.is_int(); });
+}
+UPat Float(const UPat& p) {
+  return p.OfKind([](DType type) { return type.is_float(); });
+}
+UPat Bool(const UPat& p) {
+  return p.OfKind([](DType type) { return type.is_bool(); });
+}
+UPat Idx(const UPat& p) {
+  return p.OfKind([](DType type) { return type == dtypes::kIndex; });
+}
 
 UPat Max(const UPat& a, const UPat& b) { return Alu(Op::kMax, {a, b}); }
 UPat Eq(const UPat& a, const UPat& b) { return Alu(Op::kCmpeq, {a, b}); }

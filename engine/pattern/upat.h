@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "engine/ir/uop.h"
+#include "engine/pattern/type_set.h"
 
 namespace uopd {
 
-// A test of a node's type, or of its payload.
+// Tests of a node, of its type and of its payload.
+using NodePat = std::function<bool(const UOp&)>;
 using DTypePat = std::function<bool(DType)>;
 using ArgPat = std::function<bool(const Arg&)>;
 
@@ -42,7 +44,12 @@ class UPat {
   // A scalar type also matches its vectors and pointers.
   UPat Typed(DType dtype) const;
   UPat Typed(DTypePat test) const;
+  // Like Typed, but far cheaper to match: `test` runs only now, and may depend on no more than a
+  // TypeSet tells apart.
+  UPat OfKind(bool (*test)(DType)) const;
   UPat WithArg(ArgPat test) const;
+  // Any other condition. It may assume the ops and types of this pattern and of its sources.
+  UPat If(NodePat test) const;
   // One of these tags; an empty list matches nothing.
   UPat Tagged(std::vector<Tag> tags) const;
 
@@ -57,7 +64,7 @@ class UPat {
   // A PatternMatcher tries the pattern only on nodes with each of `ops` among their sources.
   // Without this, it works the set out from the source patterns.
   UPat EarlyReject(OpSet ops) const;
-  // For diagnostics. A Rule otherwise has the place where it is written.
+  // The place that traces and errors give for a Rule. By default it is where the Rule is written.
   UPat Located(std::string file, int line) const;
   const std::optional<SourceLocation>& location() const;
 
@@ -74,8 +81,9 @@ struct UPat::Fields {
   enum class Sources : uint8_t { kAny, kFixed, kPrefix, kPerms, kRepeat };
 
   OpSet ops = ops::kAll;
+  TypeSet types = TypeSet::All();
   std::vector<std::string> names;
-  std::vector<std::function<bool(const UOp&)>> tests;
+  std::vector<NodePat> tests;
   std::vector<UPat> alternatives;
   Sources source_kind = Sources::kAny;
   std::vector<UPat> sources;
@@ -110,13 +118,15 @@ UPat Cvar(std::string name);
 // A node of one of `ops`; in the second form, with exactly these sources, in this order.
 UPat Is(OpSet ops);
 UPat Is(OpSet ops, std::vector<UPat> sources);
-// The same, but in either order if `op` is commutative.
+// An `op` node with these operands, in either order if `op` is commutative.
 UPat Alu(Op op, std::vector<UPat> operands);
 
 // `p`, restricted to scalars and vectors of a kind.
 UPat Int(const UPat& p);
 UPat Float(const UPat& p);
 UPat Bool(const UPat& p);
+// `p`, restricted to scalars of type Index.
+UPat Idx(const UPat& p);
 
 UPat Max(const UPat& a, const UPat& b);
 UPat Eq(const UPat& a, const UPat& b);
@@ -132,17 +142,17 @@ UPat Load(const UPat& index);
 UPat Load(const UPat& index, const UPat& alt, const UPat& gate);
 UPat Store(const UPat& index, const UPat& value);
 UPat Store(const UPat& index, const UPat& value, const UPat& gate);
-// With these effects first.
+// A Sink whose first effects are these.
 UPat Sink(std::vector<UPat> effects);
 
-// Lanes and pointer details must match too.
+// ExactDType compares lanes and pointer details too; ScalarDType ignores them.
 DTypePat ExactDType(DType dtype);
 DTypePat ScalarDType(ScalarType scalar);
 DTypePat AnyDType(std::vector<DTypePat> tests);
 
 ArgPat ArgEq(Arg arg);
 ArgPat HasInt(int64_t value);
-// By value, like a literal.
+// A constant payload with this value, of any type.
 ArgPat HasConst(const Scalar& value);
 // A reduction that combines with one of `ops`: the only payload that names an op.
 ArgPat HasReduceOp(OpSet ops);

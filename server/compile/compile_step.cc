@@ -112,7 +112,9 @@ absl::Status Answer(const CompilerRequest& request, bool verify, CompilerReply& 
 }
 
 // In one write, since other compiler processes share the log.
-void LogRule(const std::string& line) { std::cerr << absl::Utf8SafeCHexEscape(line) + "\n"; }
+void LogRule(const RuleFiring& firing) {
+  std::cerr << absl::Utf8SafeCHexEscape(firing.ToString()) + "\n";
+}
 
 pid_t parent_pid = 0;
 

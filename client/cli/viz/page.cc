@@ -44,16 +44,20 @@ Cell PictureCell(const Picture& picture) {
                  {"arrows", List(picture.arrows, path)}});
 }
 
-Cell PassCell(const Story::Pass& pass) {
+Cell RulesCell(const Story::Rules& rules) {
   const auto rule = [](const auto& entry) {
     return Object({{"name", Text(entry.first)},
                    {"count", Number(entry.second.count)},
                    {"example", Text(entry.second.example)}});
   };
+  return List(rules, rule);
+}
+
+Cell PassCell(const Story::Pass& pass) {
   return Object({{"name", Text(pass.name)},
                  {"ms", Milliseconds(pass.seconds)},
                  {"pictures", List(pass.pictures, Number)},
-                 {"rules", List(pass.rules, rule)}});
+                 {"rules", RulesCell(pass.rules)}});
 }
 
 Cell KernelCell(const Program& program, const Kernel& kernel, const Story::KernelStory& story) {
@@ -79,7 +83,8 @@ Cell KernelCell(const Program& program, const Kernel& kernel, const Story::Kerne
                  {"steps", List(story.description.steps, step)},
                  {"tunedSteps", List(story.tuned_steps, step)},
                  {"listings", List(story.description.listings, listing)},
-                 {"pictures", List(story.pictures, Number)}});
+                 {"pictures", List(story.pictures, Number)},
+                 {"rules", RulesCell(story.rules)}});
 }
 
 }  // namespace
@@ -99,7 +104,7 @@ std::string RenderPage(const Story& story) {
                                               {"passes", List(story.passes, PassCell)},
                                               {"kernels", List(program.kernels, kernel)},
                                               {"pictures", List(story.pictures, PictureCell)}});
-  // Without "<", nothing in it can end its script element.
+  // With "<" escaped, no string in the JSON can end its script element.
   return absl::StrReplaceAll(kPage, {{"@STORY@", absl::StrReplaceAll(json, {{"<", "\\u003c"}})}});
 }
 

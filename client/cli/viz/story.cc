@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "client/cli/parameters.h"
 #include "client/cli/viz/graphviz.h"
 #include "engine/ir/canonical.h"
@@ -20,7 +19,7 @@ namespace uopd::viz {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Rules = std::map<std::string, Story::Firings>;
+using Rules = Story::Rules;
 
 double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -30,17 +29,16 @@ double SecondsSince(Clock::time_point start) {
 class RuleLog {
  public:
   RuleLog() {
-    SetRuleTracer([](const std::string& line) {
-      const std::pair<std::string, std::string> parts =
-          absl::StrSplit(line, absl::MaxSplits(": ", 1));
-      Story::Firings& firings = Fired()[parts.first];
-      if (firings.count++ == 0) firings.example = parts.second;
+    SetRuleTracer([](const RuleFiring& firing) {
+      Story::Firings& firings = Fired()[firing.rule.Label()];
+      if (firings.count++ == 0) firings.example = firing.Change();
     });
   }
   RuleLog(const RuleLog&) = delete;
   RuleLog& operator=(const RuleLog&) = delete;
   ~RuleLog() { SetRuleTracer(nullptr); }
 
+  // The rules that have fired since the last call.
   static Rules Take() { return std::exchange(Fired(), {}); }
 
  private:
@@ -112,10 +110,17 @@ absl::Status TracePasses(const UOp& graph, const CompileOptions& options,
   for (const KernelJob& job : plan.jobs) {
     Hints steps = tuned_steps.size() == plan.jobs.size() ? tuned_steps[asts.size()] : Hints();
     UOPD_ASSIGN_OR_RETURN(KernelDescription description, DescribeKernel(job, options, steps));
-    story.kernels.push_back({std::move(description), std::move(steps), album.Add(job.ast)});
+    story.kernels.push_back(
+        {std::move(description), std::move(steps), album.Add(job.ast), RuleLog::Take()});
     asts.push_back(job.ast);
   }
   observer("compile_kernels", asts);
+  for (const Story::KernelStory& kernel : story.kernels) {
+    for (const auto& [label, firings] : kernel.rules) {
+      const auto [total, is_new] = story.passes.back().rules.try_emplace(label, firings);
+      if (!is_new) total->second.count += firings.count;
+    }
+  }
   story.pictures = std::move(album.pictures());
   return LayOut(story.pictures);
 }

@@ -16,20 +16,22 @@ namespace uopd::viz {
 struct Story {
   struct Firings {
     int64_t count = 0;
-    std::string example;  // The first, as "before -> after".
+    std::string example;  // The first rewrite, as "before -> after".
   };
+  using Rules = std::map<std::string, Firings>;  // By the rule's name and source line.
 
   struct Pass {
     std::string name;
     double seconds = 0;
     std::vector<int> pictures;
-    std::map<std::string, Firings> rules;  // By name and place.
+    Rules rules;
   };
 
   struct KernelStory {
     KernelDescription description;
     Hints tuned_steps;
     std::vector<int> pictures;
+    Rules rules;  // Those that fired while it was lowered.
     double compile_seconds = 0;
     double run_seconds = -1;  // Of all its launches together; negative if it has not run.
   };
@@ -38,7 +40,7 @@ struct Story {
   Key first_kernel;  // The page opens at this one, if the program has it.
   Key key;
   Program program;
-  std::vector<int64_t> variables;  // What to run it with.
+  std::vector<int64_t> variables;  // The values to run it with.
   std::vector<Pass> passes;
   std::vector<KernelStory> kernels;  // One for each of the program's.
   std::vector<Picture> pictures;
@@ -46,11 +48,11 @@ struct Story {
 };
 
 // Compiles a verified graph in this process, watching each pass. Nothing else may be compiling.
-// `tuned_steps` has an entry for each of its kernels, or else counts for nothing.
+// `tuned_steps` is ignored unless it has one entry for each kernel.
 absl::StatusOr<Story> WatchCompile(const UOp& graph, const CompileOptions& options,
                                    const std::vector<Hints>& tuned_steps = {});
 
-// What a program shows without its graph: the kernels' code.
+// The story of a program whose graph is unknown: only its kernels' code.
 absl::StatusOr<Story> StoryOfProgram(const Key& key, Program program);
 
 // Runs the program on made-up inputs for its kernels' times, or adds a note that says why not.
