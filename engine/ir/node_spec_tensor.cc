@@ -3,8 +3,8 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build_value.h"
+#include "engine/ir/linear.h"
 #include "engine/ir/node_spec.h"
-#include "engine/ir/polynomial.h"
 #include "engine/ir/print.h"
 #include "engine/ir/shape.h"
 #include "engine/ir/verify.h"

@@ -1,7 +1,8 @@
 #include "engine/symbolic/algebra.h"
 
-#include <cmath>
+#include <cstdint>
 #include <limits>
+#include <optional>
 
 #include "absl/container/inlined_vector.h"
 #include "engine/ir/accessors.h"
@@ -24,17 +25,19 @@ bool KeepsTypeAndShape(const UOp& before, const UOp& after) {
   return before.dtype() == after.dtype() && before.shape() == after.shape();
 }
 
-// For rules that discard an operand. An Invalid index acts too: it turns an access off.
-bool DiscardsNothingThatActs(const UOp& before, const UOp& /*after*/) {
+// For rules that discard an operand. An Invalid index counts as an effect: it turns an access off.
+bool DiscardsNoEffect(const UOp& before, const UOp& /*after*/) {
   const bool is_index = before.dtype().scalar() == ScalarType::kIndex;
   return !before.reaches(ops::kEffectful) &&
          !(is_index && !before.is(Op::kWhere) && before.reaches(Op::kInvalid));
 }
 
-// Integers other than Index.
+// `p`, restricted to integers other than Index.
 UPat Sized(const UPat& p) {
-  return p.Typed([](DType type) { return type.is_int() && type.scalar() != ScalarType::kIndex; });
+  return p.OfKind([](DType type) { return type.is_int() && type.scalar() != ScalarType::kIndex; });
 }
+
+UPat Pow(const UPat& x, const UPat& y) { return Is(Op::kPow, {x, y}); }
 
 UOp Unary(Op op, const UOp& x) { return Alu(op, {x}); }
 
@@ -43,10 +46,7 @@ MaybeUOp FoldAlu(const UOp& u) {
   // Whether Mulacc rounds once or twice depends on the target.
   if (type.is_float() && u.is(ops::kTranscendental | Op::kMulacc)) return std::nullopt;
   absl::InlinedVector<Scalar, 3> operands;
-  for (const UOp& source : u.sources()) {
-    if (!source.is(Op::kConst)) return std::nullopt;
-    operands.push_back(ConstValue(source));
-  }
+  for (const UOp& source : u.sources()) operands.push_back(ConstValue(source));
   return ConstLike(u, EvaluateAlu(u.op(), type.scalar(), operands));
 }
 
@@ -58,7 +58,7 @@ MaybeUOp FoldBitcast(const UOp& cast, const UOp& c) {
   if (cast.dtype().lanes() != c.dtype().lanes()) return std::nullopt;
   const uint64_t bits = ToBits(ConstValue(c), c.dtype().scalar());
   UOp result = ConstLike(cast, FromBits(bits, cast.dtype().scalar()));
-  // A constant does not hold every NaN's payload.
+  // A Const cannot hold every NaN's payload.
   if (ToBits(ConstValue(result), cast.dtype().scalar()) != bits) return std::nullopt;
   return result;
 }
@@ -81,20 +81,10 @@ MaybeUOp MergeCasts(const UOp& outer, const UOp& inner, const UOp& x) {
   return Cast(x, outer.dtype());
 }
 
-// Each form is within the error bound of Pow, and agrees with it on zeros, infinities and NaN.
-MaybeUOp ExpandPower(const UOp& x, const UOp& c) {
-  const double exponent = ConstValue(c).AsFloat();
-  if (exponent == 1) return x;
-  if (exponent == 2) return x * x;
-  if (exponent == 3) return x * x * x;
-  if (exponent == 4) return (x * x) * (x * x);
-  if (!x.dtype().base().is_float() || x.dtype().Vec(1).bytes() == 1) return std::nullopt;
-  if (exponent == -1) return Unary(Op::kRecip, x);
-  if (std::abs(exponent) != 0.5) return std::nullopt;
+// pow(x, 0.5), which unlike sqrt is +0 for -0 and +inf for -inf.
+UOp HalfPower(const UOp& x) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  UOp root =
-      Where(Eq(x, -kInfinity), ConstLike(x, kInfinity), Unary(Op::kAbs, Unary(Op::kSqrt, x)));
-  return exponent > 0 ? root : Unary(Op::kRecip, root);
+  return Where(Eq(x, -kInfinity), ConstLike(x, kInfinity), Unary(Op::kAbs, Unary(Op::kSqrt, x)));
 }
 
 // Whether the bounds of integers show that a <= b.
@@ -103,26 +93,16 @@ bool NeverAbove(const UOp& a, const UOp& b) {
   return !may_exceed_int64 && a.vmax() <= b.vmin();
 }
 
-MaybeUOp PickLanes(const UOp& gep, const UOp& vector) {
-  const auto& lanes = gep.arg_as<Ints>();
-  if (vector.is(Op::kConst)) return ConstLike(gep, ConstValue(vector));
-  if (vector.is(Op::kGep)) {
-    Ints composed;
-    for (int64_t lane : lanes) composed.push_back(vector.arg_as<Ints>()[lane]);
-    return Gep(vector.source(0), composed);
-  }
-  if (lanes.size() != 1) return std::nullopt;
-  if (vector.is(Op::kVConst)) return ConstLike(gep, vector.arg_as<Scalars>()[lanes[0]]);
-  return vector.is(Op::kVectorize) ? MaybeUOp(vector.source(lanes[0])) : std::nullopt;
-}
-
 PatternMatcher FoldingRules() {
   const UPat c = Cvar("c");
+  const UPat k = Is(Op::kConst);
+  const UPat of_constants =
+      UPat::AnyOf({Is(ops::kUnary, {k}), Is(ops::kBinary, {k, k}), Is(ops::kTernary, {k, k, k})});
   return {
-      Rule("fold_alu", Is(ops::kAlu).Named("u").EarlyReject(Op::kConst), FoldAlu),
+      Rule("fold_alu", of_constants.Named("u"), FoldAlu),
       Rule("fold_cast", pat::Cast(c).Named("cast"), FoldCast),
       Rule("fold_bitcast", pat::Bitcast(c).Named("cast"), FoldBitcast),
-      Rule("fold_splat", Is(Op::kVectorize).Repeat(c).Named("vector"),
+      Rule("fold_splat", Is(Op::kVectorize).Repeat(c).EarlyReject(Op::kConst).Named("vector"),
            [](UOp vector, UOp c) { return ConstLike(vector, ConstValue(c)); }),
   };
 }
@@ -130,12 +110,12 @@ PatternMatcher FoldingRules() {
 PatternMatcher DiscardingRules() {
   const UPat x = Var("x"), y = Var("y");
   const auto first = [](UOp x) { return x; };
+  const UPat integral =
+      Is(ops::kElementwise).OfKind([](DType type) { return type.is_int() || type.is_bool(); });
+  const auto has_one_value = [](const UOp& u) { return u.vmin() == u.vmax(); };
   return {
-      Rule("fold_bounds", Is(ops::kElementwise).Named("u"),
-           [](UOp u) -> MaybeUOp {
-             if (u.vmin() != u.vmax()) return std::nullopt;
-             return ConstLike(u, u.vmin());
-           }),
+      Rule("fold_bounds", integral.If(has_one_value).Named("u"),
+           [](UOp u) { return ConstLike(u, u.vmin()); }),
       Rule("where_true", pat::Where(true, x, Any()), first),
       Rule("where_false", pat::Where(false, Any(), x), first),
       Rule("where_same", pat::Where(Any(), x, x), first),
@@ -154,8 +134,27 @@ PatternMatcher DiscardingRules() {
       Rule("excluded_middle", Bool(x | !x), [](UOp x) { return ConstLike(x, true); }),
       Rule("max_by_bounds", Sized(pat::Max(x, y)),
            [](UOp x, UOp y) { return NeverAbove(y, x) ? MaybeUOp(x) : std::nullopt; }),
-      Rule("power_zero", Is(Op::kPow, {x, 0}), [](UOp x) { return ConstLike(x, 1); }),
-      Rule("pick_lanes", Is(Op::kGep, {x}).Named("gep"), PickLanes),
+      Rule("power_zero", Pow(x, 0), [](UOp x) { return ConstLike(x, 1); }),
+  };
+}
+
+PatternMatcher LaneRules() {
+  const auto lanes = [](const UOp& gep) -> const Ints& { return gep.arg_as<Ints>(); };
+  return {
+      Rule("lanes_of_splat", Is(Op::kGep, {Cvar("c")}).Named("gep"),
+           [](UOp gep, UOp c) { return ConstLike(gep, ConstValue(c)); }),
+      Rule("lanes_of_lanes", Is(Op::kGep, {Is(Op::kGep, {Var("x")}).Named("inner")}).Named("outer"),
+           [=](UOp outer, UOp inner, UOp x) {
+             Ints composed;
+             for (const int64_t lane : lanes(outer)) composed.push_back(lanes(inner)[lane]);
+             return Gep(x, composed);
+           }),
+      Rule("lane_of_constants", pat::Gep(Is(Op::kVConst).Named("vector")).Named("gep"),
+           [=](UOp gep, UOp vector) {
+             return ConstLike(gep, vector.arg_as<Scalars>()[lanes(gep)[0]]);
+           }),
+      Rule("lane_of_vectorize", pat::Gep(Is(Op::kVectorize).Named("vector")).Named("gep"),
+           [=](UOp gep, UOp vector) { return vector.source(lanes(gep)[0]); }),
   };
 }
 
@@ -184,7 +183,24 @@ PatternMatcher ArithmeticRules() {
            [](UOp x, UOp c, UOp d) { return x + *FoldAlu(c + d); }),
       Rule("merge_factors", Sized((x * c) * d),
            [](UOp x, UOp c, UOp d) { return x * *FoldAlu(c * d); }),
-      Rule("small_power", Is(Op::kPow, {x, c}), ExpandPower),
+  };
+}
+
+// Each result is within the error bound of Pow, and agrees with it on zeros, infinities and NaN.
+PatternMatcher PowerRules() {
+  const UPat x = Var("x");
+  // An 8-bit float would lose too much by rounding twice.
+  const auto precise = [](DType type) { return type.is_float() && type.Vec(1).bytes() > 1; };
+  return {
+      Rule("power_one", Pow(x, 1), [](UOp x) { return x; }),
+      Rule("power_two", Pow(x, 2), [](UOp x) { return x * x; }),
+      Rule("power_three", Pow(x, 3), [](UOp x) { return x * x * x; }),
+      Rule("power_four", Pow(x, 4), [](UOp x) { return (x * x) * (x * x); }),
+      Rule("power_minus_one", Pow(x, -1).OfKind(precise),
+           [](UOp x) { return Unary(Op::kRecip, x); }),
+      Rule("power_half", Pow(x, 0.5).OfKind(precise), HalfPower),
+      Rule("power_minus_half", Pow(x, -0.5).OfKind(precise),
+           [](UOp x) { return Unary(Op::kRecip, HalfPower(x)); }),
   };
 }
 
@@ -222,14 +238,14 @@ PatternMatcher CastRules() {
   };
 }
 
+PatternMatcher AllAlgebraRules() {
+  return (FoldingRules() + (DiscardingRules() + LaneRules()).Guarded(DiscardsNoEffect) +
+          ArithmeticRules() + PowerRules() + LogicRules() + CastRules())
+      .Guarded(KeepsTypeAndShape);
+}
+
 }  // namespace
 
-const PatternMatcher& AlgebraRules() {
-  static const auto* const kRules =
-      new PatternMatcher((FoldingRules() + DiscardingRules().Guarded(DiscardsNothingThatActs) +
-                          ArithmeticRules() + LogicRules() + CastRules())
-                             .Guarded(KeepsTypeAndShape));
-  return *kRules;
-}
+const PatternMatcher& AlgebraRules() { return StaticRules<AllAlgebraRules>(); }
 
 }  // namespace uopd

@@ -5,11 +5,13 @@
 
 namespace uopd {
 
-// Constant folding, and the identities that keep NaN, infinities, signed zeros and wrap-around.
+// Constant folding, and the identities that hold for NaN, infinities, signed zeros and wrap-around:
+//
+//   where(!p, x * 1, (n + 1) + 2)   ->   where(p, n + 3, x)
+//
 // They apply to scalars, vectors and tensors; none changes a node's type or shape, or drops an
-// effect. Transcendental functions of constants are left for the kernel, whose value differs from
-// the C library's. Sums, products, quotients and orderings of Index values are only folded here:
-// index.h gives them their normal form.
+// effect. A transcendental function of a constant is not folded, because a kernel's result differs
+// from the C library's. Sums and products of Index values have their own rules, in index_rules.h.
 const PatternMatcher& AlgebraRules();
 
 // Rewrites x * (1 / (1 + x)) as 1 - 1 / (1 + x), also where other factors or a sum stand between

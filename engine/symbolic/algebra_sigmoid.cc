@@ -24,7 +24,7 @@ UOp SigmoidArgument(const UOp& u) {
   return IsOne(terms[1]) ? terms[0] : UOp();
 }
 
-// The x of each 1 / (1 + x) that is a factor of `u`, or of one of its terms.
+// Adds to `found` the x of each 1 / (1 + x) that is a factor of `u`, or of one of its terms.
 void FindArguments(const UOp& u, int distance, UOps& found) {
   if (UOp x = SigmoidArgument(u)) found.push_back(std::move(x));
   if (distance == 0 || !u.is({Op::kMul, Op::kAdd, Op::kNeg}) || !u.reaches(Op::kRecip)) return;
@@ -57,6 +57,7 @@ UOp ReplaceFactor(const UOp& u, const UOp& x, const UOp& y, int distance) {
   return {};
 }
 
+// a * b, with a factor x of `a` cancelled against a 1 / (1 + x) in `b`.
 MaybeUOp CancelArgument(const UOp& a, const UOp& b) {
   UOps arguments;
   FindArguments(b, kMaxDistance, arguments);
@@ -66,13 +67,13 @@ MaybeUOp CancelArgument(const UOp& a, const UOp& b) {
   return std::nullopt;
 }
 
+PatternMatcher SigmoidRules() {
+  const UPat b = pat::Var("b").If([](const UOp& u) { return u.reaches(Op::kRecip); });
+  return {Rule("stable_sigmoid", pat::Float(pat::Var("a") * b), CancelArgument)};
+}
+
 }  // namespace
 
-const PatternMatcher& StableSigmoidRules() {
-  static const auto* const kRules = new PatternMatcher{
-      Rule("stable_sigmoid", pat::Float(pat::Var("a") * pat::Var("b")), CancelArgument),
-  };
-  return *kRules;
-}
+const PatternMatcher& StableSigmoidRules() { return StaticRules<SigmoidRules>(); }
 
 }  // namespace uopd

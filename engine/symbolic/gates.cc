@@ -20,6 +20,8 @@ bool KeepsZero(const UOp& factor) {
          (factor.is(Op::kConst) && std::isfinite(ConstValue(factor).AsFloat()));
 }
 
+// Moves the conditions under which `term` is zero, from up to `depth` ops deep, to `conditions`,
+// and returns what remains.
 UOp Peel(const UOp& term, int depth, UOps& conditions) {
   const auto require = [&](const UOp& condition) {
     for (UOp& conjunct : Conjuncts(condition)) {

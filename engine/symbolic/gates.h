@@ -7,17 +7,19 @@ namespace uopd {
 
 // Expressions that are evaluated only under a condition. A null gate is true.
 
-// `value` where `gate` holds, and zero elsewhere. Its loads run either way.
+// `value` where `gate` holds, and zero elsewhere. Unless `value` is itself a Load, the loads in it
+// are not gated.
 UOp ZeroUnless(const UOp& gate, const UOp& value);
 
-// A Load or Store that happens only where `gate` holds too.
+// The Load or Store `access`, with `gate` added to its own gate.
 UOp WithGate(const UOp& access, const UOp& gate);
 
-// `value` with `indices` for its `ranges`. They need be within the ranges only where `gate` holds:
-// elsewhere the result is unspecified, but no load leaves its buffer.
+// Substitutes `indices` for `ranges` in `value`. An index needs to be within its range only where
+// `gate` holds: elsewhere the result is unspecified, but no load leaves its buffer.
 UOp Instantiate(const UOp& value, UOpSpan ranges, UOpSpan indices, const UOp& gate);
 
-// A term of a sum, as `value` where every condition holds and a zero of either sign elsewhere.
+// A term of a sum that is `value` where every condition holds, and a zero of either sign elsewhere:
+//   where(p, cast(q) * 3, 0)   is   3 under the conditions p and q
 struct GuardedTerm {
   UOps conditions;
   UOp value;
@@ -28,6 +30,7 @@ GuardedTerm SplitConditions(const UOp& term);
 // Null otherwise.
 UOp SolveFor(const UOp& range, const UOp& condition);
 
+// The conjunction of `conditions`; a true Const if there are none.
 UOp AllOf(UOpSpan conditions);
 
 }  // namespace uopd

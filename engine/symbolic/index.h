@@ -1,18 +1,20 @@
 #ifndef UOPD_ENGINE_SYMBOLIC_INDEX_H_
 #define UOPD_ENGINE_SYMBOLIC_INDEX_H_
 
+#include <cstddef>
 #include <cstdint>
 
+#include "engine/ir/linear.h"
 #include "engine/ir/uop.h"
-#include "engine/symbolic/linear.h"
 
 namespace uopd {
 
-// Folding constructors for Index arithmetic. Given simplified operands, each returns a simplified
-// node that equals the plain op for every value within the operands' bounds, wrap-around included.
+// Constructors of Index arithmetic that apply the rules of index_rules.h. Given simplified
+// operands, each returns a simplified node that equals the plain op for every value within the
+// operands' bounds, wrap-around included.
 
-// Also rejoins what division took apart: x % c + c * (x / c) is x.
-UOp IndexSum(Linear sum);
+// Unlike Linear::Build, this also rewrites x % c + c * (x / c) as x.
+UOp IndexSum(const Linear& sum);
 UOp IndexAdd(const UOp& a, const UOp& b);
 UOp IndexAdd(const UOp& a, int64_t b);
 UOp IndexSub(const UOp& a, const UOp& b);
@@ -26,10 +28,14 @@ UOp IndexMax(const UOp& a, const UOp& b);
 UOp IndexMin(const UOp& a, const UOp& b);
 UOp IndexLess(const UOp& a, const UOp& b);
 
-// An integer of any type as an Index, seeing through casts and arithmetic that cannot wrap.
+// An integer of any type as an Index. Casts and arithmetic that cannot wrap become Index
+// arithmetic.
 UOp AsIndex(const UOp& integer);
 
-// A gate is a conjunction of bools. These accept a null gate as true.
+// A gate is a conjunction of bools, and null stands for true. Conjoin sorts the conditions and
+// drops repeated and true ones. A gate whose tree has more than kMaxGateNodes counts as one
+// condition, so each call takes bounded time.
+inline constexpr size_t kMaxGateNodes = 256;
 UOp Conjoin(const UOp& a, const UOp& b);
 UOps Conjuncts(const UOp& gate);
 // 0 <= index < end.
@@ -38,7 +44,8 @@ UOp InRange(const UOp& index, const UOp& end);
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
-// A length to cut `size` by: a divisor that is a little below `most` if there is one, or `most`.
+// A chunk length for `size` elements: its largest divisor between `most` / 2 and `most`, or else
+// `most`.
 int64_t ChunkLength(int64_t size, int64_t most);
 
 }  // namespace uopd

@@ -1,57 +1,49 @@
 #include "engine/symbolic/simplify.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
-#include "engine/ir/op_set.h"
 #include "engine/symbolic/algebra.h"
-#include "engine/symbolic/index.h"
+#include "engine/symbolic/index_rules.h"
 
 namespace uopd {
 namespace {
 
-// Null where the index rules have nothing to say.
-UOp FoldIndex(const UOp& node) {
-  if (node.is(Op::kCast) && node.source(0).dtype().is_int()) return AsIndex(node.source(0));
-  if (node.is(Op::kAdd) || node.is(Op::kSub) || node.is(Op::kNeg)) return IndexSum(Linear(node));
-  if (!ops::kBinary.contains(node.op())) return {};
-  const UOp& a = node.source(0);
-  const UOp& b = node.source(1);
-  const bool rounds_down = a.vmin() >= 0 && b.vmin() >= 0;
-  if (node.is(Op::kMul)) return IndexMul(a, b);
-  if (node.is(Op::kMax)) return IndexMax(a, b);
-  if (node.is(Op::kDiv) || (node.is(Op::kTruncdiv) && rounds_down)) return IndexDiv(a, b);
-  if (node.is(Op::kMod) || (node.is(Op::kTruncmod) && rounds_down)) return IndexMod(a, b);
-  return {};
-}
+using pat::Any;
+using pat::Idx;
+using pat::Is;
 
-UOp FoldStructure(const UOp& node) {
-  if (node.dtype() == dtypes::kIndex) {
-    return node.vmin() == node.vmax() ? IndexConst(node.vmin()) : FoldIndex(node);
-  }
-  if (node.is(Op::kCmplt) && node.source(0).dtype() == dtypes::kIndex) {
-    return IndexLess(node.source(0), node.source(1));
-  }
-  if (node.is(Op::kAnd) && node.dtype() == dtypes::kBool) {
-    return Conjoin(node.source(0), node.source(1));
-  }
-  if (node.is(Op::kIndex) && IndexGate(node) && IndexGate(node).vmin() == 1) {
-    return Index(IndexBuffer(node), IndexIndices(node));
-  }
-  if (node.is(Op::kLoad) && node.sources().size() == 1) {
-    const UOp gate = IndexGate(AccessIndex(node));
-    if (gate && gate.vmax() == 0) return Const(node.dtype(), 0);
-  }
-  return {};
+// The rules for addresses and gates. Their results need no more simplifying.
+PatternMatcher AddressRules() {
+  const auto has_one_value = [](const UOp& u) { return u.vmin() == u.vmax(); };
+  const UPat always = Any().If([](const UOp& gate) { return gate.vmin() == 1; });
+  const UPat never = Any().If([](const UOp& gate) { return gate.vmax() == 0; });
+  const auto constant = [](UOp u) { return ConstLike(u, u.vmin()); };
+  const PatternMatcher rules = {
+      Rule("index_by_bounds", Idx(Any()).If(has_one_value).Named("u"), constant),
+      Rule("less_by_bounds", (Idx(Any()) < Any()).If(has_one_value).Named("u"), constant),
+      Rule("drop_true_gate", Is(Op::kIndex).Gated(always).Named("index"),
+           [](UOp index) { return Index(IndexBuffer(index), IndexIndices(index)); }),
+      Rule("load_behind_false_gate", pat::Load(Is(Op::kIndex).Gated(never)).Named("load"),
+           [](UOp load) { return Const(load.dtype(), 0); }),
+  };
+  return rules + IndexRules();
 }
 
 }  // namespace
 
 UOp Fold(const UOp& node) {
   if (node.sources().empty() || node.is(Op::kRange)) return node;
-  if (UOp folded = FoldStructure(node)) return folded;
+  if (MaybeUOp simplified = StaticRules<AddressRules>().Rewrite(node))
+    return *std::move(simplified);
   const MaybeUOp rewritten = AlgebraRules().Rewrite(node);
-  if (!rewritten || *rewritten == node) return node;
-  // A rule's result is built on the node's operands, which are simplified already.
+  if (!rewritten) return node;
+  if (rewritten->sources().empty() || std::ranges::count(node.sources(), *rewritten) > 0) {
+    return *rewritten;
+  }
+  // Simplifies only the new nodes: the operands that the rule built on are simplified already.
   Simplifier simplifier;
   for (const UOp& source : node.sources()) {
     simplifier.Replace(source, source);

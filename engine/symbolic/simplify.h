@@ -1,20 +1,29 @@
 #ifndef UOPD_ENGINE_SYMBOLIC_SIMPLIFY_H_
 #define UOPD_ENGINE_SYMBOLIC_SIMPLIFY_H_
 
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
 #include "engine/ir/uop.h"
 #include "engine/symbolic/node_memo.h"
 
 namespace uopd {
 
-// One kernel-level node on simplified sources, simplified: index arithmetic, gates and the
-// algebraic rules.
+// Simplifies one kernel-level node whose sources are simplified, by the rules of index_rules.h and
+// algebra.h and those for gates:
+//
+//   load(x[(4 * i + j) / 4] if j < 4) * 1   ->   load(x[i])      for 0 <= j < 4
+//
+// The result has the same type and value. Its Index arithmetic is in normal form, and it has no
+// gate that bounds show to be true.
 UOp Fold(const UOp& node);
 
 // An Index node that has a gate only if `gate` can be false.
 UOp GatedIndex(const UOp& buffer, UOpSpan indices, const UOp& gate);
 
-// Replaces nodes, all at once, and simplifies what is built on them. Replacements must already be
-// simplified, and be given before the first call.
+// Substitutes nodes, all at once, and applies Fold to everything else, from the leaves up. It
+// remembers its results. Replacements must already be simplified, and be given before the first
+// call.
 class Simplifier {
  public:
   Simplifier() = default;

@@ -3,9 +3,9 @@
 #include <functional>
 
 #include "engine/compiler.h"
+#include "engine/ir/linear.h"
 #include "engine/ir/print.h"
 #include "engine/ir/range_scope.h"
-#include "engine/ir/terms.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/symbolic/algebra.h"
 #include "gtest/gtest.h"
@@ -79,6 +79,29 @@ TEST(DeepGraph, AChainOfViewsCompilesPrintsAndIsFreed) {
                       {3U, 1U, 4U, 2U});
 }
 
+TEST(DeepGraph, ALongSumOfIndicesAndALongGateCompile) {
+  OnASmallStack([] {
+    constexpr int64_t kTerms = 600, kValue = 777, kLength = 19;
+    Example example;
+    const UOp v = example.Variable(0, 1000, kValue);
+    UOp sum = v, gate = Lt(0, v);
+    int64_t total = kValue;
+    for (int64_t c = 2; c < kTerms; ++c) {
+      sum = Div(v, c) * c - sum;
+      total = kValue / c * c - total;
+      gate = gate & Ne(v, c);
+    }
+    const UOp i = Iota(kLength);
+    const UOp value = Where(gate & Lt(i, 17), Mod(i * 3 + sum, 11), i + sum);
+    const UOp graph = Sink({Assign(example.Output(dtypes::kIndex, kLength), value)});
+    Scalars answer;
+    for (int64_t n = 0; n < kLength; ++n) {
+      answer.emplace_back(n < 17 ? ((n * 3 + total) % 11 + 11) % 11 : n + total);
+    }
+    EXPECT_EQ(Execute(Compile(graph, {HostTarget()}).value(), example, 1).value().back(), answer);
+  });
+}
+
 TEST(DeepGraph, IsAnalysedAndRewritten) {
   OnASmallStack([] {
     const UOp i = Range(4, 0), j = Range(4, 1);
@@ -88,8 +111,7 @@ TEST(DeepGraph, IsAnalysedAndRewritten) {
     const UOp deep = ladder(i);
     EXPECT_TRUE(InScopeRanges(deep) == UOps{i});
     EXPECT_TRUE(deep.DependsOn(i));
-    EXPECT_EQ(ConstFactor(deep), 2);
-    EXPECT_TRUE(Divides(deep, 2) && IsIncreasing(deep));
+    EXPECT_EQ(Linear(deep).Add(deep, -1), Linear());
     EXPECT_TRUE(SubstituteGated(deep, {{i, j}}) == ladder(j));
     const UOp x = DefineVar("x", 0, 9, kUInt32);
     const UOp sum = Repeat(x, kDepth, [](const UOp& y) { return y + 1; });

@@ -105,5 +105,14 @@ TEST(PlanningWork, IsLinearInAChainOfAssignmentsWithASymbolicShape) {
   });
 }
 
+TEST(PlanningWork, IsLinearInTheTermsOfASumOfIndices) {
+  ExpectLinear([](int steps) {
+    const UOp n = UOp::Make(Op::kDefineVar, dtypes::kIndex, {}, VarArg{"", 0, 0, 1 << 20});
+    UOp sum = n;
+    for (int i = 0; i < 4 * steps; ++i) sum = sum + Div(n, i + 2);
+    return Sink({Assign(Param(0, dtypes::kIndex, 8), Iota(8) + sum)});
+  });
+}
+
 }  // namespace
 }  // namespace uopd::reference

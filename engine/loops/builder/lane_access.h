@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "engine/ir/linear.h"
 #include "engine/ir/uop.h"
 #include "engine/kernel/axis.h"
-#include "engine/symbolic/linear.h"
 
 namespace uopd {
 

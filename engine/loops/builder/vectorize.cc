@@ -19,12 +19,6 @@ constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
 
 bool FitsInt32(const UOp& index) { return index.vmin() >= -kInt32Max && index.vmax() <= kInt32Max; }
 
-bool IsSum(const UOp& node) {
-  return node.dtype() == dtypes::kIndex &&
-         (node.is({Op::kAdd, Op::kSub, Op::kNeg}) ||
-          (node.is(Op::kMul) && (node.source(0).is(Op::kConst) || node.source(1).is(Op::kConst))));
-}
-
 bool Varies(const UOp& lowered) { return lowered && lowered.dtype().is_vector(); }
 
 UOp AnyLane(const UOp& flags) { return Ne(Reduce(Op::kMax, Cast(flags, dtypes::kInt32), {}), 0); }
@@ -87,7 +81,7 @@ UOp Vectorizer::LowerNode(const UOp& node) {
     for (int i = 0; i < count_; ++i) numbers.emplace_back(i);
     return VConst(dtypes::kInt32, std::move(numbers));
   }
-  if (IsSum(node) || node.dtype().is_ptr()) return {};
+  if (Linear::IsSum(node) || node.dtype().is_ptr()) return {};
   if (node.is(Op::kLoad)) return LowerLoad(node);
   return node.is(ops::kElementwise) ? LowerElementwise(node) : node;
 }

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "engine/ir/linear.h"
 #include "engine/ir/uop.h"
-#include "engine/symbolic/linear.h"
 #include "engine/symbolic/node_memo.h"
 
 namespace uopd {

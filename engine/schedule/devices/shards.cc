@@ -4,7 +4,7 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
-#include "engine/ir/polynomial.h"
+#include "engine/ir/linear.h"
 #include "engine/ir/shape.h"
 
 namespace uopd {

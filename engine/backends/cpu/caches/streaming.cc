@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/ir/accessors.h"
-#include "engine/symbolic/linear.h"
+#include "engine/ir/linear.h"
 #include "engine/symbolic/ranges.h"
 
 namespace uopd {

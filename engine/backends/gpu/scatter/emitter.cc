@@ -9,8 +9,8 @@
 #include "engine/backends/gpu/threads/warp.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/ir/linear.h"
 #include "engine/symbolic/index.h"
-#include "engine/symbolic/linear.h"
 
 namespace uopd {
 namespace {
