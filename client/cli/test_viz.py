@@ -4,6 +4,7 @@ import html
 import json
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from tests import browser
 from tests.daemon_process import Daemon
 from uopd.graph import GraphBuilder
 from uopd.user_daemon import find_program
-from uopd.v1.graph_pb2 import FLOAT32, Node
+from uopd.v1.graph_pb2 import FLOAT32, INT32, Node
 
 MATMUL = Path(__file__).parents[2] / "examples/graphs/matmul.textproto"
 NAME = "</script><img src=x onerror=document.body.remove()>"
@@ -66,6 +67,36 @@ def test_shows_passes_and_keeps_names_as_text():
     assert "<img" not in page
     rules = [rule["name"] for each in story()["passes"] for rule in each["rules"]]
     assert any(name.startswith("mul_one (") for name in rules)
+
+
+def fired(part):
+    return {rule["name"].split()[0]: rule["count"] for rule in part["rules"]}
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "opencl"])
+def test_rules_show_under_the_pass_or_kernel_that_they_rewrote(target):
+    g = GraphBuilder()
+    a, b, c = (g.parameter(INT32, (6, 4)) for _ in range(3))
+    x, y = g.parameter(FLOAT32, (8,)), g.parameter(FLOAT32, (8, 1))
+    repeated = g.reduce(Node.ADD, g.expand(y, (8, 5)), [1])
+    quotient = g.elementwise(Node.DIV, g.reshape(g.reshape(b, (24,)), (6, 4)), c)
+    root = g.elementwise(Node.RSQRT, g.reshape(repeated, (8,)))
+    Path("graph.pb").write_bytes(
+        g.build(g.assign(a, quotient), g.assign(x, root)).SerializeToString()
+    )
+    uop("viz", "graph.pb", "-o", "page.html", "--no_run", "--target", target)
+    told = story()
+    passes = {each["name"]: fired(each) for each in told["passes"]}
+    assert "div_exactly" in passes["rangeify"]
+    assert passes["inline_formulas"]["sum_of_equal_terms"] == 1
+    kernels = [fired(kernel) for kernel in told["kernels"]]
+    assert sorted(("floor_div" in k, "rsqrt" in k) for k in kernels) == [
+        (False, True),
+        (True, False),
+    ]
+    assert passes["compile_kernels"] == sum(map(Counter, kernels), Counter())
+    dividing = next(i for i, k in enumerate(kernels) if "floor_div" in k)
+    assert "floor_div (engine/loops/decompose/" in rendered(f"kernels/{dividing}/Rules")
 
 
 def test_a_graph_of_4000_nodes_is_drawn_a_part_at_a_time_with_none_left_out():

@@ -8,6 +8,7 @@ import pytest
 from tests.faults.graphs import chain, check_sums, sums, table
 from tests.faults.processes import eventually, is_running, scrape
 from tests.faults.rpc import Stub, fails
+from uopd.graph import GraphBuilder
 from uopd.v1.daemon_pb2 import CompileResponse
 from uopd.v1.graph_pb2 import INT32, Graph, Node, Var
 
@@ -221,7 +222,12 @@ def test_reflection_lists_and_describes_the_services(start):
 
 def test_rules_are_traced_only_on_request(start):
     quiet, tracing = start.daemon(), start.daemon("--trace_rules")
-    programs = {daemon.stub.compile(sums(0)).program for daemon in (quiet, tracing)}
+    g = GraphBuilder()
+    x, y = g.parameter(INT32, (8,)), g.parameter(INT32, (8,))
+    divisor = g.elementwise(Node.ADD, y, g.constant(0, INT32))
+    graph = g.build(g.assign(x, g.elementwise(Node.DIV, x, divisor)))
+    programs = {daemon.stub.compile(graph).program for daemon in (quiet, tracing)}
     assert len(programs) == 1
-    assert "engine/" in tracing.log()  # Each line says where its rule is.
+    assert "add_zero (engine/symbolic/algebra.cc:" in tracing.log()  # While scheduling.
+    assert "floor_div (engine/loops/decompose/integer_ops.cc:" in tracing.log()  # While lowering.
     assert "engine/" not in quiet.log()

@@ -5,18 +5,23 @@
 
 namespace uopd {
 
-// What a machine does in one instruction, beyond what every machine does.
+// The optional instructions that a target has.
 struct NativeOps {
   bool fma = false;
   bool rounding = false;           // Trunc, Floor, Ceil and Round.
   bool float16_casts = false;      // To and from float32.
   bool bfloat16_rounding = false;  // From float32.
   bool float_max = false;          // With NaN propagated.
-  bool transcendentals = false;    // By a library that is part of the machine.
+  bool transcendentals = false;    // From the target's own math library.
   bool vector_division = false;    // Of integers, at no more cost than lane by lane.
 };
 
 // Rewrites a nest's arithmetic in primitives that can neither trap nor be undefined:
+//
+//   a * b + recip(c)   ->   mulacc(a, b, 1 / c)
+//   i % 8 + abs(j)     ->   (i & 7) + max(j, -j)
+//
+// Afterwards the only arithmetic is:
 //
 // - Add, Sub, Mul, Neg, comparisons, Where, Bitcast, and Cast to anything but bool;
 // - on integers: Max, the bitwise ops, shifts by counts in range, and Truncdiv and Truncmod by

@@ -37,13 +37,13 @@ inline UOp Magnitude(const UOp& x) { return Alu(Op::kAbs, {x}); }
 inline UOp Negated(const UOp& x) { return Alu(Op::kNeg, {x}); }
 inline UOp IsNan(const UOp& x) { return Ne(x, x); }
 
-// Both keep NaN, and are one instruction on x86.
+// Clamps. Both keep NaN, and are one instruction on x86.
 inline UOp AtLeast(const UOp& x, double low) {
   return Where(Gt(ConstLike(x, low), x), ConstLike(x, low), x);
 }
 inline UOp AtMost(const UOp& x, double high) { return Where(Lt(high, x), ConstLike(x, high), x); }
 
-// The integer nearest to a value that is not negative, by addition alone.
+// Rounds a value that is not negative to the nearest integer, with no rounding instruction.
 inline UOp RoundMagnitude(const UOp& x) {
   return Where(Lt(x, WholeFrom(x)), (x + WholeFrom(x)) - WholeFrom(x), x);
 }

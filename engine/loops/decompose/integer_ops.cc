@@ -6,62 +6,115 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build_value.h"
+#include "engine/loops/decompose/float_bits.h"
 
 namespace uopd {
 namespace {
 
-int Width(const UOp& x) { return x.dtype().Vec(1).bytes() * 8; }
+using float_bits::Negated;
+using float_bits::Width;
+using pat::Bool;
+using pat::Int;
+using pat::Is;
+using pat::Var;
+
 bool MayBeNegative(const UOp& x) { return !x.dtype().is_unsigned() && x.vmin() < 0; }
-bool MayEqual(const UOp& x, int64_t value) { return x.vmin() <= value && value <= x.vmax(); }
-UOp Negated(const UOp& x) { return Alu(Op::kNeg, {x}); }
+bool IsNonNegative(const UOp& x) { return !MayBeNegative(x); }
+bool MayBeZero(const UOp& x) { return x.vmin() <= 0 && x.vmax() >= 0; }
+bool MayBeMinusOne(const UOp& x) { return MayBeNegative(x) && x.vmax() >= -1; }
 
-struct Division {
-  UOp quotient;
-  UOp remainder;
-};
-
-// `b` is neither 0 nor -1.
-Division TruncatedDivision(const UOp& a, const UOp& b, bool divides_vectors) {
-  if (divides_vectors || !a.dtype().is_vector() || Width(a) == 64 || b.is(Op::kConst)) {
-    return {Alu(Op::kTruncdiv, {a, b}), Alu(Op::kTruncmod, {a, b})};
-  }
-  // No CPU divides integer vectors. A double's quotient of 32-bit values never rounds up to an
-  // integer, so it truncates to the exact one.
-  const UOp quotient = Cast(Fdiv(Cast(a, dtypes::kFloat64), Cast(b, dtypes::kFloat64)),
-                            Width(a) == 32 ? a.dtype() : dtypes::kInt32);
-  return {Cast(quotient, a.dtype()), a - Cast(quotient, a.dtype()) * b};
+bool IsPowerOfTwo(const UOp& c) {
+  return ConstInt(c) > 0 && std::has_single_bit(static_cast<uint64_t>(c.vmin()));
 }
 
-Division Divide(const UOp& a, const UOp& b, bool rounds_down, bool divides_vectors) {
-  const std::optional<int64_t> constant = ConstInt(b);
-  if (constant && *constant > 0 && std::has_single_bit(static_cast<uint64_t>(*constant)) &&
-      (rounds_down || !MayBeNegative(a))) {
-    return {Shr(a, std::countr_zero(static_cast<uint64_t>(*constant))), a & (*constant - 1)};
-  }
-  const bool may_be_zero = MayEqual(b, 0);
-  const bool may_be_minus_one = MayBeNegative(b) && MayEqual(b, -1);
+// The float64 quotient of two 32-bit values never rounds up to an integer, so it truncates to the
+// exact one.
+UOp QuotientOfDoubles(const UOp& a, const UOp& b) {
+  const UOp quotient = Fdiv(Cast(a, dtypes::kFloat64), Cast(b, dtypes::kFloat64));
+  return Cast(Cast(quotient, Width(a) == 32 ? a.dtype() : dtypes::kInt32), a.dtype());
+}
+
+// CPUs divide vectors of floats but not of integers. The divisor is neither 0 nor -1.
+Expansions VectorDivisionRules() {
+  const UPat a = Var("a"), b = Var("b").WithOp(ops::kAll - Op::kConst);
+  const auto fits_doubles = [](DType type) {
+    return type.is_int() && type.is_vector() && type.Vec(1).bytes() <= 4;
+  };
+  const Expansions rules = {
+      Expansion("truncdiv_by_doubles", Is(Op::kTruncdiv, {a, b}).OfKind(fits_doubles),
+                QuotientOfDoubles),
+      Expansion("truncmod_by_doubles", Is(Op::kTruncmod, {a, b}).OfKind(fits_doubles),
+                [](UOp a, UOp b) { return a - QuotientOfDoubles(a, b) * b; }),
+  };
+  return rules.When([](const NativeOps& native) { return !native.vector_division; });
+}
+
+// Truncdiv or Truncmod, by 1 in place of the divisors that trap: 0 and -1.
+UOp WithoutTraps(Op op, const NativeOps& native, const UOp& a, const UOp& b) {
   UOp divisor = b;
-  if (may_be_zero) divisor = Where(Eq(b, 0), ConstLike(b, 1), divisor);
-  if (may_be_minus_one) divisor = Where(Eq(b, -1), ConstLike(b, 1), divisor);
-  auto [quotient, remainder] = TruncatedDivision(a, divisor, divides_vectors);
-  if (rounds_down && (MayBeNegative(a) || MayBeNegative(b))) {
-    const UOp rounded_up =
-        MayBeNegative(b) ? Ne(remainder, 0) & Lt(remainder ^ b, 0) : Lt(remainder, 0);
-    quotient = quotient - Cast(rounded_up, a.dtype());
-    remainder = Where(rounded_up, remainder + b, remainder);
-  }
-  if (may_be_zero) quotient = Where(Eq(b, 0), b, quotient);
-  if (may_be_minus_one) quotient = Where(Eq(b, -1), Negated(a), quotient);
-  return {quotient, remainder};
+  if (MayBeZero(b)) divisor = Where(Eq(b, 0), ConstLike(b, 1), divisor);
+  if (MayBeMinusOne(b)) divisor = Where(Eq(b, -1), ConstLike(b, 1), divisor);
+  const UOp division = Alu(op, {a, divisor});
+  return StaticRules<VectorDivisionRules>().Rewrite(division, native).value_or(division);
 }
 
-UOp Shift(Op op, const UOp& x, const UOp& count) {
+// `quotient`, corrected for the divisors that WithoutTraps replaced.
+UOp WithTrappingCases(UOp quotient, const UOp& a, const UOp& b) {
+  if (MayBeZero(b)) quotient = Where(Eq(b, 0), b, quotient);
+  if (MayBeMinusOne(b)) quotient = Where(Eq(b, -1), Negated(a), quotient);
+  return quotient;
+}
+
+UOp Truncdiv(const NativeOps& native, const UOp& a, const UOp& b) {
+  return WithTrappingCases(WithoutTraps(Op::kTruncdiv, native, a, b), a, b);
+}
+
+UOp Truncmod(const NativeOps& native, const UOp& a, const UOp& b) {
+  return WithoutTraps(Op::kTruncmod, native, a, b);
+}
+
+// Whether truncation rounded a quotient up, given its remainder and its divisor.
+UOp WasRoundedUp(const UOp& remainder, const UOp& b) {
+  return MayBeNegative(b) ? Ne(remainder, 0) & Lt(remainder ^ b, 0) : Lt(remainder, 0);
+}
+
+Expansions GuardedDivisionRules() {
+  const UPat a = Var("a"), b = Var("b"), two_to_the_n = pat::Cvar("c").If(IsPowerOfTwo);
+  const UPat natural_a = a.If(IsNonNegative), natural_b = b.If(IsNonNegative);
+  return {
+      Expansion(
+          "div_as_shift",
+          Int(UPat::AnyOf({a / two_to_the_n, Is(Op::kTruncdiv, {natural_a, two_to_the_n})})),
+          [](UOp a, UOp c) { return Shr(a, std::countr_zero(static_cast<uint64_t>(c.vmin()))); }),
+      Expansion("mod_as_mask",
+                Int(UPat::AnyOf({a % two_to_the_n, Is(Op::kTruncmod, {natural_a, two_to_the_n})})),
+                [](UOp a, UOp c) { return a & (c.vmin() - 1); }),
+      Expansion("truncating_div",
+                Int(UPat::AnyOf({Is(Op::kTruncdiv, {a, b}), natural_a / natural_b})), Truncdiv),
+      Expansion("truncating_mod",
+                Int(UPat::AnyOf({Is(Op::kTruncmod, {a, b}), natural_a % natural_b})), Truncmod),
+      Expansion("floor_div", Int(a / b),
+                [](const NativeOps& native, UOp a, UOp b) {
+                  const UOp excess = Cast(WasRoundedUp(Truncmod(native, a, b), b), a.dtype());
+                  return WithTrappingCases(WithoutTraps(Op::kTruncdiv, native, a, b) - excess, a,
+                                           b);
+                }),
+      Expansion("floor_mod", Int(a % b),
+                [](const NativeOps& native, UOp a, UOp b) {
+                  const UOp remainder = Truncmod(native, a, b);
+                  return Where(WasRoundedUp(remainder, b), remainder + b, remainder);
+                }),
+  };
+}
+
+// A count outside the type's width shifts every bit out, which a machine's shift does not.
+UOp GuardShift(const UOp& shift, const UOp& x, const UOp& count) {
   const int last = Width(x) - 1;
-  if (count.vmin() >= 0 && count.vmax() <= last) return Alu(op, {x, count});
-  const UOp shifted_out = op == Op::kShr && MayBeNegative(x) ? Shr(x, last) : ConstLike(x, 0);
-  return Where(Eq(count & ~last, 0), Alu(op, {x, count & last}), shifted_out);
+  const UOp shifted_out = shift.is(Op::kShr) && MayBeNegative(x) ? Shr(x, last) : ConstLike(x, 0);
+  return Where(Eq(count & ~last, 0), Alu(shift.op(), {x, count & last}), shifted_out);
 }
 
+// By repeated squaring.
 UOp Power(const UOp& base, const UOp& exponent) {
   const UOp one = ConstLike(base, 1);
   const std::optional<int64_t> constant = ConstInt(exponent);
@@ -82,6 +135,7 @@ UOp Power(const UOp& base, const UOp& exponent) {
   return Where(Lt(exponent, 0) & Ne(base, 1) & Ne(base, -1), ConstLike(base, 0), result);
 }
 
+// Threefry-2x32 with 20 rounds.
 UOp Threefry(const UOp& counter, const UOp& key) {
   constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
   const auto word = [](const UOp& x, int which) {
@@ -102,60 +156,37 @@ UOp Threefry(const UOp& counter, const UOp& key) {
   return Shl(Cast(high, counter.dtype()), 32) | Cast(low, counter.dtype());
 }
 
-UOp ExpandBoolOp(Op op, UOpSpan operands) {
-  switch (op) {
-    case Op::kAdd:
-    case Op::kMax:
-      return Alu(Op::kOr, operands);
-    case Op::kSub:
-      return Alu(Op::kXor, operands);
-    case Op::kMul:
-      return Alu(Op::kAnd, operands);
-    case Op::kMulacc:
-      return (operands[0] & operands[1]) | operands[2];
-    case Op::kPow:
-      return operands[0] | Not(operands[1]);
-    default:
-      return op != Op::kNot && operands.size() == 1 ? operands[0] : Alu(op, operands);
-  }
+Expansions ArithmeticRules() {
+  const UPat x = Var("x"), y = Var("y"), z = Var("z");
+  const UPat any_count = y.If([](const UOp& n) { return n.vmin() < 0 || n.vmax() >= Width(n); });
+  return {
+      Expansion("abs_of_natural", Int(Is(Op::kAbs, {x.If(IsNonNegative)})),
+                [](UOp x) { return x; }),
+      Expansion("abs_as_max", Int(Is(Op::kAbs, {x})), [](UOp x) { return Max(x, Negated(x)); }),
+      Expansion("integer_sign", Int(Is(Op::kSign, {x})),
+                [](UOp x) { return Cast(Lt(0, x), x.dtype()) - Cast(Lt(x, 0), x.dtype()); }),
+      Expansion("integer_mulacc", Int(Is(Op::kMulacc, {x, y, z})),
+                [](UOp x, UOp y, UOp z) { return x * y + z; }),
+      Expansion("guard_shift", Int(Is({Op::kShl, Op::kShr}, {x, any_count})).Named("shift"),
+                GuardShift),
+      Expansion("integer_power", Int(Is(Op::kPow, {x, y})), Power),
+      Expansion("threefry", Int(Is(Op::kThreefry, {x, y})), Threefry),
+  };
+}
+
+Expansions BoolRules() {
+  const UPat p = Var("p"), q = Var("q"), r = Var("r");
+  return {
+      Expansion("bool_unary", Bool(Is(ops::kUnary - Op::kNot, {p})), [](UOp p) { return p; }),
+      Expansion("bool_difference", Bool(p - q), [](UOp p, UOp q) { return p ^ q; }),
+      Expansion("bool_power", Bool(Is(Op::kPow, {p, q})), [](UOp p, UOp q) { return p | Not(q); }),
+      Expansion("bool_mulacc", Bool(Is(Op::kMulacc, {p, q, r})),
+                [](UOp p, UOp q, UOp r) { return (p & q) | r; }),
+  };
 }
 
 }  // namespace
 
-UOp ExpandIntegerOp(Op op, UOpSpan operands, bool divides_vectors) {
-  const UOp& a = operands.front();
-  const UOp& b = operands.back();
-  if (a.dtype().is_bool()) return ExpandBoolOp(op, operands);
-  switch (op) {
-    case Op::kAbs:
-      return MayBeNegative(a) ? Max(a, Negated(a)) : a;
-    case Op::kSquare:
-      return a * a;
-    case Op::kSign:
-      return Cast(Lt(0, a), a.dtype()) - Cast(Lt(a, 0), a.dtype());
-    case Op::kTrunc:
-    case Op::kFloor:
-    case Op::kCeil:
-    case Op::kRound:
-      return a;
-    case Op::kDiv:
-    case Op::kTruncdiv:
-      return Divide(a, b, op == Op::kDiv, divides_vectors).quotient;
-    case Op::kMod:
-    case Op::kTruncmod:
-      return Divide(a, b, op == Op::kMod, divides_vectors).remainder;
-    case Op::kShl:
-    case Op::kShr:
-      return Shift(op, a, b);
-    case Op::kPow:
-      return Power(a, b);
-    case Op::kThreefry:
-      return Threefry(a, b);
-    case Op::kMulacc:
-      return a * operands[1] + operands[2];
-    default:
-      return Alu(op, operands);
-  }
-}
+Expansions IntegerExpansions() { return GuardedDivisionRules() + ArithmeticRules() + BoolRules(); }
 
 }  // namespace uopd

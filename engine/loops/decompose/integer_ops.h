@@ -1,13 +1,14 @@
 #ifndef UOPD_ENGINE_LOOPS_DECOMPOSE_INTEGER_OPS_H_
 #define UOPD_ENGINE_LOOPS_DECOMPOSE_INTEGER_OPS_H_
 
-#include "engine/ir/uop.h"
+#include "engine/loops/decompose/primitives.h"
 
 namespace uopd {
 
-// An ALU op on integers or bools, in the primitives that engine/loops/decompose/decompose.h lists.
-// Guards that the operands' bounds make needless are left out.
-UOp ExpandIntegerOp(Op op, UOpSpan operands, bool divides_vectors);
+// The rules for ALU ops on integers and bools. They leave out guards that bounds make needless:
+//
+//   x / y   ->   where(y == 0, 0, truncdiv(x, where(y == 0, 1, y)))      for unsigned x and y
+Expansions IntegerExpansions();
 
 }  // namespace uopd
 

@@ -17,8 +17,8 @@ using namespace polynomials;  // NOLINT(google-build-using-namespace)
 
 using Numbers = absl::Span<const double>;
 
-// Constants in parts, largest first. All but the last have few enough bits that their products with
-// the integers met here are exact.
+// Constants as sums of parts, largest first, for Cody-Waite range reduction. All but the last part
+// have few enough bits that their products with the integers met here are exact.
 constexpr double kLn2Single[] = {0x1.62e4p-1, 0x1.7f7d1cp-20};
 constexpr double kLn2Double[] = {0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
 constexpr double kHalfPiUnfused[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
@@ -28,6 +28,7 @@ constexpr double kHalfPiSingle[] = {0x1.921fb6p+0, -0x1.777a5cp-25, -0x1.ee59dap
 constexpr double kHalfPiDouble[] = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54,
                                     -0x1.f1976b7ed8fbcp-110};
 
+// The constants for x's precision.
 Numbers For(const UOp& x, Numbers single, Numbers twice) { return IsDouble(x) ? twice : single; }
 
 UOp Fma(const UOp& a, double b, const UOp& c) { return Mulacc(a, ConstLike(a, b), c); }
@@ -91,7 +92,7 @@ Factored Factor(const UOp& x) {
           .fraction = Float((bits & ((uint64_t{1} << mantissa) - 1)) + least) - 1};
 }
 
-// `logarithm` where x is positive and finite, and the logarithm of x elsewhere.
+// `logarithm` where x is positive and finite; elsewhere the special value: -inf, +inf or NaN.
 UOp WithLogLimits(const UOp& x, const UOp& logarithm) {
   const UOp not_positive = Where(Eq(x, 0), ConstLike(x, -kInfinity), ConstLike(x, kNan));
   return Where(Lt(0, x), Where(Lt(x, kInfinity), logarithm, x), not_positive);
@@ -115,6 +116,7 @@ struct Angle {
   UOp quadrant;
 };
 
+// The first (0) or the second (1) half of a vector's lanes.
 UOp Half(const UOp& pair, int which) {
   Ints lanes(pair.dtype().lanes() / 2);
   std::iota(lanes.begin(), lanes.end(), which * std::ssize(lanes));
@@ -158,18 +160,19 @@ UOp Erf(const UOp& x) {
   return FlipSign(Where(Lt(a, 1), near, far), SignBit(x));
 }
 
-// The unevaluated sum of two doubles.
+// A double-double: the unevaluated sum of two doubles.
 struct Pair {
   UOp high;
   UOp low;
 };
 
-// Exact if a is zero or has an exponent no less than b's.
+// a + b and its rounding error. Exact if a is zero or has an exponent no less than b's.
 Pair OrderedSum(const UOp& a, const UOp& b) {
   const UOp sum = a + b;
   return {sum, b - (sum - a)};
 }
 
+// a * b and its rounding error.
 Pair ExactProduct(const UOp& a, const UOp& b, bool has_fma) {
   const UOp product = a * b;
   if (has_fma) return {product, Mulacc(a, b, Negated(product))};
@@ -188,7 +191,7 @@ Pair Product(const Pair& a, const Pair& b, bool has_fma) {
   return {leading.high, Mulacc(a.high, b.low, Mulacc(a.low, b.high, leading.low))};
 }
 
-// To about 64 bits, as a result near overflow needs.
+// ln(x) to about 64 bits, which Pow needs for results near overflow.
 Pair ExtendedLog(const UOp& x, bool has_fma) {
   const auto [exponent, f] = Factor(x);
   const Pair divisor = OrderedSum(ConstLike(x, 2), f);
@@ -205,7 +208,8 @@ Pair ExtendedLog(const UOp& x, bool has_fma) {
                     Fma(exponent, kLn2Double[1], sum.low + log1p.low + Fma(s.low, 2, cubic.low)));
 }
 
-// For a base that is not negative. 0^0, 1^inf and their like come out as NaN.
+// base^y for a base that is not negative. It gives NaN for 0^0, 1^inf and their like; Pow corrects
+// those.
 UOp PowerOfMagnitude(const UOp& base, const UOp& y, bool has_fma) {
   if (!IsDouble(base)) {
     const UOp logarithm = Log(Op::kLog2, Cast(base, dtypes::kFloat64));
@@ -213,7 +217,8 @@ UOp PowerOfMagnitude(const UOp& base, const UOp& y, bool has_fma) {
   }
   Pair logarithm = ExtendedLog(base, has_fma);
   logarithm.high = WithLogLimits(base, logarithm.high);
-  // Beyond this every power but 1's overflows or underflows. So might ExactProduct's halves.
+  // A larger exponent could overflow inside ExactProduct, and would give the same result: every
+  // base but 1 has overflowed or underflowed by then.
   constexpr double kLargest = 0x1p80;
   const UOp bounded = AtMost(AtLeast(y, -kLargest), kLargest);
   const Pair power = Product(logarithm, {bounded, ConstLike(y, 0)}, has_fma);
@@ -234,36 +239,23 @@ UOp Pow(const UOp& x, const UOp& y, bool has_fma) {
 
 }  // namespace
 
-UOp SimplePower(const UOp& x, double y) {
-  if (y == 0) return ConstLike(x, 1);
-  if (y == 1) return x;
-  if (y == 2) return x * x;
-  if (y == 3) return x * x * x;
-  if (y == 4) return (x * x) * (x * x);
-  if (y == -1) return Fdiv(ConstLike(x, 1), x);
-  if (y == -2) return Fdiv(Fdiv(ConstLike(x, 1), x), x);
-  if (std::abs(y) != 0.5) return {};
-  const UOp root = Magnitude(Where(Eq(x, -kInfinity), x, Alu(Op::kSqrt, {x})));
-  return y > 0 ? root : Fdiv(ConstLike(x, 1), root);
-}
-
-UOp ExpandTranscendental(Op op, UOpSpan operands, bool has_fma) {
-  const UOp& x = operands[0];
-  switch (op) {
-    case Op::kExp2:
-      return Exp2(x);
-    case Op::kExp:
-      return Exp(x);
-    case Op::kLog:
-    case Op::kLog2:
-      return Log(op, x);
-    case Op::kErf:
-      return Erf(x);
-    case Op::kPow:
-      return Pow(x, operands[1], has_fma);
-    default:
-      return Trigonometric(op, x, has_fma);
-  }
+Expansions TranscendentalExpansions() {
+  const UPat x = pat::Var("x");
+  const auto of_x = [&](OpSet ops) { return pat::Float(pat::Is(ops, {x})); };
+  const Expansions rules = {
+      Expansion("exp2", of_x(Op::kExp2), Exp2),
+      Expansion("exp", of_x(Op::kExp), [](UOp x) { return Exp(x); }),
+      Expansion("log2", of_x(Op::kLog2), [](UOp x) { return Log(Op::kLog2, x); }),
+      Expansion("log", of_x(Op::kLog), [](UOp x) { return Log(Op::kLog, x); }),
+      Expansion("erf", of_x(Op::kErf), Erf),
+      Expansion("trigonometric", of_x({Op::kSin, Op::kCos, Op::kTan}).Named("u"),
+                [](const NativeOps& native, UOp u, UOp x) {
+                  return Trigonometric(u.op(), x, native.fma);
+                }),
+      Expansion("float_power", pat::Float(pat::Is(Op::kPow, {x, pat::Var("y")})),
+                [](const NativeOps& native, UOp x, UOp y) { return Pow(x, y, native.fma); }),
+  };
+  return rules.When([](const NativeOps& native) { return !native.transcendentals; });
 }
 
 }  // namespace uopd

@@ -1,17 +1,17 @@
 #ifndef UOPD_ENGINE_LOOPS_DECOMPOSE_TRANSCENDENTAL_H_
 #define UOPD_ENGINE_LOOPS_DECOMPOSE_TRANSCENDENTAL_H_
 
-#include "engine/ir/uop.h"
+#include "engine/loops/decompose/primitives.h"
 
 namespace uopd {
 
-// An op of ops::kTranscendental on float32 or float64 operands, as polynomials and bit operations
-// that leave no lane to scalar code. docs/numerics.md has the error bounds, which hold whether or
-// not Mulacc is fused, provided that `has_fma` says which.
-UOp ExpandTranscendental(Op op, UOpSpan operands, bool has_fma);
-
-// x to the power y, if a few roundings reach that; otherwise null.
-UOp SimplePower(const UOp& x, double y);
+// The rules for ops::kTranscendental on float32 and float64. They use polynomials and bit
+// operations, so vectors stay vectors:
+//
+//   exp2(x)   ->   (1 + r * P(r)) * 2^n,   where n = round(x) and r = x - n
+//
+// docs/numerics.md has the error bounds, which hold with and without fused multiply-add.
+Expansions TranscendentalExpansions();
 
 }  // namespace uopd
 

@@ -5,10 +5,14 @@
 
 namespace uopd {
 
-// Removes the ranges of a Reduce that need no loop. A sum whose terms are all equal, between
-// bounds, is a product: that is how frameworks write arange. A sum whose terms are zero but where
-// the range equals some value is that one term: a gather. Anything but a Reduce is returned as it
-// is.
+// Removes the ranges of a Reduce that need no loop. Frameworks write a gather and an arange as
+// these two sums, over 0 <= r < n:
+//
+//   sum(r, where(r == i, x[r], 0))   ->   where(0 <= i < n, x[i], 0)
+//   sum(r, where(r < i, 1, 0))       ->   max(min(i, n), 0)
+//
+// `value` is simplified, and so is the result: a Reduce over the remaining ranges, or an expression
+// without one. Anything but a Reduce is returned as it is.
 UOp CollapseReduction(const UOp& value);
 
 }  // namespace uopd

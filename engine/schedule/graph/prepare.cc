@@ -1,6 +1,7 @@
 #include "engine/schedule/graph/prepare.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -9,6 +10,7 @@
 #include "engine/ir/print.h"
 #include "engine/ir/shape.h"
 #include "engine/ir/traverse.h"
+#include "engine/pattern/pattern_matcher.h"
 #include "engine/schedule/graph/movement.h"
 
 namespace uopd {
@@ -28,28 +30,35 @@ DType UnsignedOfSize(int bytes) {
   return bytes == 4 ? dtypes::kUInt32 : dtypes::kUInt64;
 }
 
-// Splits or joins little-endian elements with shifts.
-UOp ResizingBitcast(const UOp& x, DType type, UOpSpan shape) {
-  const int from = x.dtype().bytes();
-  const int to = type.bytes();
-  if (from == to) return Bitcast(x, type);
-  const DType wide = UnsignedOfSize(std::max(from, to));
-  const int parts = std::max(from, to) / std::min(from, to);
-  const UOp count = ElementCount(from > to ? x.shape() : shape);
-  const UOp shifts =
-      Expand(Reshape(Iota(parts, wide) * (8 * std::min(from, to)), {1, parts}), {count, parts});
-  const UOp bits = Bitcast(x, UnsignedOfSize(from));
-  const UOp resized =
-      from > to
-          ? Cast(Shr(Expand(Reshape(bits, {count, 1}), {count, parts}), shifts), UnsignedOfSize(to))
-          : ReduceAxis(Op::kAdd, Shl(Cast(Reshape(bits, {count, parts}), wide), shifts), {1});
-  return Bitcast(Reshape(resized, shape), type);
+// The position in bits of each of the `parts` little-endian parts of `count` values of type `wide`.
+UOp PartShifts(const UOp& count, int parts, DType wide) {
+  const int part_bits = 8 * wide.bytes() / parts;
+  return Expand(Reshape(Iota(parts, wide) * part_bits, {1, parts}), {count, parts});
 }
 
-// Moves Bitcasts at the top of an assignment's target to its value.
-UOp AssignBeneathBitcasts(const UOp& assign) {
-  UOp target = AssignTarget(assign);
-  UOp value = AssignValue(assign);
+// A Bitcast to a narrower type, by shifts.
+UOp SplitElements(const UOp& cast, const UOp& x) {
+  const DType wide = UnsignedOfSize(x.dtype().bytes());
+  const int parts = wide.bytes() / cast.dtype().bytes();
+  const UOp count = ElementCount(x.shape());
+  const UOp copies = Expand(Reshape(Bitcast(x, wide), {count, 1}), {count, parts});
+  const UOp pieces =
+      Cast(Shr(copies, PartShifts(count, parts, wide)), UnsignedOfSize(cast.dtype().bytes()));
+  return Bitcast(Reshape(pieces, cast.shape()), cast.dtype());
+}
+
+// A Bitcast to a wider type, as a sum of shifted parts.
+UOp JoinElements(const UOp& cast, const UOp& x) {
+  const DType wide = UnsignedOfSize(cast.dtype().bytes());
+  const int parts = wide.bytes() / x.dtype().bytes();
+  const UOp count = ElementCount(cast.shape());
+  const UOp pieces = Reshape(Bitcast(x, UnsignedOfSize(x.dtype().bytes())), {count, parts});
+  const UOp shifted = Shl(Cast(pieces, wide), PartShifts(count, parts, wide));
+  return Bitcast(Reshape(ReduceAxis(Op::kAdd, shifted, {1}), cast.shape()), cast.dtype());
+}
+
+// assign(bitcast(target), value)  ->  bitcast(assign(target, bitcast(value)))
+UOp AssignThroughBitcasts(const UOp& assign, UOp target, UOp value) {
   while (target.is(Op::kBitcast)) {
     if (value.shape().empty()) {
       value = Expand(Reshape(value, Ints(target.shape().size(), 1)), target.shape());
@@ -60,6 +69,7 @@ UOp AssignBeneathBitcasts(const UOp& assign) {
   return Bitcast(Assign(target, value), assign.dtype());
 }
 
+// Wraps a kernel-level graph in one Kernel call on its buffers.
 UOp AsOneKernel(const UOp& sink) {
   UOps buffers = CollectNodes(sink, [](const UOp& node) {
     return node.is({Op::kParam, Op::kRefparam, Op::kAlloc, Op::kBinary});
@@ -73,8 +83,8 @@ UOp AsOneKernel(const UOp& sink) {
   return Sink({KernelCall(Substitute(sink, parameters), buffers)});
 }
 
-// A Concat tests each of its parts for each element, which costs more than storing them if they
-// are many.
+// A fused Concat tests each element against every part. With many parts, copying them to a buffer
+// is cheaper.
 bool HasManyParts(const UOp& node) {
   constexpr size_t kMostTestedParts = 8;
   return node.is(Op::kConcat) && node.sources().size() > kMostTestedParts &&
@@ -82,7 +92,8 @@ bool HasManyParts(const UOp& node) {
                              [](const UOp& part) { return !!ConstantShape(part.shape()); });
 }
 
-// Those of them that it is safe to store: all of each is read, and it is not mostly repetition.
+// The Concats of many parts that are worth a buffer: no user crops them, and they are not mostly
+// broadcast copies of smaller tensors.
 UOpSet ConcatsToStore(const UOps& nodes) {
   constexpr OpSet kUnstored = kViews | kDropped | ops::kElementwise | OpSet{Op::kConcat};
   constexpr double kMostRepeats = 16;
@@ -131,28 +142,49 @@ class Preparer {
     return absl::OkStatus();
   }
 
+  // Applies the first rule that fires to `node` on its new `sources`.
   UOp Rebuild(const UOp& node, UOpSpan sources) {
-    if (node.is(kDropped)) return sources[0];
-    if (node.is(Op::kAlloc)) {
-      return NewAlloc(Const(node.dtype().base(), 0), node.dtype().base(), node.shape());
-    }
-    if (node.is(Op::kContiguous) && stored_.contains(node)) {
-      return NewAlloc(sources[0], node.dtype(), sources[0].shape());
-    }
+    original_ = &node;
     const UOp rebuilt = node.WithSources(sources);
-    if (concats_.contains(node)) return CopyParts(rebuilt);
-    const bool bitcast_target = node.is(Op::kAssign) && AssignTarget(rebuilt).is(Op::kBitcast);
-    return bitcast_target ? AssignBeneathBitcasts(rebuilt) : rebuilt;
+    return StaticRules<Rules>().Rewrite(rebuilt, *this).value_or(rebuilt);
   }
 
  private:
+  static ContextMatcher<Preparer> Rules() {
+    using Preparation = ContextRule<Preparer>;
+    using pat::Is;
+    const UPat x = pat::Var("x");
+    return {
+        Preparation("drop_marker", Is(kDropped).Prefix({x}), [](UOp x) { return x; }),
+        Preparation("zero_alloc", Is(Op::kAlloc).Named("alloc"),
+                    [](Preparer& pass, UOp alloc) {
+                      const DType element = alloc.dtype().base();
+                      return pass.NewAlloc(Const(element, 0), element, alloc.shape());
+                    }),
+        Preparation("store_contiguous", Is(Op::kContiguous, {x}),
+                    [](Preparer& pass, UOp x) -> MaybeUOp {
+                      if (!pass.stored_.contains(*pass.original_)) return std::nullopt;
+                      return pass.NewAlloc(x, pass.original_->dtype(), x.shape());
+                    }),
+        Preparation("store_concat", Is(Op::kConcat).Named("concat"),
+                    [](Preparer& pass, UOp concat) -> MaybeUOp {
+                      if (!pass.concats_.contains(*pass.original_)) return std::nullopt;
+                      return pass.CopyParts(concat);
+                    }),
+        Preparation("assign_through_bitcast",
+                    Is(Op::kAssign, {Is(Op::kBitcast).Named("target"), x}).Named("assign"),
+                    AssignThroughBitcasts),
+    };
+  }
+
+  // Records that `view`, and each view beneath it, is written or passed to a Kernel.
   void NeedStorage(UOp view) {
     constexpr OpSet kTransparent = kViews | kDropped | OpSet{Op::kAfter, Op::kBitcast};
     while (view.is(kTransparent) && stored_.insert(view).second) view = UOp(view.source(0));
     stored_.insert(view);
   }
 
-  // Laid out at the largest extents.
+  // A new buffer that holds `contents`. Symbolic dimensions are laid out at their largest.
   UOp NewAlloc(const UOp& contents, DType element, UOpSpan shape) {
     Ints largest;
     for (const UOp& dimension : shape) largest.push_back(std::max<int64_t>(dimension.vmax(), 0));
@@ -161,6 +193,7 @@ class Preparer {
     return Assign(view, contents);
   }
 
+  // A new buffer, after each part of `concat` has been assigned to its place in it.
   UOp CopyParts(const UOp& concat) {
     const int64_t axis = concat.arg_as<int64_t>();
     const int64_t size = MaxElementCount(concat.shape()).value_or(0);
@@ -175,10 +208,25 @@ class Preparer {
   }
 
   const bool stores_concats_;
+  // These sets hold nodes of the input graph, so rules look up `original_`, not what they match.
   UOpSet stored_;
   UOpSet concats_;
+  const UOp* original_ = nullptr;
   int32_t allocs_ = 0;
 };
+
+// These run second, because assign_through_bitcast makes Bitcasts.
+PatternMatcher BitcastRules() {
+  const UPat cast = pat::Bitcast(pat::Var("x")).Named("cast");
+  const auto narrows = [](const UOp& u) { return u.dtype().bytes() < u.source(0).dtype().bytes(); };
+  const auto widens = [](const UOp& u) { return u.dtype().bytes() > u.source(0).dtype().bytes(); };
+  const auto keeps_type = [](const UOp& u) { return u.dtype() == u.source(0).dtype().base(); };
+  return {
+      Rule("split_elements", cast.If(narrows), SplitElements),
+      Rule("join_elements", cast.If(widens), JoinElements),
+      Rule("drop_bitcast", cast.If(keeps_type), [](UOp /*cast*/, UOp x) { return x; }),
+  };
+}
 
 // The nodes outside the bodies of Kernels.
 UOps OuterNodes(const UOp& root) {
@@ -210,8 +258,7 @@ absl::Status Prepare(Workspace& work) {
   if (work.graph.reaches(Op::kBitcast)) {
     work.graph = RebuildOuterNodes(work.graph, [](const UOp& node, UOpSpan sources) {
       const UOp rebuilt = node.WithSources(sources);
-      return node.is(Op::kBitcast) ? ResizingBitcast(sources[0], node.dtype(), rebuilt.shape())
-                                   : rebuilt;
+      return StaticRules<BitcastRules>().Rewrite(rebuilt).value_or(rebuilt);
     });
   }
   return absl::OkStatus();

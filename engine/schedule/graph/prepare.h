@@ -6,9 +6,18 @@
 
 namespace uopd {
 
-// Reduces `graph` to the ops that later passes know. Markers and copies on one device vanish,
-// Bitcasts keep their size, a Contiguous that is written or passed to a Kernel becomes an Alloc,
-// Allocs start as zeros, and a kernel-level graph becomes one Kernel.
+// Rewrites `work.graph` in the ops that later passes know:
+//
+//   assign(contiguous(detach(x)), y)   ->   assign(assign(alloc, x), y)
+//
+// Afterwards, outside the bodies of Kernels:
+// - every node is tensor-level, because a kernel-level graph has become one Kernel;
+// - there is no Detach, ContiguousBackward, Precast or Bind;
+// - no Bitcast changes the size of an element;
+// - an Alloc of the input graph is first assigned zeros;
+// - a Contiguous that is written or passed to a Kernel has become an Alloc.
+//
+// INVALID_ARGUMENT if the graph mixes the two levels.
 absl::Status Prepare(Workspace& work);
 
 }  // namespace uopd
