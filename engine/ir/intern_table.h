@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_IR_INTERN_TABLE_H_
 #define UOPD_ENGINE_IR_INTERN_TABLE_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -10,7 +11,8 @@ namespace uopd::ir_internal {
 
 struct Node;
 
-// A hash set of nodes, with linear probing. It holds no references, and is not thread-safe.
+// A hash set of nodes, with linear probing. It holds no references, and only Prefetch is
+// thread-safe.
 //
 // Each entry has its node's hash beside it, so that inserting, erasing and resizing read no node.
 // In a large graph, each such read would be a cache miss.
@@ -25,6 +27,15 @@ class InternTable {
       if (entries_[i].hash == hash && matches(*entries_[i].node)) return entries_[i].node;
     }
     return nullptr;
+  }
+
+  // Starts to load the entries for `hash`. During a resize it may pick the wrong address, which is
+  // harmless.
+  void Prefetch(uint32_t hash) const {
+    const size_t offset = (hash & mask_.load(std::memory_order_relaxed)) * sizeof(Entry);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address need not be within any object.
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(address_.load(std::memory_order_relaxed) + offset));
   }
 
   void Insert(uint32_t hash, Node* node) {
@@ -56,7 +67,7 @@ class InternTable {
   static constexpr size_t kFirstEntries = 256;
   static constexpr size_t kKeptEntries = 4096;
 
-  size_t Wrap(size_t position) const { return position & mask_; }
+  size_t Wrap(size_t position) const { return position & mask_.load(std::memory_order_relaxed); }
 
   void Place(Entry entry) {
     size_t i = Wrap(entry.hash);
@@ -65,14 +76,16 @@ class InternTable {
   }
 
   void Resize(size_t count) {
-    mask_ = count - 1;
+    mask_.store(count - 1, std::memory_order_relaxed);
     for (const Entry& entry : std::exchange(entries_, std::vector<Entry>(count))) {
       if (entry.node != nullptr) Place(entry);
     }
+    address_.store(reinterpret_cast<uintptr_t>(entries_.data()), std::memory_order_relaxed);
   }
 
   std::vector<Entry> entries_ = std::vector<Entry>(kFirstEntries);  // A power of two of them.
-  size_t mask_ = kFirstEntries - 1;
+  std::atomic<size_t> mask_ = kFirstEntries - 1;
+  std::atomic<uintptr_t> address_ = reinterpret_cast<uintptr_t>(entries_.data());
   size_t size_ = 0;
 };
 

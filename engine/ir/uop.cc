@@ -128,12 +128,14 @@ class NodeFactory {
     FieldWriter(content).WriteFields(op, dtype, sources.size(), arg);
     const uint32_t hash = TableHash(content, sources, annotations);
 
+    Shard& shard = ShardOf(hash);
+    shard.table.Prefetch(hash);
+
     // This may make nodes, so it comes before the lock.
     UOps own_dimensions;
     const UOpSpan shape = InferShape(op, dtype, sources, arg, own_dimensions);
 
     UOp result;
-    Shard& shard = ShardOf(hash);
     const std::lock_guard lock(shard.mutex);
     ++shard.requests;
     result.node_ = shard.table.Find(hash, [&](Node& node) {
@@ -193,19 +195,29 @@ class NodeFactory {
         }
       }
     };
+    // Nodes leave the table a batch at a time, so that the cache misses on their entries overlap.
+    constexpr size_t kBatch = 32;
+    absl::InlinedVector<Node*, kBatch> batch;
     while (!dead.empty()) {
-      Node& node = *dead.back();
+      Node& node = *batch.emplace_back(dead.back());
       dead.pop_back();
-      Forget(node);
+      ShardOf(node.table_hash).table.Prefetch(node.table_hash);
       release({SourcesOf(node), node.source_count});
       if (node.owns_shape) release({DimensionsOf(node), node.rank});
-      if (node.has_annotations) std::destroy_at(AnnotationsOf(node));
-      if (node.has_arg) std::destroy_at(ArgOf(node));
-      ::operator delete(&node);
+      if (batch.size() < kBatch && !dead.empty()) continue;
+      for (Node* each : batch) Free(*each);
+      batch.clear();
     }
   }
 
  private:
+  static void Free(Node& node) {
+    Forget(node);
+    if (node.has_annotations) std::destroy_at(AnnotationsOf(node));
+    if (node.has_arg) std::destroy_at(ArgOf(node));
+    ::operator delete(&node);
+  }
+
   static void Forget(const Node& node) {
     if (node.has_slice.load(std::memory_order_relaxed)) {
       const std::lock_guard lock(KeptSlices().mutex);
