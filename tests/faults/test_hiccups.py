@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.graphs import check_doubling
-from tests.faults.graphs import sums
+from tests.faults.graphs import chain, sums
 from tests.faults.processes import eventually, is_running
 from uopd import UnavailableError
 from uopd.client import Client
+from uopd.errors import CompilerKilledError
 from uopd.settings import Settings
 
 
@@ -53,6 +54,22 @@ def test_a_compile_that_the_daemons_death_cuts_off_is_repeated(start):
         call.result()
     assert command.wait() == 0, command.log()
     assert daemon.stat("programs_compiled") == 2
+
+
+def test_a_compile_that_is_always_killed_is_told_from_an_absent_daemon(start):
+    daemon = start.daemon()
+    client = client_of(daemon, retry_seconds=0)
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(client.precompile, chain(100_000))  # Too much to plan between kills.
+
+        def kill_until_it_ends():
+            for compiler in daemon.children("uopd-compiler"):
+                os.kill(compiler, signal.SIGKILL)
+            return call.done()
+
+        eventually(kill_until_it_ends)
+    with pytest.raises(CompilerKilledError, match="may be out of memory"):
+        call.result()
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:0", "unix:{}/s"])

@@ -15,6 +15,7 @@ import uopd.client
 import uopd.fallback
 from tests.daemon_process import Daemon
 from tests.pytorch.agreement import Twins, assert_close, randn
+from uopd.errors import CompilerKilledError
 from uopd.fallback import FallbackWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::uopd.fallback.FallbackWarning")
@@ -106,6 +107,21 @@ def test_a_compile_that_passed_a_limit_is_tried_again(own_daemon):
     own_daemon.restart()
     step_until_compiled(lambda: compiled(x), "aten::tanh")
     assert_close([compiled(x)], [(x @ x).tanh()], 1e-4)
+
+
+def test_a_graph_whose_compile_is_always_killed_does_not_hold_back_others(own_daemon, monkeypatch):
+    client = uopd.default_client()
+
+    def killed(*args, **options):
+        raise CompilerKilledError("a compiler process was killed")
+
+    monkeypatch.setattr(client, "precompile", killed)
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "compile", killed)
+        Twins(torch.sin).check(randn(3))
+    compiled = torch.compile(torch.exp, backend="uopd")
+    compiled(torch.ones(3))
+    assert "aten::exp" not in eager_ops_in(lambda: compiled(torch.ones(3)))
 
 
 def many_layers(image, kernel, table):

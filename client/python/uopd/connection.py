@@ -13,7 +13,7 @@ from typing import TypeVar
 import grpc
 
 from uopd import credentials, trust, user_daemon
-from uopd.errors import UnavailableError
+from uopd.errors import CompilerKilledError, UnavailableError
 from uopd.link import Link, to_error
 from uopd.settings import Settings
 
@@ -68,6 +68,7 @@ class Connection:
         first_failure, pause = None, _FIRST_PAUSE
         while True:
             causes, untrusted, silent = [], 0, 0
+            kill = None
             for address in addresses:
                 link = None
                 try:
@@ -85,6 +86,8 @@ class Connection:
                         silent += 1
                         causes.append(f"{address} (it is silent)")
                         continue
+                    if "compiler process was killed" in error.details():
+                        kill = error.details()
                     # A call that fails after the greeting may have been given up for silence.
                     if link is None:
                         silent_since = time.monotonic()
@@ -95,6 +98,8 @@ class Connection:
             if silent == len(addresses):
                 last_chance = silent_since + self._settings.silence_seconds - _SHORTEST_GREETING
                 left = min(left, last_chance - now)
+            if left <= 0 and kill:
+                raise CompilerKilledError(kill)
             if left <= 0 or untrusted == len(addresses):
                 raise UnavailableError(f"no daemon answered at {', '.join(causes)}")
             # The jitter keeps a job's ranks from returning to a restarted daemon in step.

@@ -17,6 +17,10 @@ class UnavailableError(UopdError):
     """No daemon answered."""
 
 
+class CompilerKilledError(UnavailableError):
+    """A daemon answers, but something on its machine keeps killing one graph's compile."""
+
+
 class SessionLostError(UopdError):
     """The worker, or the connection to it, went away and took its buffers with it."""
 

@@ -15,7 +15,14 @@ from collections.abc import Callable
 import uopd
 from uopd import settings
 from uopd.client import Client
-from uopd.errors import GraphError, SettingsError, UnavailableError, UnsupportedError, UopdError
+from uopd.errors import (
+    CompilerKilledError,
+    GraphError,
+    SettingsError,
+    UnavailableError,
+    UnsupportedError,
+    UopdError,
+)
 from uopd.fallback import FallbackWarning, fall_back
 
 _FIRST_PAUSE = 0.25
@@ -91,7 +98,7 @@ def retry_after(error: UopdError, request: Callable[[], None], failures: int) ->
 
 
 def _is_outage(error: UopdError) -> bool:
-    return isinstance(error, UnavailableError)
+    return isinstance(error, UnavailableError) and not isinstance(error, CompilerKilledError)
 
 
 def _may_pass(error: UopdError) -> bool:
