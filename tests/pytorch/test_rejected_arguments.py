@@ -67,6 +67,33 @@ def test_an_argument_that_turns_bad_is_rejected():
         twins.compiled(randn(5), -0.5)
 
 
+# A function of a tensor and an integer, and a value that it rejects.
+BAD_INTEGERS = {
+    "power": (lambda x, n: x.long() ** (n - 1), -4),
+    "masked_fill": (lambda x, n: x.half().masked_fill(x > 0, n), 100_000),
+    "where": (lambda x, n: torch.where(x > 0, x.to(torch.int8), n), 200),
+    "alpha": (lambda x, n: x.to(torch.int8).add(1, alpha=n), -200),
+}
+
+
+@pytest.mark.parametrize("name", BAD_INTEGERS)
+def test_a_symbolic_integer_that_turns_bad_is_rejected(name):
+    function, bad = BAD_INTEGERS[name]
+    compiled, x = torch.compile(function, backend="uopd", dynamic=True), torch.arange(-2.0, 5)
+    assert torch.equal(compiled(x, 3), function(x, 3))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert torch.equal(compiled(x, 4), function(x, 4))
+    assert str(error_of(compiled, x, bad)).startswith(str(error_of(function, x, bad)))
+    assert torch.equal(compiled(x, 5), function(x, 5))
+
+
+def test_a_symbolic_size_may_become_too_small_to_draw_from():
+    compiled = torch.compile(lambda x: x.multinomial(4), backend="uopd", dynamic=True)
+    assert compiled(torch.ones(8)).unique().numel() == 4
+    assert sorted(compiled(torch.ones(4)).tolist()) == [0, 1, 2, 3]
+    assert type(error_of(compiled, torch.ones(3))) is RuntimeError
+
+
 def test_a_valid_call_that_fails_on_stand_ins_is_compiled_from_its_second_time(monkeypatch):
     launches, original = [], launch.CpuLauncher.launch
     monkeypatch.setattr(launch.CpuLauncher, "launch", lambda *x: launches.append(original(*x)))

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.source import TensorPropertySource
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._pytree import tree_map_only
 
@@ -19,6 +20,11 @@ from uopd.torch.probe import CPU, CannotProbe, Outcome, Probe, StandIn, storage_
 # A larger call is first tried scaled down, and above the second limit is never run as it is.
 _SMALL_BYTES = 1 << 18
 _LARGEST_BYTES = 1 << 24
+# The largest number in each type that an integer argument may well overflow.
+_NARROW_TYPES = {
+    **{x: torch.iinfo(x).max for x in (torch.uint8, torch.int8, torch.int16, torch.int32)},
+    torch.float16: int(torch.finfo(torch.float16).max),
+}
 
 _MODULES = (
     *("_operator", "torch", "torch.functional", "torch.nn.functional", "torch._tensor"),
@@ -72,6 +78,7 @@ def check_call(
     writes |= name_of(function).startswith("_foreach_") and name_of(function).endswith("_")
     if not results and not writes:
         return traced, None
+    _guard_integers([*args, *options.values()], [*inputs, *results])
     try:
         if writes and not _CHANGES_LAYOUT.fullmatch(name_of(function)):
             for x, before in zip(inputs, call.inputs, strict=True):
@@ -99,6 +106,25 @@ def eager_error(function: Any, args: Sequence[Any], options: Mapping[str, Any]) 
     if _bytes(call.inputs) > _LARGEST_BYTES and _can_scale(function):
         call = probe.scaled_down(call)
     return probe.run(call, False).error if _bytes(call.inputs) <= _LARGEST_BYTES else None
+
+
+def _guard_integers(arguments: Sequence[Any], tensors: Sequence[Tensor]) -> None:
+    """Has Dynamo trace again, and so check again, if an integer changes sign or outgrows a type."""
+    for number in filter(_depends_on_an_integer_input, arguments):
+        bool(number < 0)
+        for largest in {_NARROW_TYPES[x.dtype] for x in tensors if x.dtype in _NARROW_TYPES}:
+            bool(abs(number) > largest)
+
+
+def _depends_on_an_integer_input(value: Any) -> bool:
+    """Not on tensors' sizes alone, whose ranges the user may have declared."""
+    if not isinstance(value, torch.SymInt):
+        return False
+    sources = value.node.shape_env.var_to_sources
+    return any(
+        not any(isinstance(source, TensorPropertySource) for source in sources.get(symbol, ()))
+        for symbol in value.node.expr.free_symbols
+    )
 
 
 def _as_recorded(x: Tensor) -> StandIn:

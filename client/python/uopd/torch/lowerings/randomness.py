@@ -104,6 +104,9 @@ def multinomial(op: Call, weights: Expr, count: Size, replaces: bool, **options:
     weights = weights.widen()
     is_bad = ~(weights >= 0) | weights.eq(math.inf) | weights.sum([-1]).eq(0)
     op.graph.refuse(is_bad, RuntimeError, "the weights are not a distribution")
+    if not replaces and count != 1:
+        draws, categories = (op.graph.scalar(n, torch.int64) for n in (count, weights.shape[-1]))
+        op.graph.refuse(draws > categories, RuntimeError, "more draws than categories")
     weights = weights.unsqueeze(-2)
     if replaces:
         weights = weights.expand((*op.shape, weights.shape[-1]))
