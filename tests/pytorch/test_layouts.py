@@ -65,6 +65,13 @@ def test_large_results_have_eagers_strides():
     check_strides(apply, channels_last(2, 32, 40, 48))
 
 
+def test_a_large_roll_has_eagers_strides_whatever_its_shift():
+    def apply(x):
+        return [x.roll(shift, 2) for shift in (9, 10, 11, -10, 20)]
+
+    check_strides(apply, channels_last(2, 32, 40, 48))
+
+
 def test_a_result_too_large_to_try_has_eagers_strides():
     x = channels_last(4, 32, 256, 320).detach()
     assert torch.compile(F.logsigmoid, backend="uopd")(x).stride() == F.logsigmoid(x).stride()

@@ -154,6 +154,12 @@ def separated(probe: Probe) -> Probe:
     return probe._replace(inputs=inputs)
 
 
+def _integers_in(value: Any) -> list[int]:
+    if isinstance(value, _Group):
+        return [n for item in value.items for n in _integers_in(item)]
+    return [value.value] if isinstance(value, _Number) and value.kind is int else []
+
+
 def scaled_down(probe: Probe, kept: Collection[int] = ()) -> Probe:
     """The call with small sizes in place of its large ones, also where they are arguments.
 
@@ -161,7 +167,14 @@ def scaled_down(probe: Probe, kept: Collection[int] = ()) -> Probe:
     products of sizes do not hold, so eager may reject this call though it accepts the original.
     """
     large = {size for x in probe.inputs for size in x.shape if size > _LARGEST_KEPT} - {*kept}
-    small = {size: _LARGEST_KEPT + 1 + place for place, size in enumerate(sorted(large))}
+    others = {n for n in _integers_in(probe.args) if n not in large}
+    small, length = {}, _LARGEST_KEPT
+    for size in sorted(large):
+        length += 1
+        # A shift that became a multiple of its axis's length would be no shift at all.
+        while any(n % length == 0 and n % size != 0 for n in others):
+            length += 1
+        small[size] = length
 
     def scale_argument(value: Any) -> Any:
         if isinstance(value, _Group):
