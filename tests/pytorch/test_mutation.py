@@ -64,6 +64,15 @@ def test_inputs_of_two_types_may_overlap():
         assert_same_effect(compiled, clear, lambda x, i=start: (x[:4], x.view(torch.int32)[i:][:4]))
 
 
+def test_an_in_place_activation_may_overlap_another_input():
+    activation = torch.nn.LeakyReLU(0.5, inplace=True)
+
+    def apply(a, b):
+        return activation(a.sub_(3)) + 1, b.sin()
+
+    assert_same_effect(torch.compile(apply, backend="uopd"), apply, PAIRS["shifted"])
+
+
 def test_gradients_pass_through_inputs_that_overlap():
     compiled = torch.compile(lambda a, b: (a.mul_(2) * 1 + b).square(), backend="uopd")
     for name in ("two tensors", "shifted"):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -37,8 +38,14 @@ def is_in_place(node: fx.Node) -> bool:
         return node.target.default._schema.is_mutable
     name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
     is_marked = name.endswith("_") and not name.endswith("__") and name not in ("and_", "or_")
-    is_asked = node.kwargs.get("out") is not None or bool(node.kwargs.get("inplace"))
+    is_asked = node.kwargs.get("out") is not None or _has_inplace_set(node)
     return is_marked or is_asked or node.target in _IN_PLACE_OPERATORS
+
+
+def _has_inplace_set(node: fx.Node) -> bool:
+    """Modules such as nn.LeakyReLU pass `inplace` by position."""
+    names = inspect.signature(node.target).parameters if inspect.isfunction(node.target) else ()
+    return bool((dict(zip(names, node.args, strict=False)) | node.kwargs).get("inplace"))
 
 
 def _orders_or_pins(node: fx.Node) -> bool:
