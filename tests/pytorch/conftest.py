@@ -1,11 +1,22 @@
 import pytest
 import torch
 
+from uopd.fallback import FallbackWarning
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler(daemon):
     torch._dynamo.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["strict", "lenient"])
+def expect_eager(request, monkeypatch):
+    """A context in which a graph is left to eager for a cause: with an error, or with a warning."""
+    if request.param == "strict":
+        return lambda cause: pytest.raises(RuntimeError, match=f"{cause}.*only eager")
+    monkeypatch.setenv("UOPD_STRICT", "0")
+    return lambda cause: pytest.warns(FallbackWarning, match=cause)
 
 
 @pytest.fixture

@@ -144,20 +144,19 @@ def test_a_write_to_an_output_that_backward_reaches_is_still_an_error(earlier_pa
         second.sum().backward()
 
 
-def test_batched_gradients_run_in_eager():
+def test_batched_gradients_run_in_eager(expect_eager):
     x = torch.tensor([1.0, 2], requires_grad=True)
     y = compiled(lambda x: x * x)(x)
-    with pytest.warns(RuntimeWarning, match="batched"):
+    with expect_eager("batched"):
         (jacobian,) = torch.autograd.grad(y, x, torch.eye(2), is_grads_batched=True)
-    assert jacobian.tolist() == [[2, 0], [0, 4]]
+        assert jacobian.tolist() == [[2, 0], [0, 4]]
 
 
-def test_a_forward_mode_gradient_is_not_dropped():
+def test_a_forward_mode_gradient_is_not_dropped(expect_eager):
     square, x = compiled(lambda x: x * x), torch.tensor([1.0, 2])
     square(x)
-    with forward_ad.dual_level():
-        with pytest.warns(RuntimeWarning, match="forward-mode"):
-            y = square(forward_ad.make_dual(x, torch.ones(2)))
+    with forward_ad.dual_level(), expect_eager("forward-mode"):
+        y = square(forward_ad.make_dual(x, torch.ones(2)))
         assert forward_ad.unpack_dual(y).tangent.tolist() == [2, 4]
 
 

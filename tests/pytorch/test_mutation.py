@@ -137,13 +137,13 @@ def test_an_optimizers_parameters_may_begin_or_cease_to_share_memory(tied):
     assert_close(*results, 0)
 
 
-def test_a_write_that_cannot_be_cut_out_warns_and_runs_in_eager():
+def test_a_write_that_cannot_be_cut_out_runs_in_eager(expect_eager):
     def normalize(x, mean, other):
         y = torch.batch_norm(x, None, None, mean, torch.ones(4), True, 0.5, 1e-5, False)
         return y, other + 1
 
     compiled, x = torch.compile(normalize, backend="uopd"), torch.randn(3, 4)
-    with pytest.warns(RuntimeWarning, match="overlaps another"):
+    with expect_eager("overlaps another"):
         assert_same_effect(compiled, normalize, lambda y: (x, *PAIRS["shifted"](y)))
 
 

@@ -69,7 +69,7 @@ def test_an_event_is_recorded_between_the_programs_around_it(log):
     assert log == [default, "recorded", default] * 2
 
 
-def test_a_stream_within_a_checkpoint_leaves_the_function_to_eager():
+def test_a_stream_within_a_checkpoint_leaves_the_function_to_eager(expect_eager):
     entries = []
 
     class Stream(torch.Stream):
@@ -86,9 +86,9 @@ def test_a_stream_within_a_checkpoint_leaves_the_function_to_eager():
             return x.sin()
 
     compiled = torch.compile(lambda x: checkpoint(block, x, use_reentrant=False), backend="uopd")
-    with pytest.warns(RuntimeWarning, match="uses streams or pinned memory"):
+    with expect_eager("uses streams or pinned memory"):
         assert_close([compiled(x)], [x.sin()], 1e-6)
-    assert entries
+        assert entries
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

@@ -14,6 +14,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 from uopd import settings
+from uopd.errors import UnsupportedError
 from uopd.fallback import FallbackWarning
 from uopd.torch import autocast
 from uopd.torch.nodes import is_number, is_tangent, tensors_of
@@ -38,10 +39,11 @@ def eager_ops() -> dict[str, int]:
 
 
 def warn_of_eager(cause: str) -> None:
-    """For a use of PyTorch that only eager gets right. UOPD_STRICT does not make it an error."""
-    warnings.warn(
-        f"uopd: {cause}, so a graph runs in eager PyTorch.", FallbackWarning, stacklevel=2
-    )
+    """For a use of PyTorch that only eager gets right. Under UOPD_STRICT, raises instead."""
+    if settings.current().strict:
+        raise UnsupportedError(f"{cause}, which only eager PyTorch supports")
+    advice = "A graph runs in eager PyTorch; UOPD_STRICT=1 makes this an error."
+    warnings.warn(f"uopd: {cause}. {advice}", FallbackWarning, stacklevel=2)
 
 
 class CompiledGraph:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,8 +17,8 @@ from torch import fx
 from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.exc import Unsupported
 
+from uopd.fallback import FallbackWarning
 from uopd.torch import eager_check, probe
-from uopd.torch.compiled_graph import warn_of_eager
 
 Compiled = Callable[..., Any]
 
@@ -114,7 +115,13 @@ def _eager_until_accepted(eager: Compiled, compiled: Compiled, error: str) -> Co
             has_raised = True
             raise
         if not accepted and not has_raised:
-            warn_of_eager(f"a call failed on made-up values ({error}) and had to be tried for real")
+            # No error under UOPD_STRICT, as the graph is compiled from the next call on.
+            cause = f"a call failed on made-up values ({error})"
+            warnings.warn(
+                f"uopd: {cause}, so its graph ran once in eager PyTorch.",
+                FallbackWarning,
+                stacklevel=2,
+            )
         accepted.add(sizes)
         return results
 
