@@ -108,6 +108,7 @@ def test_tf32_for_convolutions_reaches_no_other_sum(allow_tf32, name, for_produc
     assert allowed == (is_product and for_products)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="PyTorch 2.11 traces it in bfloat16 only")
 def test_tf32_for_convolutions_does_not_reach_grouped_products(allow_tf32):
     allow_tf32(False, True)
     tensors = [floats(*shape) for shape in ((2, 3, 9), (4, 3, 3), (2, 8, 8), (2, 8, 8))]
