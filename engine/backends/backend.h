@@ -30,7 +30,7 @@ class Backend {
 
   virtual SchedulePolicy Policy(const Target& target) const = 0;
 
-  // The preferred first. Together they accept every kernel.
+  // The preferred first. Together they accept every kernel that the policy lets the scheduler make.
   virtual absl::Span<const Emitter* const> Emitters() const = 0;
 
   // Fills every field but the key. Needs no device.

@@ -14,6 +14,7 @@ namespace uopd {
 namespace {
 
 constexpr absl::string_view kHandWritten = "hand-written";
+constexpr absl::string_view kBlocks = "blocks";
 
 UOp NestToAst(const Nest& nest) {
   return nest.ranges.empty() ? Group(nest.stores) : End(Group(nest.stores), nest.ranges);
@@ -28,10 +29,12 @@ Nest NestFromAst(const UOp& node) {
 
 UOp ToAst(const FusedKernel& kernel) {
   const Nest& first = kernel.nests[0];
+  if (first.is_scheduled) return CallBody(first.custom.value);
   if (first.custom.value) return CallBody(first.custom.value).WithTag(std::string(kHandWritten));
   UOps nests;
   for (const Nest& nest : kernel.nests) nests.push_back(NestToAst(nest));
   const UOp sink = Sink({kernel.row ? End(Group(nests), {kernel.row}) : nests[0]});
+  if (kernel.has_blocks) return sink.WithTag(std::string(kBlocks));
   std::string hints;
   for (const Hint& hint : first.hints) {
     absl::StrAppend(&hints, absl::BytesToHexString(hint.step), "=", hint.amount, " ");
@@ -52,6 +55,8 @@ FusedKernel FromAst(const UOp& ast) {
   } else {
     kernel.nests.push_back(NestFromAst(body));
   }
+  kernel.has_blocks = annotation == kBlocks;
+  if (kernel.has_blocks) return kernel;
   for (const absl::string_view text : absl::StrSplit(annotation, ' ', absl::SkipEmpty())) {
     const std::pair<absl::string_view, absl::string_view> parts = absl::StrSplit(text, '=');
     Hint hint = {absl::HexStringToBytes(parts.first)};

@@ -9,7 +9,8 @@ namespace uopd {
 
 // A scheduled kernel as one graph, which is what gets a key. Each nest is a Group of Stores inside
 // an End of its ranges. Several nests are a Group inside an End of their row, a Global range. The
-// root is a Sink, whose tag holds the nests' hints or marks a hand-written kernel.
+// root is a Sink, whose tag holds the nests' hints or marks a hand-written kernel or one with
+// blocks.
 
 UOp ToAst(const FusedKernel& kernel);
 FusedKernel FromAst(const UOp& ast);

@@ -21,13 +21,16 @@ struct Nest {
   UOps ranges;
   UOps stores;
   Hints hints;
-  Write custom;  // A hand-written Kernel, in place of all the above.
+  Write custom;               // A hand-written Kernel, in place of all the above.
+  bool is_scheduled = false;  // That Kernel's body is the scheduler's own, in kernel_ast.h's form.
 };
 
 // Nests that run one after another for each value of `row`, which is null if there is one nest.
 struct FusedKernel {
   UOp row;
   std::vector<Nest> nests;
+  // Each value of `row` stands for a block of rows, and the nests' extents may depend on it.
+  bool has_blocks = false;
 };
 
 // The nest's Reduce or Scan; null if it has none.

@@ -22,6 +22,10 @@ struct SchedulePolicy {
   // The most bytes of one row's temporaries that a fused kernel may keep in its own memory.
   int64_t row_bytes = 0;
 
+  // Attention's scores of at least this size are computed in blocks, and never stored whole. 0 for
+  // a back end that has no emitter for the attention family.
+  int64_t least_fused_scores_bytes = 0;
+
   // A long reduction is split into parts of about this many terms, when its terms lie across
   // memory, as in a column's sum.
   int64_t terms_across_memory = 0;

@@ -11,6 +11,7 @@
 #include "engine/program/status_macros.h"
 #include "engine/schedule/assembly/assemble.h"
 #include "engine/schedule/assembly/split_kernels.h"
+#include "engine/schedule/attention/fuse_attention.h"
 #include "engine/schedule/devices/expand_devices.h"
 #include "engine/schedule/devices/join_devices.h"
 #include "engine/schedule/devices/split_devices.h"
@@ -42,6 +43,7 @@ constexpr SchedulePass kDevicePasses[] = {
     {"rangeify", Rangeify, VerifyFormulas},
     {"inline_formulas", InlineFormulas, VerifyFormulas},
     {"choose_layouts", ChooseLayouts, VerifyNests},
+    {"fuse_attention", FuseAttention, VerifyNests},
     {"find_serial_sums", FindSerialSums, VerifyNests},
     {"split_reductions", SplitReductions, VerifyNests},
     {"order_nests", OrderNests, VerifyOrderedNests},

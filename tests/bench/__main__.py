@@ -2,6 +2,7 @@
 
   jobs      The six jobs beside their peers: cold, warm, step and peak memory (the default)
   pytorch   The same as torch.compile's backend, beside eager and Inductor, and with distilgpt2
+  attention Long causal attention beside eager's fused op: step and added memory
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
@@ -22,7 +23,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.bench import compare, compile_times, gpu, in_process, machine, tuning
+from tests.bench import attention, compare, compile_times, gpu, in_process, machine, tuning
 from tests.bench.contestant import FRAMEWORKS
 from tests.bench.jobs import DISTILGPT2, NAMES, SIZES, Job
 from tests.bench.kernels import KERNELS
@@ -31,6 +32,7 @@ PEERS = [name for name in FRAMEWORKS if name != "uopd"]
 CHOICES = {
     "jobs": NAMES,
     "pytorch": [*NAMES, DISTILGPT2.name],
+    "attention": attention.CASES,
     "kernels": KERNELS,
     "profile": [*NAMES, *KERNELS],
     "compile": NAMES,
@@ -105,6 +107,8 @@ def main():
         case "pytorch":
             options.peers = [name for name in options.peers if name in ("eager", "inductor")]
             report, correct = compare.run(options.jobs.values(), limits, options, "backend")
+        case "attention":
+            report, correct = attention.run(options.names, options)
         case "kernels":
             report, correct = in_process.kernels(options.names, limits, options)
         case "profile":

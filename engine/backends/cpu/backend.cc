@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/backends/cpu/attention/emitter.h"
 #include "engine/backends/cpu/bucket_sum/emitter.h"
 #include "engine/backends/cpu/contraction/emitter.h"
 #include "engine/backends/cpu/hand_written/emitter.h"
@@ -24,6 +25,7 @@ namespace {
 
 constexpr const Emitter* kEmitters[] = {
     &kCpuHandWrittenEmitter,  //
+    &kCpuAttentionEmitter,    //
     &kCpuBucketSumEmitter,    //
     &kCpuContractionEmitter,  //
     &kCpuTransposeEmitter,    //
@@ -39,11 +41,12 @@ class Cpu : public Backend {
     return targets;
   }
 
-  SchedulePolicy Policy(const Target& /*target*/) const override {
+  SchedulePolicy Policy(const Target& target) const override {
     return {.stores_long_concats = true,
             .keeps_bucket_sums = true,
             .narrows_buffers = true,
             .row_bytes = INT64_MAX,
+            .least_fused_scores_bytes = target.As<CpuTarget>().l3_bytes,
             // Such terms are added in order, so short parts keep the sum accurate.
             .terms_across_memory = 128,
             .contraction_outputs = 1 << 16,

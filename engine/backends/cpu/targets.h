@@ -17,6 +17,7 @@ struct CpuTarget {
   // The smallest caches that are common among machines of this kind.
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 256 << 10;
+  int64_t l3_bytes = 16 << 20;
 
   NativeOps native;
   bool has_mask_registers = false;  // A masked access costs no more than a plain one.

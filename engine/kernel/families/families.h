@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "engine/kernel/families/attention.h"
 #include "engine/kernel/families/bucket_sum.h"
 #include "engine/kernel/families/contraction.h"
 #include "engine/kernel/families/hand_written.h"
@@ -24,6 +25,7 @@ namespace uopd {
 //   Recognize(kernel)   The family's data, or none.
 //   KernelName(kernel)  The kernel's name in profiles.
 using Family = std::variant<family::HandWritten,  //
+                            family::Attention,    //
                             family::Rows,         //
                             family::Scan,         //
                             family::Scatter,      //

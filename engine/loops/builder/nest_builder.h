@@ -23,6 +23,8 @@ class NestBuilder {
 
   // Declares a grid of tasks, and returns the running task's coordinates. Must be called first.
   UOps Tasks(const Ints& grid);
+  // Instead, makes a task of each value of one of the scheduled kernel's own ranges.
+  void TasksOver(const UOp& range) { nest_.task = range; }
   // Runs `body` with `ranges` bound to the leading coordinates of `place`, unless one of those is
   // past its range's symbolic end.
   void InBatch(UOpSpan ranges, UOpSpan place, absl::FunctionRef<void(const LoopBindings&)> body);

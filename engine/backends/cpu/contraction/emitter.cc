@@ -1,9 +1,6 @@
 #include "engine/backends/cpu/contraction/emitter.h"
 
-#include <algorithm>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "engine/backends/cpu/caches/streaming.h"
 #include "engine/backends/cpu/contraction/pack.h"
@@ -20,8 +17,9 @@ namespace {
 
 class TileLowering {
  public:
-  TileLowering(const Nest& nest, const TilePlan& plan)
-      : nest_(nest),
+  TileLowering(NestBuilder& builder, const Nest& nest, const TilePlan& plan)
+      : builder_(builder),
+        nest_(nest),
         plan_(plan),
         reduce_(ReductionOf(nest)),
         type_(reduce_.dtype()),
@@ -32,37 +30,42 @@ class TileLowering {
         sums_(builder_.NewLocal(type_, (steps_.vmax() > 1 ? plan.block_strips : 1) *
                                            plan.tile_rows * block_columns_)) {}
 
-  LoopNest Run() && {
-    const UOp all_strips = PartCount(plan_.m.size(), plan_.tile_rows);
-    const UOp all_tiles = PartCount(plan_.n.size(), plan_.tile_columns());
+  void Run() && {
     grid_ = MaxExtents(plan_.batch);
-    grid_.push_back(CeilDiv(all_strips.vmax(), plan_.block_strips));
-    grid_.push_back(CeilDiv(all_tiles.vmax(), plan_.block_tiles));
+    grid_.push_back(CeilDiv(AllStrips().vmax(), plan_.block_strips));
+    grid_.push_back(CeilDiv(AllTiles().vmax(), plan_.block_tiles));
+    if (plan_.tasks == TilePlan::Tasks::kOne) {
+      builder_.Loop(IndexConst(SaturatingCount(plan_.block_count())),
+                    [&](const UOp& number) { Block(Unflatten(number, grid_), {}); });
+      return;
+    }
     Ints cuts = grid_;
     cuts.insert(cuts.begin(), plan_.most_parts * plan_.most_parts);
-    place_ = builder_.Tasks(cuts);
-    const UOp cut = place_[0];
-    place_.erase(place_.begin());
+    const UOps task = builder_.Tasks(cuts);
+    Block(UOps(task.begin() + 1, task.end()), task[0]);
+  }
+
+ private:
+  UOp AllStrips() const { return PartCount(plan_.m.size(), plan_.tile_rows); }
+  UOp AllTiles() const { return PartCount(plan_.n.size(), plan_.tile_columns()); }
+
+  // `cut` says which part of the block to run, if the plan has parts.
+  void Block(UOps place, const UOp& cut) {
+    place_ = std::move(place);
     const UOp& row_block = place_[place_.size() - 2];
     first_strip_ = IndexMul(row_block, plan_.block_strips);
-    strips_ = PartLength(all_strips, row_block, plan_.block_strips);
+    strips_ = PartLength(AllStrips(), row_block, plan_.block_strips);
     if (plan_.most_parts > 1) KeepToPart(cut);
     first_tile_ = IndexMul(place_.back(), plan_.block_tiles);
-    tiles_ = PartLength(all_tiles, place_.back(), plan_.block_tiles);
+    tiles_ = PartLength(AllTiles(), place_.back(), plan_.block_tiles);
 
     builder_.If(Conjoin(IndexLess(IndexConst(0), strips_), IndexLess(IndexConst(0), tiles_)), [&] {
       builder_.InBatch(plan_.batch, place_, [&](const LoopBindings& batch) {
         builder_.Loop(steps_, [&](const UOp& number) { Step(batch, number); });
       });
     });
-    LoopNest nest = std::move(builder_).Finish();
-    nest.task_cost = SaturatingCount(plan_.task_cycles);
-    nest.most_parts = plan_.most_parts;
-    nest.repeated_cost = SaturatingCount(plan_.packing_cycles);
-    return nest;
   }
 
- private:
   // Narrows the block's strips to one part's share.
   void KeepToPart(const UOp& cut) {
     const UOp parts = IndexAdd(IndexDiv(cut, plan_.most_parts), 1);
@@ -232,11 +235,11 @@ class TileLowering {
     });
   }
 
+  NestBuilder& builder_;
   const Nest& nest_;
   const TilePlan& plan_;
   UOp reduce_;
   DType type_;
-  NestBuilder builder_;
   PackedA a_;
   PackedB b_;
   UOp steps_;
@@ -252,18 +255,17 @@ class TileLowering {
 
 absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOptions& options,
                                Steps& steps) {
-  const TilePlan plan = PlanTiles(kernel, options.target.As<CpuTarget>(), steps);
-  return StreamLargeOutputs(TileLowering(kernel.nests[0], plan).Run(), steps);
-}
-
-// A wider or a narrower tile with about as many registers.
-std::vector<Hints> ReshapeTile(const Hint& now, const Hints& chosen) {
-  const int64_t registers = now.amount * AmountOf(chosen, steps::kTileRows);
-  std::vector<Hints> changes;
-  for (const int64_t vectors : {now.amount + 1, std::max<int64_t>(now.amount - 1, 1)}) {
-    changes.push_back({{now.step, vectors}, {std::string(steps::kTileRows), registers / vectors}});
-  }
-  return changes;
+  const Nest& nest = kernel.nests[0];
+  const TilePlan plan =
+      PlanTiles(nest, kernel.As<family::Contraction>(), TilePlan::Tasks::kEachBlock,
+                options.target.As<CpuTarget>(), steps);
+  NestBuilder builder;
+  EmitTiles(builder, nest, plan);
+  LoopNest lowered = std::move(builder).Finish();
+  lowered.task_cost = SaturatingCount(plan.task_cycles);
+  lowered.most_parts = plan.most_parts;
+  lowered.repeated_cost = SaturatingCount(plan.packing_cycles);
+  return StreamLargeOutputs(std::move(lowered), steps);
 }
 
 constexpr Step kSteps[] = {{steps::kDirect},
@@ -277,6 +279,10 @@ constexpr Step kSteps[] = {{steps::kDirect},
                            {steps::kStreaming}};
 
 }  // namespace
+
+void EmitTiles(NestBuilder& builder, const Nest& nest, const TilePlan& plan) {
+  TileLowering(builder, nest, plan).Run();
+}
 
 constinit const Emitter kCpuContractionEmitter = {"register tiles", AcceptsAll<family::Contraction>,
                                                   kSteps, Lower};

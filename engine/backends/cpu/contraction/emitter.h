@@ -1,7 +1,9 @@
 #ifndef UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_EMITTER_H_
 #define UOPD_ENGINE_BACKENDS_CPU_CONTRACTION_EMITTER_H_
 
+#include "engine/backends/cpu/contraction/plan.h"
 #include "engine/backends/emitter.h"
+#include "engine/loops/builder/nest_builder.h"
 
 namespace uopd {
 
@@ -13,6 +15,9 @@ namespace uopd {
 // Tasks are large, so that B is packed few times. Where that would leave threads idle, the runtime
 // cuts each task into parts by rows, which gives the same bits.
 extern const Emitter kCpuContractionEmitter;
+
+// Adds the contraction's statements to `builder`, and declares the tasks if each block is one.
+void EmitTiles(NestBuilder& builder, const Nest& nest, const TilePlan& plan);
 
 }  // namespace uopd
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <string>
 #include <tuple>
 #include <utility>
 
@@ -169,12 +170,6 @@ int64_t PreferredDepth(const TilePlan& plan, int64_t deepest) {
   return CeilDiv(depth, CeilDiv(depth, deepest));
 }
 
-double TaskCount(const TilePlan& plan) {
-  return Iterations(plan.batch) *
-         static_cast<double>(CeilDiv(plan.m.max_size(), plan.block_strips * plan.tile_rows)) *
-         static_cast<double>(CeilDiv(plan.n.max_size(), plan.block_tiles * plan.tile_columns()));
-}
-
 // For all of a task's B.
 double PackingCycles(const TilePlan& plan, const PackingCosts& costs) {
   return static_cast<double>(plan.k.max_size()) *
@@ -212,7 +207,10 @@ double FitBlock(TilePlan& plan, const CpuTarget& target, DType type, const Packi
     for (const int64_t block_strips :
          EvenSizes(strips, plan.k.max_size() > plan.block_depth ? most_strips : 512)) {
       plan.block_strips = block_strips;
-      const double cycles = ParallelCycles(TaskCount(plan), TaskCycles(plan, target, costs));
+      const double cycles =
+          plan.tasks == TilePlan::Tasks::kOne
+              ? plan.block_count() * TaskCycles(plan, target, costs)
+              : ParallelCycles(plan.block_count(), TaskCycles(plan, target, costs));
       if (cycles < std::get<0>(best)) best = {cycles, block_strips, block_tiles};
     }
   }
@@ -247,16 +245,15 @@ void ChooseBlocks(TilePlan& plan, const CpuTarget& target, Steps& steps, DType t
   plan.task_cycles = TaskCycles(plan, target, costs);
 }
 
-void ChooseParts(TilePlan& plan, const PackingCosts& costs) {
+void ChooseParts(TilePlan& plan) {
   constexpr double kPlentyOfTasks = 256;
   constexpr double kFewestCycles = 20'000;
   constexpr int64_t kFewestStrips = 4;
-  const double tasks = TaskCount(plan);
+  const double tasks = plan.block_count();
   const double wanted =
       std::min(kPlentyOfTasks / std::max(tasks, 1.0), plan.task_cycles / kFewestCycles);
   plan.most_parts = std::clamp<int64_t>(
       std::min(SaturatingCount(wanted), plan.block_strips / kFewestStrips), 1, kMostTaskParts);
-  plan.packing_cycles = PackingCycles(plan, costs);
 }
 
 // After a short sum, a trip through memory counts. But each register needs a copy of the code.
@@ -279,17 +276,32 @@ bool PrefersPrefetch(const TilePlan& plan) {
 
 }  // namespace
 
-TilePlan PlanTiles(const AnalyzedKernel& kernel, const CpuTarget& target, Steps& steps) {
-  const Nest& nest = kernel.nests[0];
+double TilePlan::block_count() const {
+  return Iterations(batch) * static_cast<double>(CeilDiv(m.max_size(), block_strips * tile_rows)) *
+         static_cast<double>(CeilDiv(n.max_size(), block_tiles * tile_columns()));
+}
+
+std::vector<Hints> ReshapeTile(const Hint& now, const Hints& chosen) {
+  const int64_t registers = now.amount * AmountOf(chosen, steps::kTileRows);
+  std::vector<Hints> changes;
+  for (const int64_t vectors : {now.amount + 1, std::max<int64_t>(now.amount - 1, 1)}) {
+    changes.push_back({{now.step, vectors}, {std::string(steps::kTileRows), registers / vectors}});
+  }
+  return changes;
+}
+
+TilePlan PlanTiles(const Nest& nest, const family::Contraction& contraction, TilePlan::Tasks tasks,
+                   const CpuTarget& target, Steps& steps) {
   const DType type = ReductionOf(nest).dtype();
-  TilePlan plan = {kernel.As<family::Contraction>()};
+  TilePlan plan = {contraction, tasks};
   plan.lanes = target.vector_bytes / type.bytes();
   const PackingCosts costs = ChoosePackings(plan, type, steps);
   // One register holds an element of A. An unfused product needs another, and a rounded one more.
   const bool fused = target.native.fma && type.is_float();
   ChooseTile(plan, target, steps, plan.a.dtype() != type ? 6 : fused ? 1 : 2);
   ChooseBlocks(plan, target, steps, type, costs);
-  ChooseParts(plan, costs);
+  plan.packing_cycles = PackingCycles(plan, costs);
+  if (tasks == TilePlan::Tasks::kEachBlock) ChooseParts(plan);
 
   // Steps may keep within one image of a batch.
   if (plan.a_packing == Packing::kAlongDepth &&

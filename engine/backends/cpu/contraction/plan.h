@@ -33,6 +33,10 @@ struct TilePlan : family::Contraction {
     kAcrossDepth,  // In vectors along m or n.
   };
 
+  // Whether each block is a task, or one task runs them all as a part of a larger kernel.
+  enum class Tasks : uint8_t { kEachBlock, kOne };
+
+  Tasks tasks = Tasks::kEachBlock;
   Packing a_packing = Packing::kNone;
   Packing b_packing = Packing::kAcrossDepth;
   // If above 1, B is a sliding window, and k ends with this many taps. It divides `block_depth`.
@@ -58,11 +62,16 @@ struct TilePlan : family::Contraction {
   int64_t most_parts = 1;
   double packing_cycles = 0;  // For a block of B, which each of those packs anew.
 
+  double block_count() const;
   int64_t tile_columns() const { return int64_t{lanes} * tile_vectors; }
 };
 
 // Tile and block sizes minimize a cost model over the target's registers and caches.
-TilePlan PlanTiles(const AnalyzedKernel& kernel, const CpuTarget& target, Steps& steps);
+TilePlan PlanTiles(const Nest& nest, const family::Contraction& contraction, TilePlan::Tasks tasks,
+                   const CpuTarget& target, Steps& steps);
+
+// For steps::kTileVectors: a wider or a narrower tile with about as many registers.
+std::vector<Hints> ReshapeTile(const Hint& now, const Hints& chosen);
 
 }  // namespace uopd
 

@@ -293,6 +293,10 @@ constexpr Step kSteps[] = {{steps::kInterchange},
 
 }  // namespace
 
+void EmitLoops(NestBuilder& builder, const Nest& nest, const LoopPlan& plan) {
+  LoopLowering(builder, nest, plan).Whole({}, nullptr);
+}
+
 constinit const Emitter kCpuLoopEmitter = {
     "vector loops",
     AcceptsAll<family::Pointwise, family::Transpose, family::Reduction, family::Rows, family::Scan,

@@ -1,7 +1,9 @@
 #ifndef UOPD_ENGINE_BACKENDS_CPU_LOOPS_EMITTER_H_
 #define UOPD_ENGINE_BACKENDS_CPU_LOOPS_EMITTER_H_
 
+#include "engine/backends/cpu/loops/plan.h"
 #include "engine/backends/emitter.h"
+#include "engine/loops/builder/nest_builder.h"
 
 namespace uopd {
 
@@ -17,6 +19,9 @@ namespace uopd {
 //   read at full speed. With AVX-512, so does any kernel that moves over 64 MiB with little
 //   arithmetic.
 extern const Emitter kCpuLoopEmitter;
+
+// Adds the whole of one nest to the running task of a larger kernel.
+void EmitLoops(NestBuilder& builder, const Nest& nest, const LoopPlan& plan);
 
 }  // namespace uopd
 

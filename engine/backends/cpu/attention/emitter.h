@@ -1,0 +1,14 @@
+#ifndef UOPD_ENGINE_BACKENDS_CPU_ATTENTION_EMITTER_H_
+#define UOPD_ENGINE_BACKENDS_CPU_ATTENTION_EMITTER_H_
+
+#include "engine/backends/emitter.h"
+
+namespace uopd {
+
+// A task is one block. It runs the kernel's nests in turn: contractions in register tiles, and the
+// rest as vector loops.
+extern const Emitter kCpuAttentionEmitter;
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_BACKENDS_CPU_ATTENTION_EMITTER_H_

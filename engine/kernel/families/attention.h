@@ -1,0 +1,30 @@
+#ifndef UOPD_ENGINE_KERNEL_FAMILIES_ATTENTION_H_
+#define UOPD_ENGINE_KERNEL_FAMILIES_ATTENTION_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "engine/kernel/families/contraction.h"
+#include "engine/kernel/nest.h"
+
+namespace uopd::family {
+
+// Contractions, elementwise work and reductions that run in turn on each block of rows, with their
+// results in the kernel's own memory. The kernel's `row` numbers the blocks, and the nests' extents
+// may depend on it. schedule/attention/fuse_attention.h makes such kernels.
+//   for each block of q: s = a[q] . b; p = softmax(s); out[q] = p . v
+struct Attention {
+  static constexpr absl::string_view kName = "attention";
+  static constexpr bool kNeedsOwnKernel = false;  // No single nest is one.
+
+  static std::optional<Attention> Recognize(const FusedKernel& kernel);
+  std::string KernelName(const FusedKernel& kernel) const;
+
+  std::vector<std::optional<Contraction>> contractions;  // For each nest.
+};
+
+}  // namespace uopd::family
+
+#endif  // UOPD_ENGINE_KERNEL_FAMILIES_ATTENTION_H_

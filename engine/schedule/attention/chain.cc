@@ -1,0 +1,217 @@
+#include "engine/schedule/attention/chain.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/ir/linear.h"
+#include "engine/kernel/families/contraction.h"
+#include "engine/schedule/nests/effects.h"
+#include "engine/symbolic/index.h"
+#include "engine/symbolic/ranges.h"
+
+namespace uopd {
+namespace {
+
+// A block packs all of the other factor, so it needs many rows to repay that.
+constexpr int64_t kMostBlockRows = 96;
+constexpr int64_t kFewestBlocksAlongSide = 4;
+constexpr size_t kMostStages = 32;
+// Blocks at ragged edges compute a little more than their share. More than this is repetition.
+constexpr double kMostExcess = 1.9;
+
+// Cuts a member into blocks, and returns a chain of them with no stages.
+Chain CutIntoBlocks(UOpSpan batch, Stage& stage) {
+  const int64_t size = MaxExtent(stage.blocked);
+  const int64_t most = std::clamp<int64_t>(size / kFewestBlocksAlongSide, 1, kMostBlockRows);
+  // A short last block matters only if there are few.
+  const bool prefers_even =
+      HasConstantExtent(stage.blocked) && size < 2 * kFewestBlocksAlongSide * most;
+  const int64_t rows = prefers_even ? ChunkLength(size, most) : most;
+  const int64_t along = CeilDiv(size, rows);
+  Chain chain = {Range(MaxExtent(batch) * along, 0, AxisType::kGlobal)};
+  chain.first = IndexMul(IndexMod(chain.block, along), rows);
+  chain.count = IndexMin(IndexConst(rows), IndexSub(RangeEnd(stage.blocked), chain.first));
+  const UOps place = Unflatten(IndexDiv(chain.block, along), MaxExtents(batch));
+  for (size_t i = 0; i < batch.size(); ++i) {
+    stage.windows[batch[i]] = {place[i]};
+    const UOp exists = IndexLess(place[i], RangeEnd(batch[i]));
+    chain.count = Fold(Where(exists, chain.count, IndexConst(0)));
+  }
+  return chain;
+}
+
+// Adds stages to a chain, each after those that it reads.
+class StageAdder {
+ public:
+  StageAdder(const Scores& scores, Chain& chain) : scores_(scores), chain_(chain) {}
+
+  // Returns the stage's position.
+  std::optional<size_t> Add(Stage stage, size_t depth = 0) {
+    if (depth + chain_.stages.size() >= kMostStages) return std::nullopt;
+    for (const UOp& load : LoadsOf(scores_.nest(stage.nest))) {
+      const std::optional<size_t> producer = scores_.ProducerOf(BufferOf(load));
+      if (!producer) continue;
+      std::optional<size_t> source = MemberStage(*producer);
+      if (scores_.AreFusable(*producer)) {
+        source = ScoresStage(stage, load, *producer, depth);
+        if (!source) return std::nullopt;
+      } else if (source && !ReadsOwnBlock(stage, load, chain_.stages[*source])) {
+        return std::nullopt;
+      }
+      if (source) stage.sources[load] = *source;
+    }
+    chain_.stages.push_back(std::move(stage));
+    return chain_.stages.size() - 1;
+  }
+
+  // For a nest that reads no scores: the ranges that follow a member's blocked side and batch.
+  bool Follow(Stage& stage, UOps& batch) const {
+    const Nest& nest = scores_.nest(stage.nest);
+    for (const UOp& load : LoadsOf(nest)) {
+      const std::optional<size_t> producer = scores_.ProducerOf(BufferOf(load));
+      const std::optional<size_t> source = producer ? MemberStage(*producer) : std::nullopt;
+      if (!source) continue;
+      const Stage& member = chain_.stages[*source];
+      const UOps& axes = scores_.Axes(*producer);
+      const UOps indices = scores_.IndicesOf(load);
+      Linear position;  // In the member's batch, by the order of its blocks.
+      for (size_t i = 0; i < axes.size(); ++i) {
+        if (axes[i] == member.blocked) stage.blocked = indices[i];
+        const auto window = member.windows.find(axes[i]);
+        if (window == member.windows.end()) continue;
+        const double stride = StrideOf(window->second.first, chain_.block);
+        position.Add(indices[i], stride > 0 ? SaturatingCount(1 / stride) : 1);
+      }
+      batch = nest.ranges;
+      std::erase_if(batch, [&](const UOp& range) { return !DependsOn(range)(position.Build()); });
+      SortByStride(batch, position.Build());
+      return std::ranges::count(nest.ranges, stage.blocked) > 0 &&
+             std::ranges::count(batch, stage.blocked) == 0;
+    }
+    return false;
+  }
+
+ private:
+  std::optional<size_t> MemberStage(size_t nest) const {
+    const auto found = std::ranges::find(chain_.stages, nest, &Stage::nest);
+    if (found == chain_.stages.end() || !found->is_member) return std::nullopt;
+    return found - chain_.stages.begin();
+  }
+
+  bool ReadsOwnBlock(const Stage& reader, const UOp& load, const Stage& member) const {
+    const UOps& axes = scores_.Axes(member.nest);
+    const UOps indices = scores_.IndicesOf(load);
+    Simplifier placed = reader.Placed();
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const auto window = member.windows.find(axes[i]);
+      if (axes[i] == member.blocked
+              ? indices[i] != reader.blocked
+              : window != member.windows.end() && placed(indices[i]) != window->second.first) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // The window of an axis that `reader` reads at `index`, which is placed already.
+  std::optional<Stage::Window> WindowFor(const Stage& reader, const UOp& index) const {
+    if (DependsOn({reader.blocked, reader.inner})(index)) return std::nullopt;
+    const Nest& nest = scores_.nest(reader.nest);
+    DependsOn is_local(Concatenated(nest.ranges, ReducedRanges(nest)));
+    const Linear sum(index);
+    Linear first(sum.constant());
+    Linear offset;
+    for (const auto& [atom, scale] : sum.terms())
+      (is_local(atom) ? offset : first).Add(atom, scale);
+    if (offset.terms().empty()) return Stage::Window{index};
+    if (first == Linear()) return Stage::Window();
+    // As when the gradient of a key sums over the query heads that share it.
+    const UOp range = offset.Build();
+    if (!range.is(Op::kRange) || !HasConstantExtent(range)) return std::nullopt;
+    const auto own = reader.windows.find(range);
+    return Stage::Window{IndexSum(first),
+                         own != reader.windows.end() ? own->second.length : MaxExtent(range)};
+  }
+
+  // Finds or adds the stage that computes the scores which `load` reads.
+  std::optional<size_t> ScoresStage(const Stage& reader, const UOp& load, size_t producer,
+                                    size_t depth) {
+    Stage stage = {producer};
+    const UOps& axes = scores_.Axes(producer);
+    const UOps indices = scores_.IndicesOf(load);
+    Simplifier placed = reader.Placed();
+    double elements = 1;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      double length = Iterations({axes[i]});
+      if (indices[i] == reader.blocked && !stage.blocked) {
+        stage.blocked = axes[i];
+        length = static_cast<double>(chain_.count.vmax());
+      } else if (indices[i] == reader.inner && !stage.inner) {
+        stage.inner = axes[i];
+      } else if (const auto window = WindowFor(reader, placed(indices[i])); !window) {
+        return std::nullopt;
+      } else if (window->first) {
+        stage.windows[axes[i]] = *window;
+        length = static_cast<double>(window->length);
+      }
+      elements *= length;
+    }
+    if (elements * Iterations({chain_.block}) > kMostExcess * Iterations(axes)) return std::nullopt;
+    const auto found = std::ranges::find_if(chain_.stages, [&](const Stage& other) {
+      return other.nest == producer && other.blocked == stage.blocked &&
+             other.windows == stage.windows;
+    });
+    if (found != chain_.stages.end()) return found - chain_.stages.begin();
+    return Add(std::move(stage), depth + 1);
+  }
+
+  const Scores& scores_;
+  Chain& chain_;
+};
+
+}  // namespace
+
+Simplifier Stage::Placed() const {
+  Simplifier placed;
+  for (const auto& [range, window] : windows) {
+    placed.Replace(range, window.length == 1 ? window.first : IndexAdd(window.first, range));
+  }
+  return placed;
+}
+
+std::optional<Chain> Chain::Of(const Scores& scores, size_t nest) {
+  const Scores::Use& use = *scores.UseBy(nest);
+  Stage stage = {.nest = nest, .blocked = use.kept};
+  Chain chain = CutIntoBlocks(use.batch, stage);
+  if (!chain.TryAdd(scores, nest)) return std::nullopt;
+  return chain;
+}
+
+bool Chain::TryAdd(const Scores& scores, size_t nest) {
+  StageAdder adder(scores, *this);
+  Stage stage = {.nest = nest, .is_member = true};
+  UOps batch;
+  if (const Scores::Use* use = scores.UseBy(nest)) {
+    stage.blocked = use->kept;
+    stage.inner = use->reduced;
+    batch = use->batch;
+  } else {
+    // A later product would pack its other factor again for every block.
+    const Nest& follower = scores.nest(nest);
+    if (IsUnfusable(follower) || !follower.hints.empty() ||
+        family::FindFactors(ReductionOf(follower), follower.ranges) ||
+        !adder.Follow(stage, batch)) {
+      return false;
+    }
+  }
+  const Chain blocks = CutIntoBlocks(batch, stage);
+  if (blocks.block != block || blocks.first != first || blocks.count != count) return false;
+  const size_t before = stages.size();
+  if (adder.Add(std::move(stage))) return true;
+  stages.resize(before);
+  return false;
+}
+
+}  // namespace uopd

@@ -1,0 +1,19 @@
+#ifndef UOPD_ENGINE_SCHEDULE_ATTENTION_CHAIN_KERNEL_H_
+#define UOPD_ENGINE_SCHEDULE_ATTENTION_CHAIN_KERNEL_H_
+
+#include <vector>
+
+#include "engine/ir/traverse.h"
+#include "engine/schedule/attention/chain.h"
+
+namespace uopd {
+
+// The nests that replace a chain: any checks of its inputs, and then one that calls its kernel.
+// That kernel keeps every stage's results in its own memory, and also stores those of the members
+// whose states are `wanted` elsewhere. Adds the checks' temporaries to `work`.
+std::vector<Nest> ChainToNests(const Scores& scores, const Chain& chain, const UOpSet& wanted,
+                               Workspace& work);
+
+}  // namespace uopd
+
+#endif  // UOPD_ENGINE_SCHEDULE_ATTENTION_CHAIN_KERNEL_H_

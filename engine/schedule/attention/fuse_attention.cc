@@ -1,0 +1,163 @@
+#include "engine/schedule/attention/fuse_attention.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/ir/accessors.h"
+#include "engine/program/status_macros.h"
+#include "engine/schedule/attention/chain_kernel.h"
+#include "engine/schedule/attention/masked_terms.h"
+#include "engine/schedule/fusion/clusters.h"
+#include "engine/schedule/nests/effects.h"
+#include "engine/schedule/nests/order.h"
+#include "engine/symbolic/ranges.h"
+
+namespace uopd {
+namespace {
+
+// A forward pass and a backward one by each side. Scores that are needed in more turns than that,
+// as in an iterative solver, are cheaper to store.
+constexpr int kMostComputations = 3;
+
+// Gathers the uses of scores, and the nests that follow from them, into chains.
+class ChainFinder {
+ public:
+  ChainFinder(const Workspace& work, Scores& scores)
+      : work_(work), scores_(scores), clusters_(work.memory) {}
+
+  // None if that showed some scores to be unfusable. They are then excluded.
+  std::optional<std::vector<Chain>> Run() && {
+    for (size_t nest = 0; nest < work_.nests.size(); ++nest) {
+      if (!scores_.AreFusable(nest)) Place(nest);
+    }
+    std::vector<Chain> chains;
+    std::vector<int> computations(work_.nests.size());
+    for (std::optional<Chain>& chain : chains_) {
+      if (!chain) continue;
+      for (const Stage& stage : chain->stages) {
+        if (++computations[stage.nest] > kMostComputations) unfusable_.push_back(stage.nest);
+      }
+      chains.push_back(*std::move(chain));
+    }
+    for (const size_t nest : unfusable_) scores_.Exclude(nest);
+    return unfusable_.empty() ? std::optional(std::move(chains)) : std::nullopt;
+  }
+
+ private:
+  void Place(size_t nest) {
+    std::optional<Chain> alone;
+    if (scores_.UseBy(nest) != nullptr) {
+      alone = Chain::Of(scores_, nest);
+      if (!alone) unfusable_.push_back(nest);
+    }
+    const UOps reads = alone ? Inputs(*alone) : StatesRead(work_.nests[nest]);
+    clusters_.Consider(reads, StatesWritten(work_.nests[nest]));
+
+    std::vector<int> candidates = clusters_.Neighbours();
+    for (const Stage& stage : alone ? alone->stages : std::vector<Stage>()) {
+      const std::vector<int>& sharing = computed_in_[stage.nest];
+      candidates.insert(candidates.end(), sharing.begin(), sharing.end());
+    }
+    const auto joined = std::ranges::find_if(
+        candidates, [&](int cluster) { return TryJoin(cluster, nest, alone); });
+    const int cluster = joined != candidates.end() ? *joined : static_cast<int>(chains_.size());
+    if (joined != candidates.end()) {
+      clusters_.Join(cluster);
+    } else {
+      clusters_.StartCluster();
+      chains_.push_back(std::move(alone));
+    }
+    if (!chains_[cluster]) return;
+    for (const Stage& stage : chains_[cluster]->stages) {
+      std::vector<int>& sharing = computed_in_[stage.nest];
+      if (std::ranges::count(sharing, cluster) == 0) sharing.push_back(cluster);
+    }
+  }
+
+  bool TryJoin(int cluster, size_t nest, const std::optional<Chain>& alone) {
+    if (!chains_[cluster] || !clusters_.CanJoin(cluster)) return false;
+    Chain chain = *chains_[cluster];
+    const size_t before = chain.stages.size();
+    if (!chain.TryAdd(scores_, nest) || !HasSeparateOutputs(chain)) return false;
+    // Unrelated attention over the same inputs gains nothing from sharing a kernel.
+    const bool shares_scores = !alone || chain.stages.size() < before + alone->stages.size();
+    if (shares_scores) chains_[cluster] = std::move(chain);
+    return shares_scores;
+  }
+
+  // The states that a chain reads from memory.
+  UOps Inputs(const Chain& chain) const {
+    UOps states;
+    for (const Stage& stage : chain.stages) {
+      for (const UOp& load : LoadsOf(work_.nests[stage.nest])) {
+        if (!stage.sources.contains(load)) states.push_back(BufferOf(load));
+      }
+    }
+    return states;
+  }
+
+  // Blocks run in any order, so none may write what another reads or writes.
+  bool HasSeparateOutputs(const Chain& chain) const {
+    std::vector<int32_t> classes;
+    for (const UOp& state : Inputs(chain)) classes.push_back(work_.memory.AliasClass(state));
+    for (const Stage& stage : chain.stages) {
+      if (!stage.is_member) continue;
+      const int32_t written = work_.memory.AliasClass(BufferOf(work_.nests[stage.nest].stores[0]));
+      if (std::ranges::count(classes, written) > 0) return false;
+      classes.push_back(written);
+    }
+    return true;
+  }
+
+  const Workspace& work_;
+  Scores& scores_;
+  Clusters clusters_;
+  std::vector<std::optional<Chain>> chains_;  // By cluster; none for a nest that stays as it is.
+  absl::flat_hash_map<size_t, std::vector<int>> computed_in_;  // The clusters that have each nest.
+  std::vector<size_t> unfusable_;
+};
+
+}  // namespace
+
+absl::Status FuseAttention(Workspace& work) {
+  if (std::ranges::none_of(
+          work.nests, [&](const Nest& nest) { return Scores::StartsSet(nest, work.policy); })) {
+    return absl::OkStatus();
+  }
+  UOPD_RETURN_IF_ERROR(OrderNests(work));
+  for (Nest& nest : work.nests) CompareAsIndices(nest);
+  Scores scores(work);
+  std::optional<std::vector<Chain>> chains;
+  while (!chains) chains = ChainFinder(work, scores).Run();
+
+  std::vector<bool> is_fused(work.nests.size());
+  UOpSet wanted;
+  for (const Chain& chain : *chains) {
+    for (const Stage& stage : chain.stages) {
+      is_fused[stage.nest] = true;
+      const Nest& nest = work.nests[stage.nest];
+      for (const UOp& load : LoadsOf(nest)) {
+        if (!stage.sources.contains(load)) wanted.insert(BufferOf(load));
+      }
+      if (!scores.ProducerOf(BufferOf(nest.stores[0]))) wanted.insert(BufferOf(nest.stores[0]));
+    }
+  }
+  std::vector<Nest> nests;
+  for (size_t i = 0; i < work.nests.size(); ++i) {
+    if (is_fused[i]) continue;
+    nests.push_back(work.nests[i]);
+    for (const UOp& state : StatesRead(work.nests[i])) wanted.insert(state);
+  }
+  for (const Chain& chain : *chains) {
+    std::ranges::move(ChainToNests(scores, chain, wanted, work), std::back_inserter(nests));
+  }
+  work.nests = std::move(nests);
+  return absl::OkStatus();
+}
+
+}  // namespace uopd

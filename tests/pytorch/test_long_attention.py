@@ -1,0 +1,110 @@
+"""Attention whose scores are large enough for the compiler to compute them in blocks."""
+
+import math
+
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+from tests.pytorch.agreement import Twins, assert_close, outputs_and_gradients, randn
+from uopd.torch.launch import CpuLauncher
+
+HEADS, LENGTH, DEPTH = 4, 1031, 16
+SCORES_BYTES = 4 * HEADS * LENGTH**2
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The bytes of each saved tensor and of each program's intermediates."""
+    sizes, load = [], CpuLauncher.__init__
+
+    def watched_load(self, translation):
+        load(self, translation)
+        sizes.append(self.program.arena_bytes)
+
+    def watched_save(x):
+        sizes.append(x.untyped_storage().nbytes())
+        return x
+
+    monkeypatch.setattr(CpuLauncher, "__init__", watched_load)
+    return sizes, torch.autograd.graph.saved_tensors_hooks(watched_save, lambda x: x)
+
+
+def inputs(length=LENGTH, key_heads=HEADS, dtype=torch.float32):
+    return [randn(1, heads, length, DEPTH, dtype=dtype) for heads in (HEADS, key_heads, key_heads)]
+
+
+def positions(q):
+    return torch.arange(q.shape[2])[:, None], torch.arange(q.shape[2])
+
+
+def by_hand(q, k, v):
+    hidden = torch.ones(q.shape[2], q.shape[2], dtype=torch.bool).triu(1)
+    return (q @ k.mT / 4).masked_fill(hidden, -math.inf).softmax(-1) @ v
+
+
+def sliding_with_a_cap(q, k, v):
+    row, column = positions(q)
+    seen = (column <= row) & (column > row - 100)
+    return (30 * (q @ k.mT / 30).tanh()).where(seen, -math.inf).softmax(-1) @ v
+
+
+def padded(q, k, v):
+    return attention(q, k, v, (k.detach()[:, :1, None, :, 0] > -1))
+
+
+FORMS = {
+    "causal": (lambda *x: attention(*x, is_causal=True), {}),
+    "grouped": (lambda *x: attention(*x, is_causal=True, enable_gqa=True), {"key_heads": 2}),
+    "bfloat16": (lambda *x: attention(*x, is_causal=True), {"dtype": torch.bfloat16}),
+    "padded": (padded, {}),
+    "by_hand": (by_hand, {}),
+    "sliding_with_a_cap": (sliding_with_a_cap, {}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_agrees_with_eager_and_holds_no_scores(form, held):
+    (function, options), (sizes, watching) = FORMS[form], held
+    x = inputs(**options)
+    with watching:
+        actual = outputs_and_gradients(torch.compile(function, backend="uopd", fullgraph=True), x)
+    assert_close(actual, outputs_and_gradients(function, x), 3e-2 if form == "bfloat16" else 1e-4)
+    assert max(sizes) < SCORES_BYTES / 8
+
+
+def test_one_program_serves_other_lengths(held):
+    twins = Twins(FORMS["causal"][0], dynamic=True)
+    for length in (LENGTH, 97, 1500):
+        twins.check(*inputs(length))
+    sizes, _ = held
+    assert len(sizes) == 2
+    assert max(sizes) < 4 * SCORES_BYTES  # At the length's bound, scores would take far more.
+
+
+@pytest.mark.parametrize("poisoned", range(3))
+def test_a_nan_behind_the_mask_spreads_as_in_eager(poisoned):
+    x = inputs()
+    x[poisoned].data[0, 1, 900, 3] = math.nan
+    Twins(by_hand).check(*x)
+
+
+def test_a_mask_may_change_before_backward():
+    def function(q, k, v, bias):
+        return (q @ k.mT + bias).softmax(-1) @ v
+
+    x, gradients = inputs(), []
+    for each in (torch.compile(function, backend="uopd", fullgraph=True), function):
+        bias = torch.linspace(-3, 3, LENGTH)
+        output = each(*x, bias)
+        bias.zero_()
+        gradients.append(torch.autograd.grad(output.sum(), x))
+    assert_close(*gradients, 1e-4)
+
+
+def test_the_weights_can_be_an_output():
+    def function(q, k, v):
+        weights = (q @ k.mT).softmax(-1)
+        return weights @ v, weights
+
+    Twins(function).check(*inputs())

@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <any>
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "engine/backends/cpu/targets.h"
+#include "engine/compiler.h"
+#include "engine/ir/build.h"
+#include "engine/ir/canonical.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "tests/reference/execution.h"
+#include "tests/reference/idioms.h"
+#include "tests/reference/random_attention.h"
+
+namespace uopd::reference {
+namespace {
+
+using testing::Contains;
+
+// With so small a cache, scores of any size are fused.
+Target Cramped(Target target) {
+  std::any_cast<CpuTarget&>(target.facts).l3_bytes = 1;
+  return target;
+}
+
+std::vector<bool> WhereNan(const std::vector<Scalars>& blocks) {
+  std::vector<bool> flags;
+  for (const Scalars& block : blocks) {
+    for (const Scalar& value : block) flags.push_back(std::isnan(value.AsFloat()));
+  }
+  return flags;
+}
+
+TEST(RandomAttention, CompilesToWhatTheInterpreterComputes) {
+  const uint64_t count = std::getenv("UOPD_TEST_THOROUGH") != nullptr ? 400 : 30;
+  const std::vector<Target> targets = RunnableTargets();
+  uint64_t fused = 0;
+  for (uint64_t seed = 0; seed < count; ++seed) {
+    SCOPED_TRACE(seed);
+    const Example example = RandomAttention(seed);
+    const Target& target = targets[seed % targets.size()];
+    const absl::StatusOr<Program> program = Compile(example.graph, {Cramped(target)});
+    ASSERT_EQ(program.status(), absl::OkStatus());
+    fused += std::ranges::any_of(program->kernels, [](const Kernel& kernel) {
+      return absl::StartsWith(kernel.name, "attention");
+    });
+    const std::vector<Scalars> results = Execute(*program, example, 1).value();
+    ASSERT_EQ(Expectation::Of(example).value().Check(results), absl::OkStatus());
+    ASSERT_EQ(Execute(*program, example, 3).value(), results);
+    // The interpreter's error bounds say little about results that are not finite.
+    const std::vector<bool> nans = WhereNan(results);
+    const auto is_special = [](const Scalar& value) { return !std::isfinite(value.AsFloat()); };
+    if (std::ranges::count(nans, true) > 0 ||
+        std::ranges::any_of(example.blocks, [&](const Example::Block& block) {
+          return std::ranges::any_of(block.values, is_special);
+        })) {
+      ASSERT_EQ(nans,
+                WhereNan(Execute(Compile(example.graph, {target}).value(), example, 1).value()));
+    }
+  }
+  std::cout << fused << " of " << count << " were fused\n";
+  EXPECT_GT(fused, count * 2 / 3);
+}
+
+class LongAttention : public testing::Test {
+ protected:
+  static constexpr int64_t kHeads = 2;
+  static constexpr int64_t kDepth = 32;
+
+  static UOp Tensor(int slot, const Ints& shape) {
+    return Reshape(Param(slot, dtypes::kFloat32, shape[0] * shape[1] * shape[2]), shape);
+  }
+
+  static UOp Weights(int64_t length, bool is_causal) {
+    const Ints shape = {kHeads, length, kDepth};
+    UOp scores = Matmul(Tensor(1, shape), Transpose(Tensor(2, shape), 1, 2));
+    if (is_causal) {
+      const UOp column = BroadcastTo(Iota(length, dtypes::kInt64), scores.shape());
+      scores = Where(Lt(Transpose(column, 1, 2), column),
+                     ConstLike(scores, -std::numeric_limits<double>::infinity()), scores);
+    }
+    const auto across = [&](Op op, const UOp& x) {
+      return Expand(ReduceAxis(op, x, {2}), x.shape());
+    };
+    const UOp powers = Alu(Op::kExp, {scores - across(Op::kMax, scores)});
+    return Fdiv(powers, across(Op::kAdd, powers));
+  }
+
+  static UOp Forward(int64_t length, bool is_causal) {
+    const Ints shape = {kHeads, length, kDepth};
+    return Assign(Tensor(0, shape), Matmul(Weights(length, is_causal), Tensor(3, shape)));
+  }
+
+  static std::vector<KernelDescription> Kernels(UOpSpan effects) {
+    const CompileOptions options = {HostTarget()};
+    std::vector<KernelDescription> kernels;
+    const ProgramPlan plan =
+        PlanProgram(Canonicalize(Sink(effects)).value().graph, options).value();
+    for (const KernelJob& job : plan.jobs) {
+      kernels.push_back(DescribeKernel(job, options).value());
+    }
+    return kernels;
+  }
+
+  static auto IsAttention() { return testing::Field(&KernelDescription::family, "attention"); }
+};
+
+TEST_F(LongAttention, TakesMemoryInProportionToItsLength) {
+  const auto bytes = [](int64_t length) {
+    const Program program = Compile(Sink({Forward(length, true)}), {HostTarget()}).value();
+    int64_t total = program.arena_bytes;
+    for (const Kernel& kernel : program.kernels) total += kernel.scratch_bytes;
+    return total;
+  };
+  EXPECT_LT(bytes(4096), 4096 * 4096 * 4 / 16);
+  EXPECT_LE(bytes(32768), 8 * bytes(4096));
+}
+
+// Skipping a masked term needs a check that the value which it multiplies is finite.
+TEST_F(LongAttention, SkipsTermsOnlyUnderAMask) {
+  EXPECT_THAT(Kernels({Forward(2048, false)}), testing::ElementsAre(IsAttention()));
+  const std::vector<KernelDescription> causal = Kernels({Forward(2048, true)});
+  EXPECT_EQ(causal.front().family, "reduction");
+  EXPECT_EQ(causal.back().family, "attention");
+}
+
+TEST_F(LongAttention, IsNotFusedIfItsWeightsAreAnOutput) {
+  const UOp keep = Assign(Tensor(4, {kHeads, 2048, 2048}), Weights(2048, true));
+  EXPECT_THAT(Kernels({Forward(2048, true), keep}), testing::Not(Contains(IsAttention())));
+}
+
+TEST_F(LongAttention, ScoresThatAreUsedInManyTurnsAreStored) {
+  const Ints shape = {kHeads, 2048, kDepth};
+  const UOp kernel = Alu(Op::kExp, {Matmul(Tensor(1, shape), Transpose(Tensor(2, shape), 1, 2))});
+  UOp scale = Tensor(3, {kHeads, 1, 2048});
+  for (int turn = 0; turn < 6; ++turn) {
+    scale = Alu(Op::kRecip,
+                {ReduceAxis(Op::kAdd, kernel * Expand(scale, kernel.shape()), {2 - turn % 2})});
+  }
+  EXPECT_THAT(Kernels({Assign(Tensor(0, {kHeads, 1, 2048}), scale)}),
+              testing::Not(Contains(IsAttention())));
+}
+
+}  // namespace
+}  // namespace uopd::reference
