@@ -370,3 +370,19 @@ def test_random_tensors_have_their_distributions():
     torch.testing.assert_close(
         normal.quantile(levels), torch.special.ndtri(levels), rtol=0, atol=0.05
     )
+
+
+NANS = torch.full((1, 3, 3), math.nan)
+WITH_A_SYMBOLIC_INTEGER = {
+    "norm": lambda x, n: x.norm(n),
+    "normalize": lambda x, n: F.normalize(x, n + 1),
+    "xlogy": lambda x, n: torch.xlogy(x, n + 1),
+    "baddbmm": lambda x, n: torch.baddbmm(NANS, x[None], x[None], beta=n).nan_to_num(7),
+}
+
+
+@pytest.mark.parametrize("name", WITH_A_SYMBOLIC_INTEGER)
+def test_a_symbolic_integer_may_choose_an_ops_formula(name):
+    twins = Twins(WITH_A_SYMBOLIC_INTEGER[name], dynamic=True)
+    for n in (2, 3, 0):
+        twins.check(torch.randn(3, 3), n)

@@ -25,7 +25,14 @@ def ones(op: Call, *args: Any, **options: Any) -> Expr:
     return op.graph.full(op.shape, 1, op.dtype)
 
 
-@lowers(aten.full, aten.full_like, aten.new_full, aten.fill, aten.scalar_tensor)
+@lowers(
+    aten.full,
+    aten.full_like,
+    aten.new_full,
+    aten.fill,
+    aten.scalar_tensor,
+    torch.ops.prims.scalar_tensor,
+)
 def full(op: Call, *args: Operand, **options: Any) -> Expr:
     return op.graph.full(op.shape, args[-1], op.dtype)
 

@@ -40,11 +40,12 @@ def matmul(op: Call, a: Expr, b: Expr, out_dtype: Any = None) -> Expr:
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addbmm, aten.addmv)
-def add_matmul(op: Call, x: Expr, a: Expr, b: Expr, beta: Operand = 1, alpha: Operand = 1) -> Expr:
+def add_matmul(op: Call, x: Expr, a: Expr, b: Expr, beta: Any = 1, alpha: Operand = 1) -> Expr:
     if a.rank > len(op.shape) == 2:  # The batch is summed too.
         a, b = a.move_axis(0, 1).merge_axes(1, 2), b.merge_axes(0, 2)
     result = matmul(op, a, b)
     result = result if alpha == 1 else result * alpha
+    (beta,) = constants([beta])
     if beta == 0:  # Even a NaN in x is then ignored.
         return result
     return result + (x.widen() if beta == 1 else x.widen() * beta)

@@ -12,6 +12,7 @@ from uopd.torch import movement
 from uopd.torch.expr import Expr, compute_type
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.lowerings.transcendental import log1p
+from uopd.torch.sizes import constants
 from uopd.v1.graph_pb2 import Node
 
 Dims = Sequence[int] | int | None
@@ -109,8 +110,9 @@ def var(op: Call, x: Expr, dims: Dims, **options: Any) -> Expr:
 
 @lowers(aten.linalg_vector_norm)
 def vector_norm(
-    op: Call, x: Expr, order: float, dims: Dims, keepdim: bool, dtype: Any = None
+    op: Call, x: Expr, order: Any, dims: Dims, keepdim: bool, dtype: Any = None
 ) -> Expr:
+    (order,) = constants([order])
     size, axes = abs(_accumulated(op, x)), _axes(x, dims)
     if math.isinf(order):
         return amax(op, size, dims) if order > 0 else amin(op, size, dims)
