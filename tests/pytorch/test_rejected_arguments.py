@@ -80,11 +80,11 @@ BAD_INTEGERS = {
 def test_a_symbolic_integer_that_turns_bad_is_rejected(name):
     function, bad = BAD_INTEGERS[name]
     compiled, x = torch.compile(function, backend="uopd", dynamic=True), torch.arange(-2.0, 5)
-    assert torch.equal(compiled(x, 3), function(x, 3))
+    assert torch.equal(compiled(x, 6), function(x, 6))
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert torch.equal(compiled(x, 4), function(x, 4))
+        assert torch.equal(compiled(x, 7), function(x, 7))
     assert str(error_of(compiled, x, bad)).startswith(str(error_of(function, x, bad)))
-    assert torch.equal(compiled(x, 5), function(x, 5))
+    assert torch.equal(compiled(x, 8), function(x, 8))
 
 
 def test_a_symbolic_size_may_become_too_small_to_draw_from():
