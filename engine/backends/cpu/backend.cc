@@ -47,7 +47,7 @@ class Cpu : public Backend {
             .narrows_buffers = true,
             .row_bytes = INT64_MAX,
             .least_fused_scores_bytes = target.As<CpuTarget>().l3_bytes,
-            // Such terms are added in order, so short parts keep the sum accurate.
+            // A sum across memory adds its terms in order, so short parts keep it accurate.
             .terms_across_memory = 128,
             .contraction_outputs = 1 << 16,
             .least_contraction_terms = 2048};

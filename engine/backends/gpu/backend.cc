@@ -64,7 +64,7 @@ SchedulePolicy GpuBackend::Policy(const Target& target) const {
   // Buffers are not narrowed, because vector accesses count on their alignment.
   return {// A block keeps half of its memory for reductions, and leaves room for other blocks.
           .row_bytes = std::min<int64_t>(target.As<GpuTarget>().local_bytes / 2, 64 << 10),
-          // A group of threads shares each part.
+          // A long reduction's parts can be long, because a group of threads shares each.
           .terms_across_memory = 1024,
           .contraction_outputs = 1 << 19,
           .least_contraction_terms = 256};

@@ -10,7 +10,7 @@ namespace uopd {
 namespace {
 
 constexpr GpuTarget kTargets[] = {
-    // The least that GPUs commonly offer.
+    // The smallest limits that GPUs commonly have.
     {.name = "opencl", .local_bytes = 32 << 10, .max_threads = 256, .emulates_warps = true},
     // Tests the schedules for tensor cores without the hardware.
     {.name = "opencl-wmma",

@@ -11,7 +11,7 @@ namespace uopd::family {
 namespace {
 
 constexpr int64_t kLeastExtent = 16;
-// Each thread sorts in memory of its own.
+// Bounds the arrays in which each thread sorts the terms.
 constexpr int64_t kMostExtent = 1 << 22;
 
 bool IsLong(const UOp& range) { return MaxExtent(range) >= kLeastExtent; }

@@ -75,7 +75,7 @@ double AccessCycles(UOpSpan accesses, const Axis& axis, int lanes, int native_la
     const bool masked = varies(IndexGate(indices[i]));
     const LaneAccess pattern = ClassifyAccess(IndexIndices(indices[i])[0], lane, masked);
     const bool loads = accesses[i].is(Op::kLoad);
-    // A mask that spans registers is packed and unpacked.
+    // A mask that spans several registers costs extra, because it is packed and unpacked.
     if (masked) cycles += registers * (loads ? 1.5 : 6) * (registers > 1 ? 2.5 : 1);
     if (pattern.kind == LaneAccess::Kind::kUniform) {
       cycles += 0.5;

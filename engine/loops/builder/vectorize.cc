@@ -88,7 +88,8 @@ UOp Vectorizer::LowerNode(const UOp& node) {
 
 UOp Vectorizer::LowerElementwise(const UOp& node) {
   if (node.is(Op::kCmplt) && node.source(0).dtype() == dtypes::kIndex && lanes_.lane) {
-    // What varies goes to the left, where it may be the same for a whole inner loop.
+    // The terms that vary by lane move to the comparison's left side, which can then often be
+    // hoisted out of the inner loop.
     const Linear left(node.source(0));
     const Linear right(node.source(1));
     Linear varying;

@@ -102,7 +102,7 @@ class Structurer {
       nest.task = nest.body[0].control;
       nest.body = std::exchange(nest.body[0].body, {});
     }
-    // Iterations share a block only if they need none of its memory.
+    // Several iterations share a GPU block only if their storage fits in registers.
     if (on_gpu_ && grid_ == nullptr)
       SpreadTaskLoops(nest, memory_.FitsRegisters() ? kTasksInABlock : 1);
     memory_.Finish(nest.body);
@@ -111,7 +111,7 @@ class Structurer {
         {.kind = Statement::Kind::kIf, .control = grid_->exists, .body = std::move(nest.body)}};
   }
 
-  // These run in order, before any that are waiting.
+  // Schedules `steps` to run in order, before any that are already waiting.
   void Next(std::vector<Step> steps) {
     std::move(steps.rbegin(), steps.rend(), std::back_inserter(steps_));
   }

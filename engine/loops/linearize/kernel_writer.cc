@@ -72,7 +72,7 @@ ValueId KernelWriter::Share(Instruction instruction, int least_depth, int versio
   for (const ValueId operand : instruction.operands) {
     if (operand != kNoValue) target = std::max(target, DepthOf(operand));
   }
-  // Leaving an If gains nothing, unless a loop is left too.
+  // Hoisting an instruction out of an If gains nothing, unless it leaves a loop too.
   while (!instruction.operands.empty() && target < depth() && open_[target + 1].is_if) ++target;
   const ValueId value = Create(std::move(instruction), target, version);
   if (!candidates.empty() && !IsVisible(candidates.back())) candidates.pop_back();

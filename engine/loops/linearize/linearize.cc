@@ -155,7 +155,7 @@ class Linearizer {
     return absl::OkStatus();
   }
 
-  // `start` is less than `end`.
+  // Writes a loop that runs at least once: `start` must be less than `end`.
   absl::Status RepeatBody(const UOp& range, ValueId start, ValueId end,
                           const std::vector<Statement>& body, const BodySummary& summary) {
     writer_.Open({.kind = Kind::kLoop});
@@ -191,7 +191,8 @@ class Linearizer {
     return absl::OkStatus();
   }
 
-  // Testing an address's offset spares a counter that nothing else needs.
+  // The step of the induction variable that the loop's exit tests. Testing an address's offset
+  // saves a counter, if nothing else needs one.
   static int64_t StepToTest(const Loop& loop, int64_t most_iterations) {
     const int64_t step = loop.inductions.rbegin()->first;
     int64_t limit = 0;
@@ -281,7 +282,7 @@ class Linearizer {
     return Find(root);
   }
 
-  // kNoValue unless the node has a value that is still right.
+  // The value already computed for `node`; kNoValue if there is none, or it is out of date.
   ValueId Find(const UOp& node) const {
     if (node.is({Op::kRange, Op::kCustom})) {
       const auto& values = node.is(Op::kRange) ? ranges_ : customs_;
@@ -395,7 +396,8 @@ class Linearizer {
             .node = index};
   }
 
-  // Without the constant part. Outer loops' terms come first, so that their sum is hoisted.
+  // The address of `index`, without its constant offset. Outer loops' terms are added first, so
+  // that their sum is hoisted.
   ValueId Address(const UOp& index) {
     std::map<std::pair<int, ValueId>, uint64_t> strides;
     for (const auto& [term, stride] : OffsetOf(index).terms) {

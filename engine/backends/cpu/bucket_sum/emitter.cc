@@ -84,7 +84,8 @@ class BucketLowering {
     const UOp counter = builder_.NewRegister(dtypes::kIndex);
     const UOp count = Load(counter);
     builder_.Emit({Store(counter, IndexConst(0))});
-    // A term of another task's is overwritten by the next, which costs less than a branch.
+    // Every term is stored, but one that belongs to another task is overwritten by the next term.
+    // That costs less than a branch.
     builder_.Loop(terms_.size(), [&](const UOp& term) {
       const UOp slot = IndexSub(terms_.At(term, batch)(buckets_.key), first_row);
       const UOp is_own = Cast(InRange(slot, IndexConst(task_rows_)), dtypes::kIndex);

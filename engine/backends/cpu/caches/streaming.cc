@@ -77,7 +77,7 @@ LoopNest StreamLargeOutputs(LoopNest nest, Steps& steps) {
   for (const UOp& buffer : survey.unsuited) std::erase(survey.stored, buffer);
   bool has_windows = false;
   for (const UOp& load : NodesOf(survey.expressions, Op::kLoad)) {
-    // A loop over padded windows runs slower with such stores.
+    // A loop over padded windows runs slower with streaming stores.
     const UOp gate = IndexGate(AccessIndex(load));
     has_windows |= gate && gate.dtype().is_vector();
     std::erase(survey.stored, BufferOf(load));

@@ -116,7 +116,8 @@ class TileLowering {
     });
   }
 
-  // For the step after the one with this `number`, which may be the next task's first.
+  // Prefetches B for the depth step after the one with this `number`, which may be the next task's
+  // first.
   Bursts NextStepBursts(const UOp& number, const UOp& part) {
     if (!plan_.prefetches_b) return {};
     Ints grid = grid_;
@@ -246,7 +247,7 @@ class TileLowering {
   int64_t block_columns_;
   UOp sums_;  // Of the whole block if there are several steps, and otherwise of one strip.
   Ints grid_;
-  UOps place_;  // The running task's, in `grid_`.
+  UOps place_;  // The running block's coordinates in `grid_`.
   UOp first_strip_;
   UOp strips_;
   UOp first_tile_;

@@ -88,7 +88,7 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type, Steps& steps) {
   const int64_t taps = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
   if (plan.b_packing == Packing::kAcrossDepth && taps <= kMostTaps) plan.taps = taps;
 
-  // Both come from the outer caches, or from memory.
+  // The cycles to fetch a byte of either factor from the outer caches or from memory.
   constexpr double kFetchPerByte = 0.1;
   PackingCosts costs = {.b = std::min(along, across) + kFetchPerByte * type.bytes() * plan.lanes,
                         .a = 0.25 * kFetchPerByte * type.bytes()};
@@ -105,7 +105,8 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type, Steps& steps) {
   return costs;
 }
 
-// For one term, on a core with two multiply-add and two load pipes, and a latency of four.
+// The cycles that a register tile takes for one term, on a core with two multiply-add and two load
+// pipes, and a latency of four.
 double TileCycles(const CpuTarget& target, int rows, int vectors) {
   // With 64-byte vectors, tiles two wide were measured 15% slower than those three to six wide.
   const bool is_wide = target.vector_bytes >= 64;
@@ -156,8 +157,8 @@ Ints EvenSizes(int64_t count, int64_t most) {
   return sizes;
 }
 
-// At most `deepest`. Steps that keep within an image, or take whole ones, need fewer divisions to
-// find their terms.
+// The terms in a depth step, at most `deepest`. Steps that keep within an image, or take whole
+// ones, need fewer divisions to find their terms.
 int64_t PreferredDepth(const TilePlan& plan, int64_t deepest) {
   const int64_t depth = plan.k.max_size();
   const int64_t image = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
@@ -170,7 +171,7 @@ int64_t PreferredDepth(const TilePlan& plan, int64_t deepest) {
   return CeilDiv(depth, CeilDiv(depth, deepest));
 }
 
-// For all of a task's B.
+// The cycles to pack all of a task's B.
 double PackingCycles(const TilePlan& plan, const PackingCosts& costs) {
   return static_cast<double>(plan.k.max_size()) *
          (static_cast<double>(plan.block_tiles) * plan.tile_vectors * costs.b + costs.table);
@@ -256,7 +257,8 @@ void ChooseParts(TilePlan& plan) {
       std::min(SaturatingCount(wanted), plan.block_strips / kFewestStrips), 1, kMostTaskParts);
 }
 
-// After a short sum, a trip through memory counts. But each register needs a copy of the code.
+// Whether to run the epilogue straight from the tile's registers. That saves a store and a load,
+// which matter after a short sum, but repeats the epilogue's code for each register.
 bool PrefersDirect(const Nest& nest, const TilePlan& plan) {
   constexpr int64_t kLongestSum = 64;
   constexpr double kFewestOutputs = 1 << 17;
@@ -268,7 +270,7 @@ bool PrefersDirect(const Nest& nest, const TilePlan& plan) {
          });
 }
 
-// With few rows to share it, waiting for B to arrive is much of a task.
+// Whether to prefetch B. If few rows share it, much of a task is spent waiting for it.
 bool PrefersPrefetch(const TilePlan& plan) {
   constexpr double kLeastPackingShare = 0.08;
   return plan.packing_cycles >= kLeastPackingShare * plan.task_cycles;
@@ -303,7 +305,7 @@ TilePlan PlanTiles(const Nest& nest, const family::Contraction& contraction, Til
   plan.packing_cycles = PackingCycles(plan, costs);
   if (tasks == TilePlan::Tasks::kEachBlock) ChooseParts(plan);
 
-  // Steps may keep within one image of a batch.
+  // A may need no packing after all, if each depth step keeps within one image of a batch.
   if (plan.a_packing == Packing::kAlongDepth &&
       CanBroadcastInPlace(plan, type, IndexConst(plan.block_depth))) {
     plan.a_packing = Packing::kNone;

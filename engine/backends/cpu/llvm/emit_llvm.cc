@@ -105,7 +105,7 @@ class Emitter {
     return result.value = llvm_.Slice(value, 0, type.lanes());
   }
 
-  // Made, the first time, at the end of the value's own block.
+  // The value's carrier. The first call makes it, at the end of the value's own block.
   Value Carrier(ValueId id) {
     Result& result = results_[id];
     if (result.carrier != nullptr) return result.carrier;
@@ -235,7 +235,8 @@ class Emitter {
   }
 
   // With no register to spare, LLVM may spill a sum within the loop for the sake of a value that
-  // only passes by, and the loop then runs at half speed. No value can pass this in a register.
+  // only passes by, and the loop then runs at half speed. This clobbers every vector register, so
+  // such values are spilled before the loop.
   void VacateVectorRegisters() const {
     std::string clobbers;
     for (int i = 0; i < llvm_.cpu().vector_registers; ++i) {
@@ -273,7 +274,7 @@ class Emitter {
   std::vector<Result> results_;
   std::vector<OpenRegion> open_;
   Block counted_block_ = nullptr;
-  int computations_ = 0;  // In it.
+  int computations_ = 0;  // In `counted_block_`.
   // The two ways into the block after the latest If.
   Block skipped_from_ = nullptr;
   Block ran_until_ = nullptr;

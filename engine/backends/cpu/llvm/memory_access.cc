@@ -112,7 +112,7 @@ class Accessor {
   }
   Value Mask() const { return Widen(gate_ != nullptr ? gate_ : llvm_.Int(1, 1)); }
 
-  // With zeros, to a power of two lanes.
+  // `vector` padded with zeros, until its number of lanes is a power of two.
   Value Padded(Value vector) const {
     return llvm_.Slice(vector, 0, static_cast<int>(std::bit_ceil<unsigned>(lanes_)),
                        LLVMConstNull(LLVMTypeOf(vector)));
@@ -159,8 +159,9 @@ class Accessor {
     return llvm_.Concatenate(parts);
   }
 
-  // By the instruction's own intrinsic. LLVM 19 can turn one register's share of a llvm.masked.load
-  // into a plain load when it finds, late, that all of that share's flags are false.
+  // A masked load by AVX2's own intrinsic. LLVM 19 can turn one register's share of a
+  // llvm.masked.load into a plain load when it finds, late, that all of that share's flags are
+  // false.
   Value LoadWithAvx2() const {
     const int padded = static_cast<int>(std::bit_ceil<unsigned>(lanes_));
     const int lanes = std::min(padded, 32 / element_bytes_);
@@ -277,7 +278,7 @@ void EmitStreamingStore(LlvmBuilder& llvm, Value address, Value value, int bytes
 void EmitStreamingFence(LlvmBuilder& llvm) { llvm.Call("llvm.x86.sse.sfence", {}, {}); }
 
 void EmitPrefetch(LlvmBuilder& llvm, Value address) {
-  // For reading, into the second-level cache, of data.
+  // The three constants mean: for reading, into the second-level cache, and data, not code.
   llvm.Call("llvm.prefetch", {LLVMTypeOf(address)},
             {address, llvm.Int(32, 0), llvm.Int(32, 2), llvm.Int(32, 1)});
 }

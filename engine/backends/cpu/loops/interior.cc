@@ -18,7 +18,7 @@ struct Bound {
   int64_t limit = 0;
 };
 
-// What makes `check` pass in every lane; none unless that is true of most vectors.
+// The bound under which `check` passes in every lane; none unless most vectors meet it.
 std::optional<Bound> BoundOf(const UOp& check, const Lanes& lanes) {
   if (!check.is(Op::kCmplt) || check.source(0).dtype() != dtypes::kIndex ||
       check.reaches({Op::kLoad}) || !check.source(1).is(Op::kConst)) {

@@ -66,7 +66,8 @@ Body Interleave(const Body& body, absl::Span<UOpMap> copies) {
   return result;
 }
 
-// Tasks of which the first `groups` each stand for `count`, and the rest for one.
+// Renumbers the tasks. Each of the first `groups` new tasks runs `count` old ones in lockstep, and
+// each later one runs a single old one.
 LoopNest Regroup(const LoopNest& nest, int64_t groups, int64_t count) {
   UOps expressions;
   ListExpressions(nest.body, expressions);

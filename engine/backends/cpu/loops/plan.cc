@@ -42,7 +42,8 @@ Body Measure(const UOps& nodes) {
   return body;
 }
 
-// Each range alone, and the runs that end with the last if that is too short to fill vectors well.
+// The candidates for the vector axis: each range alone and, if the last range is too short to fill
+// vectors well, each run of ranges that ends with it.
 std::vector<Axis> Candidates(const UOps& ranges, int native_lanes) {
   std::vector<Axis> axes;
   for (size_t i = ranges.size(); i-- > 0;) axes.emplace_back(UOps{ranges[i]});
@@ -183,7 +184,7 @@ class Planner {
       plan.lanes /= 2;
   }
 
-  // Per iteration of the scalar loop.
+  // The cycles that `body` takes with vectors of `lanes`, per iteration of the scalar loop.
   double BodyCycles(const Body& body, const Axis& axis, int lanes, double latency) const {
     const double registers = std::ceil(static_cast<double>(lanes) / native_lanes_);
     const double accesses = axis.empty() ? static_cast<double>(body.accesses.size())

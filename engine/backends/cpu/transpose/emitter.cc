@@ -59,7 +59,7 @@ LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
           columns.axis.At(source, batch)(Instantiate(load, {plan.rows}, {position}, gate))));
     }
     TransposeSquare(square);
-    // The next lines of the source, and as many of the destination, arrive meanwhile.
+    // Prefetches the next cache lines of the source, and as many of the destination.
     UOps prefetches;
     for (int i = 0; i < lanes && plan.prefetches; ++i) {
       const auto ahead = [&](const UOp& access, int64_t down, int64_t across) {

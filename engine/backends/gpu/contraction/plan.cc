@@ -60,7 +60,7 @@ double Blocks(const GpuTilePlan& plan) {
          static_cast<double>(CeilDiv(plan.n.max_size(), plan.columns));
 }
 
-// The largest that leaves enough blocks.
+// Chooses the largest block of outputs that leaves enough blocks to fill the device.
 void ChooseBlock(GpuTilePlan& plan, Steps& steps) {
   plan.rows = PowerOfTwoWithin(1.4 * Iterations(plan.m.ranges()), kLeastSide, 128);
   plan.columns = PowerOfTwoWithin(1.4 * Iterations(plan.n.ranges()), kLeastSide, 128);
@@ -83,7 +83,7 @@ void ChoosePipeline(GpuTilePlan& plan, const GpuTarget& target, Steps& steps) {
   plan.stages = static_cast<int>(
       std::clamp<int64_t>(CeilDiv(plan.k.max_size(), plan.depth) + 1, 2, plan.stages));
 
-  // Emulated warps pass their fragments through the rest.
+  // Emulated warps need half of local memory to exchange their fragments.
   const int64_t room = target.local_bytes / (plan.tensor_cores && target.emulates_warps ? 2 : 1);
   while (plan.rows * plan.columns * plan.sums.bytes() > 256 * kMostSumBytes) HalveBlock(plan);
   while (plan.local_bytes() > room) {

@@ -101,7 +101,8 @@ class BlockLowering {
                 [&] { total.Finish(nest, point.bindings, point.lanes, result); });
   }
 
-  // Members' values are combined in a fixed tree. Only the first is sure to get the whole result.
+  // The functions below combine the values of a group's threads in a fixed tree. Only its first
+  // thread is sure to get the whole result.
 
   UOp CombineByWarps(Op op, UOp value, int group) {
     const auto butterfly = [&](int members) {

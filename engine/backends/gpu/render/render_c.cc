@@ -372,7 +372,7 @@ class Renderer {
   CWriter out_;
   CMemory memory_;
   std::vector<CValue> values_;
-  std::vector<ValueId> closers_;  // Of each region's opener, and the other way round.
+  std::vector<ValueId> closers_;  // Maps each region's opener to its closer, and back.
   std::vector<int> unrolls_;
   RenderedKernel result_;
   std::string data_;
