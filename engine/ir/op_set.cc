@@ -1,5 +1,7 @@
 #include "engine/ir/op_set.h"
 
+#include <bit>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -14,8 +16,11 @@ OpSet OpSet::FromList(const std::vector<Op>& members) {
 
 std::vector<Op> OpSet::ToList() const {
   std::vector<Op> members;
-  for (const OpInfo& row : op_table::kRows) {
-    if (contains(row.op)) members.push_back(row.op);
+  members.reserve(std::popcount(words_[0]) + std::popcount(words_[1]));
+  for (const int word : {0, 1}) {
+    for (uint64_t bits = words_[word]; bits != 0; bits &= bits - 1) {
+      members.push_back(static_cast<Op>(64 * word + std::countr_zero(bits)));
+    }
   }
   return members;
 }

@@ -51,8 +51,8 @@ struct Variant {
     std::vector<Variant> each;
   };
 
-  std::vector<Step> steps;
-  std::vector<Test> tests;
+  absl::InlinedVector<Step, 4> steps;
+  absl::InlinedVector<Test, 2> tests;
   std::vector<Repeat> repeats;
 };
 
@@ -86,11 +86,12 @@ class VariantLister {
     const UPat* pattern;
     Place place;
   };
+  using Parts = absl::InlinedVector<Part, 8>;
 
   explicit VariantLister(const std::vector<std::string>& names) : names_(names) {}
 
   // Adds every variant that continues `variant` with the parts in `pending`, the last one first.
-  void Complete(Variant variant, std::vector<Part> pending) {
+  void Complete(Variant variant, Parts pending) {
     if (pending.empty()) {
       Require(variant.steps.size() <= kMaxSteps, "too many nodes");
       Require(variants_.size() < kMaxVariants, "too many combinations of choices");
@@ -100,11 +101,15 @@ class VariantLister {
     const UPat::Fields& fields = pending.back().pattern->fields();
     const int step = AddNode(fields, pending.back().place, variant);
     pending.pop_back();
-    std::vector<int> order(fields.source_kind == Sources::kRepeat ? 0 : fields.sources.size());
+    if (fields.sources.empty() && fields.alternatives.empty() && !fields.gate) {
+      return Complete(std::move(variant), std::move(pending));
+    }
+    absl::InlinedVector<int, 4> order(
+        fields.source_kind == Sources::kRepeat ? 0 : fields.sources.size());
     std::iota(order.begin(), order.end(), 0);
     for (size_t choice = 0; choice < std::max<size_t>(fields.alternatives.size(), 1); ++choice) {
       do {
-        std::vector<Part> parts = pending;
+        Parts parts = pending;
         for (size_t i = order.size(); i-- > 0;) {
           parts.push_back({&fields.sources[i], {step, order[i]}});
         }
