@@ -105,7 +105,7 @@ PatternMatcher ComparisonRules() {
   const UPat x = Idx(Var("x")), y = Var("y");
   const auto is_one_bool = [](DType type) { return type == dtypes::kBool; };
   return {
-      Rule("less_than_self", x < x, [](UOp) { return BoolConst(false); }),
+      Rule("less_than_self", Is(Op::kCmplt, {x, x}), [](UOp) { return BoolConst(false); }),
       Rule("less_by_difference", x < y, LessByDifference),
       Rule("less_than_range_end", x < y, LessThanRangeEnd),
       Rule("normalize_less", x < y, NormalizeLess),
