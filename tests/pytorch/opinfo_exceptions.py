@@ -9,4 +9,7 @@ def explanation(name, cause):
     is_a_tie |= name == "argsort" and "dtype=torch.bool" in cause  # Its other samples have no ties.
     if is_a_tie and "'stable': 'True'" not in cause:
         return "among equal elements, which index eager gives is unspecified"
+    is_permuted = cause.endswith("reversed_axes") and "are not close" in cause
+    if name.endswith("_scaled_dot_product_flash_attention_for_cpu") and is_permuted:
+        return "eager's kernel reads the wrong elements unless the last axis is contiguous"
     return None
