@@ -102,6 +102,24 @@ def test_a_mask_may_change_before_backward():
     assert_close(*gradients, 1e-4)
 
 
+def test_a_buffer_may_change_in_the_same_forward_pass():
+    class Centred(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.centre = torch.nn.Buffer(torch.linspace(-3, 3, LENGTH))
+
+        def forward(self, q, k, v):
+            weights = (q @ k.mT + self.centre).softmax(-1)
+            self.centre.mul_(-1)
+            return weights @ v
+
+    Twins(Centred()).check(*inputs())
+
+
+def test_the_gradient_of_a_maximum_finds_it_among_recomputed_scores():
+    Twins(lambda q, k: (q @ k.mT).amax(-1)).check(randn(4100, 256), randn(4200, 256))
+
+
 def test_the_weights_can_be_an_output():
     def function(q, k, v):
         weights = (q @ k.mT).softmax(-1)

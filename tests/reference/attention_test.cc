@@ -12,6 +12,7 @@
 #include "engine/compiler.h"
 #include "engine/ir/build.h"
 #include "engine/ir/canonical.h"
+#include "engine/ir/shape.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/reference/execution.h"
@@ -133,6 +134,34 @@ TEST_F(LongAttention, SkipsTermsOnlyUnderAMask) {
 TEST_F(LongAttention, IsNotFusedIfItsWeightsAreAnOutput) {
   const UOp keep = Assign(Tensor(4, {kHeads, 2048, 2048}), Weights(2048, true));
   EXPECT_THAT(Kernels({Forward(2048, true), keep}), testing::Not(Contains(IsAttention())));
+}
+
+TEST_F(LongAttention, AScatterOfItsWeightsStaysAScatter) {
+  const Ints shape = {kHeads, 2048, 2048, 500};
+  const UOp keys = Reshape(Param(4, dtypes::kInt32, 2048), {2048, 1});
+  const UOp picks = Eq(BroadcastTo(keys, shape), BroadcastTo(Iota(500, dtypes::kInt32), shape));
+  const UOp terms = BroadcastTo(SpliceAxes(Weights(2048, false), 3, 0, {1}), shape);
+  const UOp sums = ReduceAway(Op::kAdd, Where(picks, terms, ConstLike(terms, 0)), {2});
+  EXPECT_THAT(Kernels({Assign(Tensor(0, {kHeads, 2048, 500}), sums)}),
+              testing::Not(Contains(IsAttention())));
+}
+
+TEST_F(LongAttention, AFewQueriesWithVeryManyKeysAreNotFused) {
+  const UOp scores = Matmul(Tensor(1, {1, 384, kDepth}), Tensor(2, {1, kDepth, 1 << 20}));
+  EXPECT_THAT(Kernels({Assign(Tensor(0, {1, 384, 1}), ReduceAxis(Op::kMax, scores, {2}))}),
+              testing::Not(Contains(IsAttention())));
+}
+
+// A maximum's gradient finds it among scores that another kernel, with other steps, has computed.
+TEST_F(LongAttention, TuningCannotChangeHowScoresAreRounded) {
+  const Ints shape = {kHeads, 2048, kDepth};
+  const UOp scores = Matmul(Tensor(1, shape), Transpose(Tensor(2, shape), 1, 2));
+  for (const UOp& value : {scores, ReduceAxis(Op::kMax, scores, {2})}) {
+    const KernelDescription kernel =
+        Kernels({Assign(Tensor(0, *ConstantShape(value.shape())), value)})[0];
+    EXPECT_THAT(kernel.steps, Contains(testing::Field(&Hint::step, "tile_rows")));
+    EXPECT_THAT(kernel.steps, testing::Not(Contains(testing::Field(&Hint::step, "block_depth"))));
+  }
 }
 
 TEST_F(LongAttention, ScoresThatAreUsedInManyTurnsAreStored) {

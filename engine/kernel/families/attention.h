@@ -1,6 +1,8 @@
 #ifndef UOPD_ENGINE_KERNEL_FAMILIES_ATTENTION_H_
 #define UOPD_ENGINE_KERNEL_FAMILIES_ATTENTION_H_
 
+#include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +12,17 @@
 #include "engine/kernel/nest.h"
 
 namespace uopd::family {
+
+// The deepest sum that the scheduler may compute in more than one kernel. An emitter must give such
+// a sum the same bits in each, because a maximum's gradient compares it with its earlier self.
+inline constexpr int64_t kDeepestRecomputedSum = 256;
+
+// The shortest side of scores for which recomputing pays. They must be much larger than the
+// factors, and the more so the more it costs to compute one again. That leaves out a network's
+// hidden layers.
+constexpr int64_t LeastRecomputedSide(int64_t depth) {
+  return depth * std::max<int64_t>(4, depth / 16);
+}
 
 // Contractions, elementwise work and reductions that run in turn on each block of rows, with their
 // results in the kernel's own memory. The kernel's `row` numbers the blocks, and the nests' extents

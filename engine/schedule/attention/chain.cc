@@ -6,6 +6,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/linear.h"
+#include "engine/kernel/families/bucket_sum.h"
 #include "engine/kernel/families/contraction.h"
 #include "engine/schedule/nests/effects.h"
 #include "engine/symbolic/index.h"
@@ -20,9 +21,13 @@ constexpr int64_t kFewestBlocksAlongSide = 4;
 constexpr size_t kMostStages = 32;
 // Blocks at ragged edges compute a little more than their share. More than this is repetition.
 constexpr double kMostExcess = 1.9;
+// Every thread keeps room for a block. A few huge ones could take more than the scores stored
+// whole.
+constexpr double kHugeBlockElements = 1 << 23;
+constexpr double kFewestHugeBlocks = 64;
 
 // Cuts a member into blocks, and returns a chain of them with no stages.
-Chain CutIntoBlocks(UOpSpan batch, Stage& stage) {
+Chain CutIntoBlocks(UOpSpan batch, ChainStage& stage) {
   const int64_t size = MaxExtent(stage.blocked);
   const int64_t most = std::clamp<int64_t>(size / kFewestBlocksAlongSide, 1, kMostBlockRows);
   // A short last block matters only if there are few.
@@ -48,7 +53,7 @@ class StageAdder {
   StageAdder(const Scores& scores, Chain& chain) : scores_(scores), chain_(chain) {}
 
   // Returns the stage's position.
-  std::optional<size_t> Add(Stage stage, size_t depth = 0) {
+  std::optional<size_t> Add(ChainStage stage, size_t depth = 0) {
     if (depth + chain_.stages.size() >= kMostStages) return std::nullopt;
     for (const UOp& load : LoadsOf(scores_.nest(stage.nest))) {
       const std::optional<size_t> producer = scores_.ProducerOf(BufferOf(load));
@@ -67,13 +72,13 @@ class StageAdder {
   }
 
   // For a nest that reads no scores: the ranges that follow a member's blocked side and batch.
-  bool Follow(Stage& stage, UOps& batch) const {
+  bool Follow(ChainStage& stage, UOps& batch) const {
     const Nest& nest = scores_.nest(stage.nest);
     for (const UOp& load : LoadsOf(nest)) {
       const std::optional<size_t> producer = scores_.ProducerOf(BufferOf(load));
       const std::optional<size_t> source = producer ? MemberStage(*producer) : std::nullopt;
       if (!source) continue;
-      const Stage& member = chain_.stages[*source];
+      const ChainStage& member = chain_.stages[*source];
       const UOps& axes = scores_.Axes(*producer);
       const UOps indices = scores_.IndicesOf(load);
       Linear position;  // In the member's batch, by the order of its blocks.
@@ -95,12 +100,12 @@ class StageAdder {
 
  private:
   std::optional<size_t> MemberStage(size_t nest) const {
-    const auto found = std::ranges::find(chain_.stages, nest, &Stage::nest);
+    const auto found = std::ranges::find(chain_.stages, nest, &ChainStage::nest);
     if (found == chain_.stages.end() || !found->is_member) return std::nullopt;
     return found - chain_.stages.begin();
   }
 
-  bool ReadsOwnBlock(const Stage& reader, const UOp& load, const Stage& member) const {
+  bool ReadsOwnBlock(const ChainStage& reader, const UOp& load, const ChainStage& member) const {
     const UOps& axes = scores_.Axes(member.nest);
     const UOps indices = scores_.IndicesOf(load);
     Simplifier placed = reader.Placed();
@@ -116,7 +121,7 @@ class StageAdder {
   }
 
   // The window of an axis that `reader` reads at `index`, which is placed already.
-  std::optional<Stage::Window> WindowFor(const Stage& reader, const UOp& index) const {
+  std::optional<ChainStage::Window> WindowFor(const ChainStage& reader, const UOp& index) const {
     if (DependsOn({reader.blocked, reader.inner})(index)) return std::nullopt;
     const Nest& nest = scores_.nest(reader.nest);
     DependsOn is_local(Concatenated(nest.ranges, ReducedRanges(nest)));
@@ -125,20 +130,20 @@ class StageAdder {
     Linear offset;
     for (const auto& [atom, scale] : sum.terms())
       (is_local(atom) ? offset : first).Add(atom, scale);
-    if (offset.terms().empty()) return Stage::Window{index};
-    if (first == Linear()) return Stage::Window();
+    if (offset.terms().empty()) return ChainStage::Window{index};
+    if (first == Linear()) return ChainStage::Window();
     // As when the gradient of a key sums over the query heads that share it.
     const UOp range = offset.Build();
     if (!range.is(Op::kRange) || !HasConstantExtent(range)) return std::nullopt;
     const auto own = reader.windows.find(range);
-    return Stage::Window{IndexSum(first),
-                         own != reader.windows.end() ? own->second.length : MaxExtent(range)};
+    return ChainStage::Window{IndexSum(first),
+                              own != reader.windows.end() ? own->second.length : MaxExtent(range)};
   }
 
   // Finds or adds the stage that computes the scores which `load` reads.
-  std::optional<size_t> ScoresStage(const Stage& reader, const UOp& load, size_t producer,
+  std::optional<size_t> ScoresStage(const ChainStage& reader, const UOp& load, size_t producer,
                                     size_t depth) {
-    Stage stage = {producer};
+    ChainStage stage = {producer};
     const UOps& axes = scores_.Axes(producer);
     const UOps indices = scores_.IndicesOf(load);
     Simplifier placed = reader.Placed();
@@ -159,7 +164,9 @@ class StageAdder {
       elements *= length;
     }
     if (elements * Iterations({chain_.block}) > kMostExcess * Iterations(axes)) return std::nullopt;
-    const auto found = std::ranges::find_if(chain_.stages, [&](const Stage& other) {
+    if (elements > kHugeBlockElements && Iterations({chain_.block}) < kFewestHugeBlocks)
+      return std::nullopt;
+    const auto found = std::ranges::find_if(chain_.stages, [&](const ChainStage& other) {
       return other.nest == producer && other.blocked == stage.blocked &&
              other.windows == stage.windows;
     });
@@ -173,7 +180,7 @@ class StageAdder {
 
 }  // namespace
 
-Simplifier Stage::Placed() const {
+Simplifier ChainStage::Placed() const {
   Simplifier placed;
   for (const auto& [range, window] : windows) {
     placed.Replace(range, window.length == 1 ? window.first : IndexAdd(window.first, range));
@@ -183,7 +190,7 @@ Simplifier Stage::Placed() const {
 
 std::optional<Chain> Chain::Of(const Scores& scores, size_t nest) {
   const Scores::Use& use = *scores.UseBy(nest);
-  Stage stage = {.nest = nest, .blocked = use.kept};
+  ChainStage stage = {.nest = nest, .blocked = use.kept};
   Chain chain = CutIntoBlocks(use.batch, stage);
   if (!chain.TryAdd(scores, nest)) return std::nullopt;
   return chain;
@@ -191,7 +198,7 @@ std::optional<Chain> Chain::Of(const Scores& scores, size_t nest) {
 
 bool Chain::TryAdd(const Scores& scores, size_t nest) {
   StageAdder adder(scores, *this);
-  Stage stage = {.nest = nest, .is_member = true};
+  ChainStage stage = {.nest = nest, .is_member = true};
   UOps batch;
   if (const Scores::Use* use = scores.UseBy(nest)) {
     stage.blocked = use->kept;
@@ -200,7 +207,7 @@ bool Chain::TryAdd(const Scores& scores, size_t nest) {
   } else {
     // A later product would pack its other factor again for every block.
     const Nest& follower = scores.nest(nest);
-    if (IsUnfusable(follower) || !follower.hints.empty() ||
+    if (IsUnfusable(follower) || !follower.hints.empty() || family::FindBucketSum(follower) ||
         family::FindFactors(ReductionOf(follower), follower.ranges) ||
         !adder.Follow(stage, batch)) {
       return false;

@@ -13,7 +13,7 @@
 namespace uopd {
 
 // One nest's work for one block of a Chain.
-struct Stage {
+struct ChainStage {
   // The part of one of the nest's ranges that a block covers.
   struct Window {
     UOp first;  // A function of the block's number. Null for the whole range.
@@ -43,7 +43,7 @@ struct Chain {
   UOp block;  // The Range that numbers the blocks.
   UOp first;  // The block's first index along the blocked side.
   UOp count;  // How many indices it has; none if it is past a symbolic end.
-  std::vector<Stage> stages;
+  std::vector<ChainStage> stages;
 
   // A chain that holds only `nest`, which uses scores. None if its blocks would compute many scores
   // twice, or hold too large a part of them.

@@ -72,7 +72,7 @@ class KernelBuilder {
   }
 
   void AddStage(size_t position, bool is_wanted) {
-    const Stage& stage = chain_.stages[position];
+    const ChainStage& stage = chain_.stages[position];
     const Nest& nest = scores_.nest(stage.nest);
     const UOp& store = nest.stores[0];
     Loops loops = Open(stage, nest);
@@ -137,7 +137,7 @@ class KernelBuilder {
   };
 
   // The first index that a stage covers of one of its nest's ranges, and how many.
-  std::pair<UOp, UOp> Span(const Stage& stage, const UOp& range) const {
+  std::pair<UOp, UOp> Span(const ChainStage& stage, const UOp& range) const {
     if (range == stage.blocked) return {chain_.first, chain_.count};
     if (range == stage.inner && inner_count_) return {inner_first_, inner_count_};
     const auto window = stage.windows.find(range);
@@ -145,7 +145,7 @@ class KernelBuilder {
     return {window->second.first, IndexConst(window->second.length)};
   }
 
-  Loops Open(const Stage& stage, const Nest& nest) {
+  Loops Open(const ChainStage& stage, const Nest& nest) {
     UOps order = nest.ranges;
     SortByStride(order, AddressOf(nest.stores[0]));
     // Scores run along the inner side, and a member's results along whatever it does not block.
@@ -188,7 +188,7 @@ class KernelBuilder {
   }
 
   UOp LoadLocal(const UOp& load, size_t source, Loops& loops) const {
-    const Stage& stage = chain_.stages[source];
+    const ChainStage& stage = chain_.stages[source];
     const Local& local = locals_[source];
     const UOps& axes = scores_.Axes(stage.nest);
     const UOps indices = scores_.IndicesOf(load);
@@ -268,7 +268,7 @@ std::vector<Nest> ChainToNests(const Scores& scores, const Chain& chain, const U
     builder.SkipMaskedTerms(terms, flags);
   }
   for (size_t i = 0; i < chain.stages.size(); ++i) {
-    const Stage& stage = chain.stages[i];
+    const ChainStage& stage = chain.stages[i];
     builder.AddStage(
         i, stage.is_member && wanted.contains(BufferOf(scores.nest(stage.nest).stores[0])));
   }

@@ -39,7 +39,7 @@ class ChainFinder {
     std::vector<int> computations(work_.nests.size());
     for (std::optional<Chain>& chain : chains_) {
       if (!chain) continue;
-      for (const Stage& stage : chain->stages) {
+      for (const ChainStage& stage : chain->stages) {
         if (++computations[stage.nest] > kMostComputations) unfusable_.push_back(stage.nest);
       }
       chains.push_back(*std::move(chain));
@@ -59,7 +59,7 @@ class ChainFinder {
     clusters_.Consider(reads, StatesWritten(work_.nests[nest]));
 
     std::vector<int> candidates = clusters_.Neighbours();
-    for (const Stage& stage : alone ? alone->stages : std::vector<Stage>()) {
+    for (const ChainStage& stage : alone ? alone->stages : std::vector<ChainStage>()) {
       const std::vector<int>& sharing = computed_in_[stage.nest];
       candidates.insert(candidates.end(), sharing.begin(), sharing.end());
     }
@@ -73,7 +73,7 @@ class ChainFinder {
       chains_.push_back(std::move(alone));
     }
     if (!chains_[cluster]) return;
-    for (const Stage& stage : chains_[cluster]->stages) {
+    for (const ChainStage& stage : chains_[cluster]->stages) {
       std::vector<int>& sharing = computed_in_[stage.nest];
       if (std::ranges::count(sharing, cluster) == 0) sharing.push_back(cluster);
     }
@@ -93,7 +93,7 @@ class ChainFinder {
   // The states that a chain reads from memory.
   UOps Inputs(const Chain& chain) const {
     UOps states;
-    for (const Stage& stage : chain.stages) {
+    for (const ChainStage& stage : chain.stages) {
       for (const UOp& load : LoadsOf(work_.nests[stage.nest])) {
         if (!stage.sources.contains(load)) states.push_back(BufferOf(load));
       }
@@ -105,7 +105,7 @@ class ChainFinder {
   bool HasSeparateOutputs(const Chain& chain) const {
     std::vector<int32_t> classes;
     for (const UOp& state : Inputs(chain)) classes.push_back(work_.memory.AliasClass(state));
-    for (const Stage& stage : chain.stages) {
+    for (const ChainStage& stage : chain.stages) {
       if (!stage.is_member) continue;
       const int32_t written = work_.memory.AliasClass(BufferOf(work_.nests[stage.nest].stores[0]));
       if (std::ranges::count(classes, written) > 0) return false;
@@ -138,7 +138,7 @@ absl::Status FuseAttention(Workspace& work) {
   std::vector<bool> is_fused(work.nests.size());
   UOpSet wanted;
   for (const Chain& chain : *chains) {
-    for (const Stage& stage : chain.stages) {
+    for (const ChainStage& stage : chain.stages) {
       is_fused[stage.nest] = true;
       const Nest& nest = work.nests[stage.nest];
       for (const UOp& load : LoadsOf(nest)) {

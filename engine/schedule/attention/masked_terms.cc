@@ -88,7 +88,7 @@ class MaskedEnd {
   // The bound of the terms that are needed, or null if some reduction needs them all.
   UOp Find(Checks& checks) {
     Checks needed;
-    for (const Stage& stage : chain_.stages) {
+    for (const ChainStage& stage : chain_.stages) {
       Fact& fact = results_.emplace_back();
       if (!stage.inner) continue;
       const UOp& value = StoreValue(scores_.nest(stage.nest).stores[0]);
@@ -107,7 +107,7 @@ class MaskedEnd {
   }
 
  private:
-  Fact Evaluate(const Stage& stage, const UOp& node, const NodeMemo<Fact>& memo) {
+  Fact Evaluate(const ChainStage& stage, const UOp& node, const NodeMemo<Fact>& memo) {
     if (node.is(Op::kConst)) return Constant(ConstValue(node).AsFloat());
     if (node.is(Op::kRange)) return {node == stage.inner ? Kind::kAny : Kind::kSame};
     std::vector<Fact> operands;
@@ -129,7 +129,7 @@ class MaskedEnd {
     return fact;
   }
 
-  Fact Loaded(const Stage& stage, const UOp& load, Fact fact) const {
+  Fact Loaded(const ChainStage& stage, const UOp& load, Fact fact) const {
     if (const auto source = stage.sources.find(load); source != stage.sources.end()) {
       return chain_.stages[source->second].is_member ? fact : results_[source->second];
     }
@@ -141,13 +141,14 @@ class MaskedEnd {
   }
 
   // Whether `node` is a load that a kernel can check before the chain runs.
-  static bool IsCheckable(const Stage& stage, const UOp& node) {
+  static bool IsCheckable(const ChainStage& stage, const UOp& node) {
     return node.is(Op::kLoad) && node.dtype().is_float() &&
            std::ranges::none_of(NodesOf({node}, Op::kLoad),
                                 [&](const UOp& load) { return stage.sources.contains(load); });
   }
 
-  std::optional<bool> Truth(const Stage& stage, const UOp& node, absl::Span<const Fact> operands) {
+  std::optional<bool> Truth(const ChainStage& stage, const UOp& node,
+                            absl::Span<const Fact> operands) {
     if (node.is(Op::kCmplt) && node.source(0).dtype() == dtypes::kIndex &&
         !node.reaches(Op::kLoad)) {
       return Compare(stage, node.source(0), node.source(1));
@@ -166,7 +167,7 @@ class MaskedEnd {
 
   // The value of left < right far out along the inner side. Moves the bound to where that holds for
   // the whole block.
-  std::optional<bool> Compare(const Stage& stage, const UOp& left, const UOp& right) {
+  std::optional<bool> Compare(const ChainStage& stage, const UOp& left, const UOp& right) {
     Simplifier placed = stage.Placed();
     Linear rest = Linear(placed(left)).Add(placed(right), -1);
     const int64_t sign = rest.ScaleOf(stage.inner);
@@ -187,7 +188,7 @@ class MaskedEnd {
   }
 
   // The fact about a float op whose result is zero or minus infinity again, up to NaN.
-  static std::optional<Fact> KeptIdentity(const Stage& stage, const UOp& node,
+  static std::optional<Fact> KeptIdentity(const ChainStage& stage, const UOp& node,
                                           absl::Span<const Fact> operands) {
     if (operands.empty()) return std::nullopt;
     const Fact& a = operands.front();
@@ -289,7 +290,7 @@ UOp InputCheck::Fails() const {
 
 UnmaskedTerms FindUnmaskedTerms(const Scores& scores, const Chain& chain) {
   const UOp& size = RangeEnd(chain.stages[0].inner);
-  if (std::ranges::any_of(chain.stages, [&](const Stage& stage) {
+  if (std::ranges::any_of(chain.stages, [&](const ChainStage& stage) {
         return stage.inner && RangeEnd(stage.inner) != size;
       })) {
     return {};

@@ -5,18 +5,14 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/traverse.h"
+#include "engine/kernel/families/attention.h"
+#include "engine/kernel/families/bucket_sum.h"
 #include "engine/kernel/families/contraction.h"
 #include "engine/schedule/nests/effects.h"
 #include "engine/symbolic/ranges.h"
 
 namespace uopd {
 namespace {
-
-constexpr int64_t kDeepestSum = 256;
-
-// The shortest side for which blocks pay. The scores must be much larger than the factors, and the
-// more so the more it costs to compute one again. That leaves out a network's hidden layers.
-int64_t LeastSide(int64_t depth) { return depth * std::max<int64_t>(4, depth / 16); }
 
 UOp Longest(const UOps& ranges) {
   return *std::ranges::max_element(ranges, {}, [](const UOp& range) { return MaxExtent(range); });
@@ -48,7 +44,8 @@ std::optional<std::array<UOp, 2>> ContractionSides(const Nest& nest, const Sched
   const std::array sides = {Longest(factors->m), Longest(factors->n)};
   const int64_t depth = MaxExtent(factors->k);
   const int64_t shorter = std::min(MaxExtent(sides[0]), MaxExtent(sides[1]));
-  if (depth > kDeepestSum || shorter < LeastSide(depth)) return std::nullopt;
+  if (depth > family::kDeepestRecomputedSum || shorter < family::LeastRecomputedSide(depth))
+    return std::nullopt;
   return sides;
 }
 
@@ -159,7 +156,8 @@ void Scores::Classify(size_t number) {
       std::ranges::count_if(*sides, [&](const UOp& side) { return Has(own.ranges, side); });
   if (kept == 2 && !ReductionOf(own)) {
     facts.sides = *sides;
-  } else if (kept == 1 && StoreValue(own.stores[0]).is(Op::kReduce)) {
+  } else if (kept == 1 && StoreValue(own.stores[0]).is(Op::kReduce) &&
+             !family::FindBucketSum(own)) {
     facts.use = DescribeUse(own, loads, *sides);
   } else {
     Exclude(number);

@@ -12,11 +12,12 @@ from collections.abc import Collection
 import torch
 from torch import fx
 
-from uopd.torch.nodes import aten, base_of, example, is_random, is_view, tensors_of
+from uopd.torch.nodes import aten, base_of, example, is_mutation, is_random, is_view, tensors_of
 
-# The compiler's conditions for computing scores in blocks: engine/schedule/attention/scores.cc.
+# The compiler's conditions for computing scores in blocks: engine/kernel/families/attention.h.
 _LEAST_BYTES = 16 << 20
 _DEEPEST_SUM = 256
+_MOST_NODES = 48  # In one set of scores, and in a row of constants.
 
 _PRODUCTS = (aten.mm.default, aten.bmm.default, aten.baddbmm.default)
 _SAME_SIZE = (aten._softmax, aten._safe_softmax, aten._to_copy, aten.clone, aten.masked_fill)
@@ -29,12 +30,14 @@ def recompute_scores(joint: fx.GraphModule) -> None:
     if not starts:
         return
     in_forward = {node for node in joint.graph.nodes if not node > forward[-1]}
-    constants: set[fx.Node] = set()  # Such as a causal mask, which no tensor input affects.
+    # What no tensor input affects, such as a causal mask, and how many ops lead up to each.
+    constants: dict[fx.Node, int] = {}
     for node in forward:
         sources = filter(tensors_of, node.all_input_nodes)
+        depth = 1 + max((constants.get(x, _MOST_NODES) for x in sources), default=0)
         is_op = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
-        if is_op and not is_random(node) and constants.issuperset(sources):
-            constants.add(node)
+        if is_op and not is_random(node) and depth <= _MOST_NODES:
+            constants[node] = depth
     copier = _Copier(joint.graph, in_forward, constants)
     for start in starts:
         copier.recompute(_functions_of(start, in_forward))
@@ -63,7 +66,7 @@ def _functions_of(start: fx.Node, in_forward: Collection[fx.Node]) -> set[fx.Nod
     size, scores, pending = _elements(start), {start}, [start]
     while pending:
         for user in pending.pop().users:
-            if user.op == "output":
+            if user.op == "output" or is_mutation(user) or len(scores) > _MOST_NODES:
                 return set()
             if user in scores or user not in in_forward or _elements(user) < size:
                 continue
@@ -83,21 +86,28 @@ class _Copier:
         self._graph, self._in_forward, self._constants = graph, in_forward, constants
         self._copies: dict[fx.Node, fx.Node] = {}
         self._snapshots: dict[fx.Node, fx.Node] = {}
-        backward = [x for x in graph.nodes if x not in in_forward and x.op != "output"]
-        self._saved = {base_of(x) for node in backward for x in node.all_input_nodes}
+        read = (x for node in filter(self._is_backward, graph.nodes) for x in node.all_input_nodes)
+        written = {node.all_input_nodes[0] for node in filter(is_mutation, graph.nodes)}
+        self._saved = set(map(base_of, read)) - written
         self._returned = set(map(base_of, graph.output_node().all_input_nodes))
 
     def recompute(self, scores: set[fx.Node]) -> None:
         """Makes backward read copies of the scores, and of the constant masks that go into them."""
         masks = {x for node in scores for x in node.all_input_nodes if x in self._constants}
-        uses = [(user, x) for x in scores | masks for user in x.users if user.op != "output"]
-        for user, source in sorted(use for use in uses if use[0] not in self._in_forward):
+        uses = [(user, x) for x in scores | masks for user in x.users if self._is_backward(user)]
+        for user, source in sorted(uses):
             user.replace_input_with(source, self._copy(source, scores, user))
+
+    def _is_backward(self, node: fx.Node) -> bool:
+        """The forward pass's writes to its inputs stand at the end of the joint graph."""
+        return node not in self._in_forward and node.op != "output" and not is_mutation(node)
 
     def _copy(self, node: fx.Node, scores: Collection[fx.Node], before: fx.Node) -> fx.Node:
         if not tensors_of(node):
             return node
-        if node not in scores and node not in self._constants and not is_view(node):
+        # as_strided depends on where its argument lies in memory, which a snapshot does not keep.
+        is_plain_view = is_view(node) and node.target is not aten.as_strided.default
+        if node not in scores and node not in self._constants and not is_plain_view:
             return self._snapshot(node)
         if node not in self._copies or self._copies[node] > before:
             sources = {x: self._copy(x, scores, before) for x in node.all_input_nodes}
@@ -108,8 +118,9 @@ class _Copier:
 
     def _snapshot(self, node: fx.Node) -> fx.Node:
         """A tensor to save. Eager lets the user write to one that it does not save itself."""
-        is_exposed = node.op != "call_function" or node in self._returned
-        if not is_exposed or node in self._saved:
+        base = base_of(node)
+        is_exposed = base.op != "call_function" or base in self._returned
+        if not is_exposed or base in self._saved:
             return node
         if node not in self._snapshots:
             with self._graph.inserting_before(min(node.users)):

@@ -220,6 +220,18 @@ double FitBlock(TilePlan& plan, const CpuTarget& target, DType type, const Packi
   return std::get<0>(best);
 }
 
+// Whether another kernel may compute the same sums, as attention's scores. Both then add all the
+// terms in one step, so that they round alike whatever their tiles are.
+bool MayBeRecomputed(const TilePlan& plan, const CpuTarget& target, DType type) {
+  const int64_t depth = plan.k.max_size();
+  if (depth > family::kDeepestRecomputedSum) return false;
+  const double outputs =
+      Iterations(plan.batch) * Iterations(plan.m.ranges()) * Iterations(plan.n.ranges());
+  return plan.tasks == TilePlan::Tasks::kOne ||
+         (outputs * type.bytes() >= static_cast<double>(target.l3_bytes) &&
+          std::min(plan.m.max_size(), plan.n.max_size()) >= family::LeastRecomputedSide(depth));
+}
+
 void ChooseBlocks(TilePlan& plan, const CpuTarget& target, Steps& steps, DType type,
                   const PackingCosts& costs) {
   const int64_t unit = plan.taps > 1 ? plan.taps : plan.lanes;
@@ -234,7 +246,9 @@ void ChooseBlocks(TilePlan& plan, const CpuTarget& target, Steps& steps, DType t
   // Shallower steps allow a wider block, which packs A less often.
   const int64_t shallow = PreferredDepth(plan, deepest / 2);
   if (plan.a_packing != Packing::kNone && fit(shallow) < fit(depth)) depth = shallow;
-  fit(steps.Choose(steps::kBlockDepth, depth, std::min<int64_t>(plan.k.max_size(), 4096)));
+  fit(MayBeRecomputed(plan, target, type)
+          ? std::max<int64_t>(plan.k.max_size(), 1)
+          : steps.Choose(steps::kBlockDepth, depth, std::min<int64_t>(plan.k.max_size(), 4096)));
 
   const int64_t rows = steps.Choose(steps::kBlockRows, plan.block_strips * plan.tile_rows, 4096);
   const int64_t columns =
