@@ -94,7 +94,9 @@ class Daemon {
                                          options_.listener.max_message_bytes));
     services.push_back(MakeCacheAdminService(gate_, cache_));
     services.push_back(MakeWorkerPoolService(gate_, dispatcher_, local_workers_));
-    const Screen screen = [this](const auto& credentials) { return gate_.Screen(credentials); };
+    const CredentialCheck screen = [this](const auto& credentials) {
+      return gate_.Screen(credentials);
+    };
     UOPD_ASSIGN_OR_RETURN(std::vector<int> sockets, options_.listen.Listen());
     UOPD_ASSIGN_OR_RETURN(listener_,
                           Listener::Start(options_.listener, sockets, std::move(services), screen));
@@ -112,7 +114,7 @@ class Daemon {
       greeting += "metrics on " + metrics->WithPort(port) + "\n";
     }
     if (const auto& health = options_.health_listen) {
-      const Screen refuse = [](const auto& /*credentials*/) {
+      const CredentialCheck refuse = [](const auto& /*credentials*/) {
         return absl::UnimplementedError("this port serves only the health check");
       };
       UOPD_ASSIGN_OR_RETURN(sockets, health->Listen());

@@ -10,7 +10,7 @@ namespace uopd {
 
 absl::Span<const Backend* const> AllBackends();
 
-// Those of each back end in turn.
+// The targets of every back end.
 absl::Span<const Target> AllTargets();
 
 // INVALID_ARGUMENT, listing the known names, for any other.

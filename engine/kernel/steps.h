@@ -24,7 +24,7 @@ class Steps {
   // The hinted amount, brought within [1, most], or else `preferred`.
   int64_t Choose(absl::string_view step, int64_t preferred, int64_t most);
 
-  // The same within [least, most], and then rounded down to a power of two.
+  // Chooses within [least, most], and then rounds down to a power of two.
   int ChoosePowerOfTwo(absl::string_view step, int64_t preferred, int64_t least, int64_t most);
 
   // For a step that is a switch: 1 is off and 2 is on.

@@ -25,6 +25,7 @@ struct Kind {
   absl::string_view name;
   DeviceKind device;
   Opened (*open)(int ordinal, const DeviceOptions& options);
+  bool uses_binary_cache = false;
 };
 
 constexpr Kind kKinds[] = {
@@ -35,7 +36,8 @@ constexpr Kind kKinds[] = {
     {"opencl", DeviceKind::kOpenCl,
      [](int ordinal, const DeviceOptions& options) {
        return OpenOpenClDevice(ordinal, options.binary_cache);
-     }},
+     },
+     /*uses_binary_cache=*/true},
     {"cuda", DeviceKind::kCuda,
      [](int ordinal, const DeviceOptions& /*options*/) { return OpenCudaDevice(ordinal); }},
 };
@@ -94,6 +96,11 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDeviceFor(const TargetId& target) {
     return absl::FailedPreconditionError("this version of uopd has no device for " + target.name);
   }
   return kind->open(0, {});
+}
+
+bool UsesBinaryCache(absl::string_view name) {
+  const std::vector<Member> members = ParseMembers(name);
+  return !members.empty() && members[0].kind->uses_binary_cache;
 }
 
 }  // namespace uopd

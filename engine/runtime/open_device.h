@@ -25,6 +25,9 @@ struct DeviceOptions {
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(absl::string_view name,
                                                    const DeviceOptions& options = {});
 
+// Whether opening `name` would load code from DeviceOptions::binary_cache.
+bool UsesBinaryCache(absl::string_view name);
+
 // Opens the first device of the kind that `target` is for. Errors are as for OpenDevice.
 absl::StatusOr<std::unique_ptr<Device>> OpenDeviceFor(const TargetId& target);
 

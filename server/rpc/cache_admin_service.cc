@@ -74,7 +74,7 @@ class CacheAdminService final : public v1::CacheAdmin::Service {
 
   grpc::Status ListEntries(Context* context, const v1::ListEntriesRequest* /*request*/,
                            grpc::ServerWriter<v1::ListEntriesResponse>* writer) override {
-    return gate_.Serve(*context, {"ListEntries", Role::kAdmin}, [&](const Call&) {
+    return gate_.Serve(*context, {"ListEntries", Role::kAdmin}, [&](const AdmittedCall&) {
       const std::vector<EntryInfo> infos = cache_.disk().List();
       v1::ListEntriesResponse batch;
       for (const EntryInfo& info : infos) {
@@ -89,19 +89,20 @@ class CacheAdminService final : public v1::CacheAdmin::Service {
 
   grpc::Status ShowEntry(Context* context, const v1::ShowEntryRequest* request,
                          v1::ShowEntryResponse* response) override {
-    return gate_.Serve(*context, {"ShowEntry", Role::kAdmin}, [&](const Call&) -> absl::Status {
-      UOPD_ASSIGN_OR_RETURN(const EntryInfo info,
-                            FindByPrefix(cache_.disk().List(), request->key_prefix()));
-      const std::optional<Entry> entry = cache_.disk().Read(info.key);
-      if (!entry) return absl::NotFoundError("the entry was damaged, or has just been evicted");
-      Describe(info, *response->mutable_entry());
-      return DescribeContents(*entry, *response);
-    });
+    return gate_.Serve(
+        *context, {"ShowEntry", Role::kAdmin}, [&](const AdmittedCall&) -> absl::Status {
+          UOPD_ASSIGN_OR_RETURN(const EntryInfo info,
+                                FindByPrefix(cache_.disk().List(), request->key_prefix()));
+          const std::optional<Entry> entry = cache_.disk().Read(info.key);
+          if (!entry) return absl::NotFoundError("the entry was damaged, or has just been evicted");
+          Describe(info, *response->mutable_entry());
+          return DescribeContents(*entry, *response);
+        });
   }
 
   grpc::Status Export(Context* context, const v1::ExportRequest* /*request*/,
                       grpc::ServerWriter<v1::ArchiveChunk>* writer) override {
-    return gate_.Serve(*context, {"Export", Role::kAdmin}, [&](const Call&) {
+    return gate_.Serve(*context, {"Export", Role::kAdmin}, [&](const AdmittedCall&) {
       return WriteArchive(*writer) ? absl::OkStatus() : GaveUpError();
     });
   }
@@ -114,7 +115,7 @@ class CacheAdminService final : public v1::CacheAdmin::Service {
       response->set_already_present(response->already_present() + !is_new);
       return absl::OkStatus();
     };
-    return gate_.Serve(*context, {"Import", Role::kAdmin}, [&](const Call& call) {
+    return gate_.Serve(*context, {"Import", Role::kAdmin}, [&](const AdmittedCall& call) {
       ArchiveReader archive;
       for (v1::ArchiveChunk chunk; reader->Read(&chunk);) {
         UOPD_RETURN_IF_ERROR(archive.Feed(chunk.data(), import));
@@ -126,25 +127,26 @@ class CacheAdminService final : public v1::CacheAdmin::Service {
 
   grpc::Status Purge(Context* context, const v1::PurgeRequest* request,
                      v1::PurgeResponse* response) override {
-    return gate_.Serve(*context, {"Purge", Role::kAdmin}, [&](const Call& call) -> absl::Status {
-      if (request->all() != request->key_prefixes().empty()) {
-        return absl::InvalidArgumentError("name some entries or all of them, and not both");
-      }
-      const std::vector<EntryInfo> infos = cache_.ListLocal();
-      std::vector<Key> keys;
-      for (const std::string& prefix : request->key_prefixes()) {
-        UOPD_ASSIGN_OR_RETURN(const EntryInfo info, FindByPrefix(infos, prefix));
-        if (std::ranges::find(keys, info.key) == keys.end()) keys.push_back(info.key);
-      }
-      response->set_removed(request->all() ? infos.size() : keys.size());
-      LOG(INFO) << "[" << call.id << "] purging " << response->removed() << " entries";
-      return request->all() ? cache_.PurgeAll() : cache_.Purge(keys);
-    });
+    return gate_.Serve(
+        *context, {"Purge", Role::kAdmin}, [&](const AdmittedCall& call) -> absl::Status {
+          if (request->all() != request->key_prefixes().empty()) {
+            return absl::InvalidArgumentError("name some entries or all of them, and not both");
+          }
+          const std::vector<EntryInfo> infos = cache_.ListLocal();
+          std::vector<Key> keys;
+          for (const std::string& prefix : request->key_prefixes()) {
+            UOPD_ASSIGN_OR_RETURN(const EntryInfo info, FindByPrefix(infos, prefix));
+            if (std::ranges::find(keys, info.key) == keys.end()) keys.push_back(info.key);
+          }
+          response->set_removed(request->all() ? infos.size() : keys.size());
+          LOG(INFO) << "[" << call.id << "] purging " << response->removed() << " entries";
+          return request->all() ? cache_.PurgeAll() : cache_.Purge(keys);
+        });
   }
 
   grpc::Status Verify(Context* context, const v1::VerifyRequest* /*request*/,
                       v1::VerifyResponse* response) override {
-    return gate_.Serve(*context, {"Verify", Role::kAdmin}, [&](const Call&) {
+    return gate_.Serve(*context, {"Verify", Role::kAdmin}, [&](const AdmittedCall&) {
       response->set_checked(cache_.disk().entries());
       for (const Key& key : cache_.disk().Verify()) {
         response->add_damaged_keys(std::string(key.bytes()));

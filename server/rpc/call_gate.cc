@@ -67,7 +67,7 @@ absl::Status CallGate::Screen(const Authenticator::Credentials& credentials) {
 }
 
 grpc::Status CallGate::Serve(grpc::ServerContext& context, const Method& method,
-                             absl::FunctionRef<absl::Status(const Call&)> handle) {
+                             absl::FunctionRef<absl::Status(const AdmittedCall&)> handle) {
   // Counted before it is admitted, so that a drain sees every call that got in.
   in_flight_ += method.life == Life::kCall;
   const std::string id = IdOf(context);

@@ -20,7 +20,7 @@ class ServerContext;
 
 namespace uopd {
 
-struct Call {
+struct AdmittedCall {
   absl::string_view id;  // Safe to log.
   GaveUp gave_up;
 };
@@ -44,7 +44,7 @@ class CallGate {
   absl::Status Screen(const Authenticator::Credentials& credentials);
 
   grpc::Status Serve(grpc::ServerContext& context, const Method& method,
-                     absl::FunctionRef<absl::Status(const Call&)> handle);
+                     absl::FunctionRef<absl::Status(const AdmittedCall&)> handle);
 
   // Whether the caller is a child of this process, on a socket pair.
   static bool IsFromChild(const grpc::ServerContext& context);

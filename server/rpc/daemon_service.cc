@@ -42,7 +42,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status GetProgram(Context* context, const v1::GetProgramRequest* request,
                           v1::GetProgramResponse* response) override {
-    return gate_.Serve(*context, {"GetProgram"}, [&](const Call&) {
+    return gate_.Serve(*context, {"GetProgram"}, [&](const AdmittedCall&) {
       return programs_.GetProgram(request->key(), *response);
     });
   }
@@ -53,16 +53,17 @@ class DaemonService final : public v1::Daemon::Service {
       session.set_max_chunk_bytes(max_chunk_bytes_);
       writer->Write(session);
     };
-    return gate_.Serve(
-        *context, {.name = "OpenSession", .life = CallGate::Life::kPeer}, [&](const Call& call) {
-          return dispatcher_.HoldSession(request->device().empty() ? "cpu" : request->device(),
-                                         opened, call.gave_up);
-        });
+    return gate_.Serve(*context, {.name = "OpenSession", .life = CallGate::Life::kPeer},
+                       [&](const AdmittedCall& call) {
+                         return dispatcher_.HoldSession(
+                             request->device().empty() ? "cpu" : request->device(), opened,
+                             call.gave_up);
+                       });
   }
 
   grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
                         v1::AllocateResponse* response) override {
-    return gate_.Serve(*context, {"Allocate"}, [&](const Call& call) -> absl::Status {
+    return gate_.Serve(*context, {"Allocate"}, [&](const AdmittedCall& call) -> absl::Status {
       UOPD_ASSIGN_OR_RETURN(Result result,
                             Forward(*request, &v1::WorkerCommand::mutable_allocate, call));
       response->Swap(result.mutable_allocate());
@@ -72,7 +73,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status Upload(Context* context, const v1::UploadRequest* request,
                       v1::UploadResponse* /*response*/) override {
-    return gate_.Serve(*context, {"Upload"}, [&](const Call& call) {
+    return gate_.Serve(*context, {"Upload"}, [&](const AdmittedCall& call) {
       UOPD_RETURN_IF_ERROR(CheckChunk(request->data().size()));
       return Forward(*request, &v1::WorkerCommand::mutable_upload, call).status();
     });
@@ -80,7 +81,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status Download(Context* context, const v1::DownloadRequest* request,
                         v1::DownloadResponse* response) override {
-    return gate_.Serve(*context, {"Download"}, [&](const Call& call) -> absl::Status {
+    return gate_.Serve(*context, {"Download"}, [&](const AdmittedCall& call) -> absl::Status {
       UOPD_RETURN_IF_ERROR(CheckChunk(request->size()));
       UOPD_ASSIGN_OR_RETURN(Result result,
                             Forward(*request, &v1::WorkerCommand::mutable_download, call));
@@ -91,7 +92,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status Free(Context* context, const v1::FreeRequest* request,
                     v1::FreeResponse* /*response*/) override {
-    return gate_.Serve(*context, {"Free"}, [&](const Call& call) {
+    return gate_.Serve(*context, {"Free"}, [&](const AdmittedCall& call) {
       return Forward(*request, &v1::WorkerCommand::mutable_free, call).status();
     });
   }
@@ -102,7 +103,7 @@ class DaemonService final : public v1::Daemon::Service {
       UOPD_ASSIGN_OR_RETURN(const Cached program, programs_.FindProgram(request->key()));
       return *program.payload;
     };
-    return gate_.Serve(*context, {"Execute"}, [&](const Call& call) -> absl::Status {
+    return gate_.Serve(*context, {"Execute"}, [&](const AdmittedCall& call) -> absl::Status {
       UOPD_ASSIGN_OR_RETURN(*response, dispatcher_.Execute(*request, program_bytes, call.gave_up));
       programs_.history().CountRuns(request->key(), 1);
       return absl::OkStatus();
@@ -111,14 +112,14 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status GetGraph(Context* context, const v1::GetGraphRequest* request,
                         v1::GetGraphResponse* response) override {
-    return gate_.Serve(*context, {"GetGraph"}, [&](const Call& call) {
+    return gate_.Serve(*context, {"GetGraph"}, [&](const AdmittedCall& call) {
       return programs_.GetGraph(request->key(), call.gave_up, *response);
     });
   }
 
   grpc::Status Explain(Context* context, const v1::ExplainRequest* /*request*/,
                        v1::ExplainResponse* response) override {
-    return gate_.Serve(*context, {"Explain"}, [&](const Call&) {
+    return gate_.Serve(*context, {"Explain"}, [&](const AdmittedCall&) {
       for (v1::Miss& miss : programs_.history().Misses()) response->add_misses()->Swap(&miss);
       return absl::OkStatus();
     });
@@ -126,7 +127,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status ReportRuns(Context* context, const v1::ReportRunsRequest* request,
                           v1::ReportRunsResponse* /*response*/) override {
-    return gate_.Serve(*context, {"ReportRuns"}, [&](const Call&) {
+    return gate_.Serve(*context, {"ReportRuns"}, [&](const AdmittedCall&) {
       programs_.history().CountRuns(request->key(), request->runs());
       return Key::FromBytes(request->key()).status();
     });
@@ -134,7 +135,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status Tune(Context* context, const v1::TuneRequest* request,
                     grpc::ServerWriter<v1::TunedKernel>* writer) override {
-    return gate_.Serve(*context, {"Tune", Role::kAdmin}, [&](const Call& call) {
+    return gate_.Serve(*context, {"Tune", Role::kAdmin}, [&](const AdmittedCall& call) {
       const absl::Duration budget = absl::Seconds(request->budget_seconds());
       if (budget <= absl::ZeroDuration() || budget > absl::Hours(24)) {
         return absl::InvalidArgumentError("the budget must be above 0 and at most 24 hours");
@@ -146,7 +147,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status Stats(Context* context, const v1::StatsRequest* /*request*/,
                      v1::StatsResponse* response) override {
-    return gate_.Serve(*context, {"Stats"}, [&](const Call&) {
+    return gate_.Serve(*context, {"Stats"}, [&](const AdmittedCall&) {
       for (const auto& [name, value] : metrics_.Values())
         (*response->mutable_values())[name] = value;
       return absl::OkStatus();
@@ -155,7 +156,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest* /*request*/,
                            v1::ListWorkersResponse* response) override {
-    return gate_.Serve(*context, {"ListWorkers"}, [&](const Call&) {
+    return gate_.Serve(*context, {"ListWorkers"}, [&](const AdmittedCall&) {
       for (v1::Worker& worker : dispatcher_.ListWorkers()) response->add_workers()->Swap(&worker);
       return absl::OkStatus();
     });
@@ -163,14 +164,14 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status Ping(Context* context, const v1::PingRequest* /*request*/,
                     v1::PingResponse* /*response*/) override {
-    return gate_.Serve(*context, {"Ping"}, [](const Call&) { return absl::OkStatus(); });
+    return gate_.Serve(*context, {"Ping"}, [](const AdmittedCall&) { return absl::OkStatus(); });
   }
 
  private:
   using CompileStream = grpc::ServerUnaryStreamer<grpc::ByteBuffer, v1::CompileResponse>;
 
   grpc::Status CompileBytes(Context& context, CompileStream& stream) {
-    return gate_.Serve(context, {"Compile"}, [&](const Call& call) {
+    return gate_.Serve(context, {"Compile"}, [&](const AdmittedCall& call) {
       grpc::ByteBuffer request;
       grpc::Slice bytes;
       if (!stream.Read(&request)) return GaveUpError();
@@ -195,7 +196,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   template <typename Request>
   absl::StatusOr<Result> Forward(const Request& request, Request* (v1::WorkerCommand::*field)(),
-                                 const Call& call) {
+                                 const AdmittedCall& call) {
     v1::WorkerCommand command;
     Request& forwarded = *(command.*field)();
     forwarded = request;

@@ -38,7 +38,8 @@ Listener::Listener(std::vector<int> sockets) : acceptor_(std::move(sockets)) {}
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options,
                                                           std::vector<int> sockets,
-                                                          Services services, const Screen& screen) {
+                                                          Services services,
+                                                          const CredentialCheck& screen) {
   std::unique_ptr<Listener> listener(new Listener(std::move(sockets)));
   listener->services_ = std::move(services);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();

@@ -36,7 +36,8 @@ class Listener {
   // Takes ownership of the listening `sockets`. Every call but the health check passes `screen`.
   static absl::StatusOr<std::unique_ptr<Listener>> Start(const Options& options,
                                                          std::vector<int> sockets,
-                                                         Services services, const Screen& screen);
+                                                         Services services,
+                                                         const CredentialCheck& screen);
   // Cancels the calls in flight, and waits for their handlers.
   ~Listener();
 

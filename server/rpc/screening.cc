@@ -57,7 +57,7 @@ struct Processor {
   }
 
   const bool is_own_user;
-  const Screen screen;
+  const CredentialCheck screen;
   absl::Mutex marking;
 };
 
@@ -82,7 +82,7 @@ grpc_server_credentials* NewCredentials(const TlsIdentity& tls, const std::strin
 class ProcessedCredentials final : public grpc::ServerCredentials {
  public:
   ProcessedCredentials(const TlsIdentity& tls, const std::string& client_ca, bool is_own_user,
-                       Screen screen)
+                       CredentialCheck screen)
       : credentials_(NewCredentials(tls, client_ca), grpc_server_credentials_release) {
     grpc_server_credentials_set_auth_metadata_processor(
         credentials_.get(),
@@ -107,7 +107,8 @@ class ProcessedCredentials final : public grpc::ServerCredentials {
 
 std::shared_ptr<grpc::ServerCredentials> ScreeningCredentials(const TlsIdentity& tls,
                                                               const std::string& tls_client_ca,
-                                                              bool is_own_user, Screen screen) {
+                                                              bool is_own_user,
+                                                              CredentialCheck screen) {
   return std::make_shared<ProcessedCredentials>(tls, tls_client_ca, is_own_user, std::move(screen));
 }
 

@@ -19,13 +19,14 @@ class ServerCredentials;
 namespace uopd {
 
 // An error ends the call. Runs on gRPC's I/O threads, so it must not wait.
-using Screen = std::function<absl::Status(const Authenticator::Credentials&)>;
+using CredentialCheck = std::function<absl::Status(const Authenticator::Credentials&)>;
 
 // gRPC credentials, for TLS if `tls` has a key, that pass every call but the health check through
 // `screen`. `is_own_user` describes all the connections that use them.
 std::shared_ptr<grpc::ServerCredentials> ScreeningCredentials(const TlsIdentity& tls,
                                                               const std::string& tls_client_ca,
-                                                              bool is_own_user, Screen screen);
+                                                              bool is_own_user,
+                                                              CredentialCheck screen);
 
 // What `screen` was shown of a call. Valid as long as the call is.
 Authenticator::Credentials CredentialsOf(const grpc::ServerContext& context);

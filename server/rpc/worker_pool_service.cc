@@ -17,7 +17,7 @@ class WorkerPoolService final : public v1::WorkerPool::Service {
 
   grpc::Status AttachWorker(grpc::ServerContext* context, Stream* stream) override {
     return gate_.Serve(*context, {"AttachWorker", Role::kWorker, CallGate::Life::kPeer},
-                       [&](const Call&) { return Relay(*context, *stream); });
+                       [&](const AdmittedCall&) { return Relay(*context, *stream); });
   }
 
  private:

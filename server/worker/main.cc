@@ -132,7 +132,7 @@ void Main(int argc, char** argv) {
   };
 
   const std::string binary_cache = BinaryCacheFolder();
-  if (!binary_cache.empty() && options->device.starts_with("opencl")) {
+  if (!binary_cache.empty() && UsesBinaryCache(options->device)) {
     if (const absl::Status status = MakePrivateFolder(binary_cache); !status.ok()) {
       ExitWithError(1, status.message());
     }

@@ -180,8 +180,7 @@ int uopd_open_device(const char* name, const char* binary_cache, uopd_device** d
   return uopd::Report([&]() -> absl::Status {
     if (name == nullptr || device == nullptr) return uopd::Misused("uopd_open_device");
     *device = nullptr;
-    if (binary_cache != nullptr && *binary_cache != 0 &&
-        std::string_view(name).starts_with("opencl")) {
+    if (binary_cache != nullptr && *binary_cache != 0 && uopd::UsesBinaryCache(name)) {
       UOPD_RETURN_IF_ERROR(uopd::MakePrivateFolder(binary_cache));
     }
     UOPD_ASSIGN_OR_RETURN(

@@ -30,7 +30,7 @@ struct KernelBlock {
 
   // Whether this block gives `open_range`, one of KernelScopes::OpenRanges, its value.
   bool Binds(const UOp& open_range) const;
-  // Its value here, from the nearest block that binds it.
+  // The range's value here, from the nearest block that binds it.
   absl::StatusOr<UOp> CounterOf(const UOp& range) const;
 
   // The result of a node that this block or one around it holds. Raises `epoch` to the result's if

@@ -25,7 +25,8 @@ class KernelScopes {
   // it.
   explicit KernelScopes(const UOp& sink, bool has_threads = false);
 
-  // Its sources, less those of a wrapped After that lie inside a loop which this After follows.
+  // The node's sources. For an After that wraps another, leaves out the inner one's sources that
+  // lie inside a loop which the outer one follows.
   UOpSpan Sources(const UOp& node) const;
 
   // The Ranges and unrolled axes that the node depends on and does not end.

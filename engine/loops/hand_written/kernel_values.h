@@ -33,7 +33,7 @@ class KernelValues {
   absl::StatusOr<KernelBlock::Result> Translate(const UOp& node, KernelBlock& at);
   // A Store, within the loops that it ends.
   absl::Status Write(const UOp& store, KernelBlock& at);
-  // Of a node that has a result. A pointer that is used as a value is read.
+  // The value of a node that has a result. A pointer that is used as a value is read.
   absl::StatusOr<UOp> ValueOf(const UOp& node, KernelBlock& at, int& epoch,
                               bool may_be_invalid = false);
 

@@ -14,7 +14,7 @@ namespace uopd {
 // engine/ir/expression_checker.h on ranges and bounds.
 absl::Status VerifyLoopNest(const LoopNest& nest);
 
-// The same, and its arithmetic has only the primitives that Decompose promises for `native`.
+// Also checks that the nest's arithmetic has only the primitives that Decompose promises.
 absl::Status VerifyDecomposed(const LoopNest& nest, const NativeOps& native);
 
 }  // namespace uopd

@@ -168,14 +168,14 @@ class CpuExecutable final : public Executable {
                              [&](int32_t index) { return variables[index]; });
       const Kernel& kernel = program_.kernels[launch.kernel];
       const TaskRun& cut = cuts_[launch.kernel];
-      const KernelCall call = {.function = reinterpret_cast<CpuKernelFn>(
-                                   code_.starts[launch.kernel] + kernel.entry_offset),
-                               .buffers = addresses.data(),
-                               .variables = values.data(),
-                               .tasks = cut.count,
-                               .task_cost = cut.task_cost,
-                               .scratch_bytes = kernel.scratch_bytes,
-                               .first_task = cut.first};
+      const KernelTasks call = {.function = reinterpret_cast<CpuKernelFn>(
+                                    code_.starts[launch.kernel] + kernel.entry_offset),
+                                .buffers = addresses.data(),
+                                .variables = values.data(),
+                                .tasks = cut.count,
+                                .task_cost = cut.task_cost,
+                                .scratch_bytes = kernel.scratch_bytes,
+                                .first_task = cut.first};
       const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
       UOPD_RETURN_IF_ERROR(resources_->interruptible
                                ? interruption_.Run(resources_->threads, call, workspace)

@@ -50,7 +50,7 @@ void InstallHandler() {
 
 }  // namespace
 
-absl::Status Interruption::Run(ThreadPool& threads, KernelCall call, void* scratch) const {
+absl::Status Interruption::Run(ThreadPool& threads, KernelTasks call, void* scratch) const {
   const GuardedCall guarded = {call.function, call.buffers, begun_};
   call.function = RunTasks;
   call.buffers = reinterpret_cast<void* const*>(&guarded);

@@ -18,7 +18,7 @@ class Interruption {
  public:
   // ThreadPool::Run, for a kernel that may be interrupted. CANCELLED if Begin was called before it
   // ended.
-  absl::Status Run(ThreadPool& threads, KernelCall call, void* scratch) const;
+  absl::Status Run(ThreadPool& threads, KernelTasks call, void* scratch) const;
 
   // Stops the kernels in `code`, and keeps them from running until End.
   absl::Status Begin(const Pages& code);

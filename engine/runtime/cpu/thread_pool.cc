@@ -32,7 +32,7 @@ constexpr int kMaxThreads = 4096;
 constexpr std::chrono::microseconds kSpinTime(30);
 constexpr std::chrono::microseconds kYieldTime(500);
 
-double Cycles(const KernelCall& call) {
+double Cycles(const KernelTasks& call) {
   return static_cast<double>(call.tasks) * static_cast<double>(call.task_cost);
 }
 
@@ -139,7 +139,7 @@ class ThreadPool::Crew {
     return status;
   }
 
-  absl::Status Run(const KernelCall& call, int threads, void* scratch) {
+  absl::Status Run(const KernelTasks& call, int threads, void* scratch) {
     const std::scoped_lock turn(mutex_);
     StartWorkers(threads);
     UOPD_RETURN_IF_ERROR(GrowScratch(call.scratch_bytes));
@@ -173,7 +173,7 @@ class ThreadPool::Crew {
   };
 
   struct CurrentLaunch {
-    KernelCall call;
+    KernelTasks call;
     uint32_t units = 0;
     int threads = 0;
   };
@@ -244,7 +244,7 @@ class ThreadPool::Crew {
   uint32_t RunUnitsOf(int owner, int self) {
     uint32_t done = 0;
     while (const std::optional<Units> units = Claim(seats_[owner].unclaimed, owner == self)) {
-      const KernelCall& call = launch_.call;
+      const KernelTasks& call = launch_.call;
       call.function(call.buffers, call.variables, FirstTask(units->begin), FirstTask(units->end),
                     seats_[self].scratch);
       done += units->end - units->begin;
@@ -289,7 +289,7 @@ ThreadPool::Crew& ThreadPool::CurrentCrew() {
   return *crew;
 }
 
-int ThreadPool::ThreadsFor(const KernelCall& call) const {
+int ThreadPool::ThreadsFor(const KernelTasks& call) const {
   const auto most = static_cast<double>(std::min<int64_t>(threads_, call.tasks));
   return std::max(1, static_cast<int>(std::min(most, Cycles(call) / kMinCyclesPerThread)));
 }
@@ -298,7 +298,7 @@ absl::Status ThreadPool::WithWorkers(absl::FunctionRef<absl::Status()> launches)
   return CurrentCrew().WithWorkers(launches);
 }
 
-absl::Status ThreadPool::Run(const KernelCall& call, void* scratch) {
+absl::Status ThreadPool::Run(const KernelTasks& call, void* scratch) {
   if (const int threads = ThreadsFor(call); threads > 1) {
     return CurrentCrew().Run(call, threads, scratch);
   }

@@ -11,7 +11,7 @@
 
 namespace uopd {
 
-struct KernelCall {
+struct KernelTasks {
   CpuKernelFn function = nullptr;
   void* const* buffers = nullptr;
   const int64_t* variables = nullptr;
@@ -39,7 +39,7 @@ class ThreadPool {
   int threads() const { return threads_; }
 
   // How many threads are worth waking for `call`.
-  int ThreadsFor(const KernelCall& call) const;
+  int ThreadsFor(const KernelTasks& call) const;
 
   // Calls `launches` with the workers ready. A Run that needs several threads must happen inside
   // it.
@@ -47,7 +47,7 @@ class ThreadPool {
 
   // `scratch` is the calling thread's. Fails, having run nothing, if the workers' scratch cannot be
   // allocated.
-  absl::Status Run(const KernelCall& call, void* scratch);
+  absl::Status Run(const KernelTasks& call, void* scratch);
 
  private:
   class Crew;

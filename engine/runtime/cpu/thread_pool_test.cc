@@ -33,7 +33,7 @@ void Meet(void* const* buffers, const int64_t* variables, int64_t begin, int64_t
   }
 }
 
-absl::Status Launch(ThreadPool& pool, const KernelCall& call) {
+absl::Status Launch(ThreadPool& pool, const KernelTasks& call) {
   alignas(64) char scratch[kScratchBytes];
   return pool.WithWorkers([&] { return pool.Run(call, scratch); });
 }
