@@ -6,6 +6,7 @@ Usage: python -m tests.gpu.check.cuda_tests DEVICE I/N
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -91,7 +92,8 @@ def main(device: str, share: str) -> int:
     # The machine's other pytest plugins may be slow to import, or change what tests do.
     os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "UOPD_TEST_DEVICE": device}
     files = sorted(Path("tests/pytorch").glob("test_*.py"))
-    files = [file for file in files if REASON in file.read_text()]
+    # Collecting a file takes seconds. DEVICES gives a test a case with that marker.
+    files = [file for file in files if re.search(f"{REASON}|DEVICES", file.read_text())]
     return run(Record.of_this_process(), share, [*files, STEPS])
 
 
