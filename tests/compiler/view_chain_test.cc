@@ -23,7 +23,7 @@ Scalars Counting(int count) {
 
 // Keeps a view's 35 elements, though some may become padding.
 UOp RandomView(const UOp& x, Draws& draws) {
-  const UOp turned = Permute(Reshape(x, draws.Pick({Ints{5, 7}, Ints{7, 5}})), {1, 0});
+  UOp turned = Permute(Reshape(x, draws.Pick({Ints{5, 7}, Ints{7, 5}})), {1, 0});
   switch (draws.Below(6)) {
     case 0:
       return Flip(turned, {1, 0});

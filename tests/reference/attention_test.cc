@@ -103,6 +103,7 @@ class LongAttention : public testing::Test {
     std::vector<KernelDescription> kernels;
     const ProgramPlan plan =
         PlanProgram(Canonicalize(Sink(effects)).value().graph, options).value();
+    kernels.reserve(plan.jobs.size());
     for (const KernelJob& job : plan.jobs) {
       kernels.push_back(DescribeKernel(job, options).value());
     }

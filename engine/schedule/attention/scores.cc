@@ -41,7 +41,7 @@ std::optional<std::array<UOp, 2>> ContractionSides(const Nest& nest, const Sched
   }
   const std::optional<family::Factors> factors = family::FindFactors(value, nest.ranges);
   if (!factors) return std::nullopt;
-  const std::array sides = {Longest(factors->m), Longest(factors->n)};
+  std::array sides = {Longest(factors->m), Longest(factors->n)};
   const int64_t depth = MaxExtent(factors->k);
   const int64_t shorter = std::min(MaxExtent(sides[0]), MaxExtent(sides[1]));
   if (depth > family::kDeepestRecomputedSum || shorter < family::LeastRecomputedSide(depth))
