@@ -33,7 +33,7 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
     return absl::InvalidArgumentError(absl::StrCat(path, ": ", text.status().message()));
   }
   absl::StripAsciiWhitespace(&*text);
-  if (text->empty()) return absl::InvalidArgumentError(path + " is empty");
+  if (text->empty()) return absl::InvalidArgumentError(path + ": the file is empty");
   return text;
 }
 
