@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/create_channel_posix.h"
+#include "host/grpc_lifetime.h"
 
 namespace uopd::client {
 namespace {
@@ -54,6 +55,7 @@ absl::StatusOr<std::shared_ptr<const Link>> Link::Dial(const DaemonAddress& addr
   if (options.tls == nullptr) {
     UOPD_ASSIGN_OR_RETURN(socket, address.ConnectIfLocal(options.trust));
   }
+  KeepGrpcRunning();
   std::shared_ptr<grpc::Channel> channel;
   if (socket) {
     const int for_grpc = std::exchange(*socket, fcntl(*socket, F_DUPFD_CLOEXEC, 0));

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "engine/program/status_macros.h"
+#include "host/grpc_lifetime.h"
 #include "server/worker/command_loop.h"
 #include "uopd/v1/worker_pool.grpc.pb.h"
 
@@ -25,6 +26,7 @@ constexpr absl::Duration kLongestPause = absl::Seconds(2);
 constexpr absl::Duration kLastAnswerFlush = absl::Milliseconds(100);
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const Attachment::Options& options) {
+  KeepGrpcRunning();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
