@@ -35,6 +35,12 @@ def is_running(pid):
     return status_field(pid, "State") not in (None, "Z", "X")
 
 
+def children(parent, name):
+    pids = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
+    ours = [pid for pid in pids if status_field(pid, "PPid") == str(parent)]
+    return [pid for pid in ours if status_field(pid, "Name") == name and is_running(pid)]
+
+
 def run(program, *arguments):
     command = [find_program(program), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
@@ -107,9 +113,7 @@ class Daemon(Process):
         return self.stub.stats()[name]
 
     def children(self, name):
-        pids = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
-        ours = [pid for pid in pids if status_field(pid, "PPid") == str(self.pid)]
-        return [pid for pid in ours if status_field(pid, "Name") == name and is_running(pid)]
+        return children(self.pid, name)
 
     def freeze_compiler(self):
         """Makes the next compile hang until `thaw`, however fast the compiler is."""

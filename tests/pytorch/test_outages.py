@@ -1,6 +1,8 @@
 """Graphs run in eager while the daemon is away, and return to compiled code when it answers."""
 
 import contextlib
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -14,6 +16,7 @@ from torch.nn import functional as F
 import uopd.client
 import uopd.fallback
 from tests.daemon_process import Daemon
+from tests.faults.processes import children, eventually
 from tests.pytorch.agreement import Twins, assert_close, randn
 from uopd.errors import CompilerKilledError
 from uopd.fallback import FallbackWarning
@@ -97,8 +100,11 @@ def test_strict_mode_raises_and_the_next_call_tries_again(own_daemon, monkeypatc
 
 
 def test_a_compile_that_passed_a_limit_is_tried_again(own_daemon):
-    own_daemon.flags = ("--compile_memory=1M",)
+    own_daemon.flags = ("--compile_memory=1M", "--compile_jobs=1")
     own_daemon.restart()
+    # Limits are checked at intervals, and a running compiler could finish between two checks.
+    (compiler,) = eventually(lambda: children(own_daemon.process.pid, "uopd-compiler"))
+    os.kill(compiler, signal.SIGSTOP)
     compiled, x = torch.compile(lambda x: (x @ x).tanh(), backend="uopd"), torch.randn(64, 64)
     with fallback_warnings() as messages:
         assert "aten::tanh" in eager_ops_in(lambda: compiled(x))
