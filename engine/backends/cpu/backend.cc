@@ -32,6 +32,15 @@ constexpr const Emitter* kEmitters[] = {
     &kCpuLoopEmitter,
 };
 
+// Fills `llvm` with the nest's code, and returns the instructions that it came from.
+absl::StatusOr<LinearKernel> EmitNest(const LoopNest& nest, const CompileOptions& options,
+                                      LlvmBuilder& llvm) {
+  const auto& cpu = options.target.As<CpuTarget>();
+  UOPD_ASSIGN_OR_RETURN(LinearKernel linear, ToInstructions(nest, cpu.native, options.verify));
+  UOPD_RETURN_IF_ERROR(EmitLlvm(linear, llvm));
+  return linear;
+}
+
 class Cpu : public Backend {
  public:
   std::vector<Target> Targets() const override {
@@ -58,10 +67,8 @@ class Cpu : public Backend {
   absl::StatusOr<Kernel> Generate(const LoopNest& nest,
                                   const CompileOptions& options) const override {
     const auto& cpu = options.target.As<CpuTarget>();
-    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear,
-                          ToInstructions(nest, cpu.native, options.verify));
     LlvmBuilder llvm(cpu);
-    UOPD_RETURN_IF_ERROR(EmitLlvm(linear, llvm));
+    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear, EmitNest(nest, options, llvm));
     UOPD_ASSIGN_OR_RETURN(const std::string object, CompileToObject(llvm.module(), cpu));
     UOPD_ASSIGN_OR_RETURN(Image image, LinkImage(object, kEntryName));
     return Kernel{.name = nest.name,
@@ -78,10 +85,8 @@ class Cpu : public Backend {
   absl::StatusOr<Listings> Describe(const LoopNest& nest,
                                     const CompileOptions& options) const override {
     const auto& cpu = options.target.As<CpuTarget>();
-    UOPD_ASSIGN_OR_RETURN(const LinearKernel linear,
-                          ToInstructions(nest, cpu.native, options.verify));
     LlvmBuilder llvm(cpu);
-    UOPD_RETURN_IF_ERROR(EmitLlvm(linear, llvm));
+    UOPD_RETURN_IF_ERROR(EmitNest(nest, options, llvm).status());
     Listings listings = {{"LLVM IR", llvm.ModuleText()}, {"Assembly"}};
     UOPD_ASSIGN_OR_RETURN(listings.back().text, CompileToAssembly(llvm.module(), cpu));
     return listings;
