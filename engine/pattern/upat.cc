@@ -212,13 +212,6 @@ ArgPat ArgEq(Arg arg) {
 
 ArgPat HasInt(int64_t value) { return ArgEq(value); }
 
-ArgPat HasConst(const Scalar& value) {
-  return [value](const Arg& arg) {
-    const auto* constant = std::get_if<Scalar>(&arg);
-    return constant != nullptr && constant->SameValue(value);
-  };
-}
-
 ArgPat HasReduceOp(OpSet ops) {
   return [ops](const Arg& arg) {
     const auto* reduce = std::get_if<ReduceArg>(&arg);

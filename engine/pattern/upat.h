@@ -152,8 +152,6 @@ DTypePat AnyDType(std::vector<DTypePat> tests);
 
 ArgPat ArgEq(Arg arg);
 ArgPat HasInt(int64_t value);
-// A constant payload with this value, of any type.
-ArgPat HasConst(const Scalar& value);
 // A reduction that combines with one of `ops`: the only payload that names an op.
 ArgPat HasReduceOp(OpSet ops);
 
