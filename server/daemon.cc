@@ -77,7 +77,7 @@ class Daemon {
             options.shared_cache ? std::make_unique<SharedTier>(*options.shared_cache) : nullptr),
         programs_(options.programs, cache_, compilers_, metrics_),
         dispatcher_(options.dispatcher, metrics_),
-        tuner_(programs_, cache_, compilers_, dispatcher_, metrics_),
+        tuner_(programs_, cache_, compilers_, dispatcher_, local_workers_, metrics_),
         gate_(authenticator, metrics_) {
     ListCacheFigures(cache_, metrics_);
   }
@@ -174,8 +174,8 @@ class Daemon {
   Cache cache_;
   ProgramSource programs_;
   Dispatcher dispatcher_;
-  Tuner tuner_;
   LocalWorkers local_workers_;
+  Tuner tuner_;
   CallGate gate_;
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<Listener> health_listener_;

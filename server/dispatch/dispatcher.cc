@@ -46,7 +46,7 @@ Dispatcher::~Dispatcher() {
 }
 
 absl::StatusOr<std::shared_ptr<WorkerLink>> Dispatcher::Attach(
-    const v1::WorkerMessage::Hello& hello, WorkerLink::Stream stream) {
+    const v1::WorkerMessage::Hello& hello, WorkerLink::Stream stream, bool only_for_trials) {
   UOPD_RETURN_IF_ERROR(ParseTarget(hello.target()).status());
   if (std::max({hello.name().size(), hello.device().size(), hello.device_model().size()}) >
       kMaxNameBytes) {
@@ -70,18 +70,21 @@ absl::StatusOr<std::shared_ptr<WorkerLink>> Dispatcher::Attach(
   const absl::MutexLock lock(&mutex_);
   if (stopping_.HasBeenNotified()) return absl::UnavailableError("the daemon is shutting down");
   links_[id] = link;
+  if (only_for_trials) only_for_trials_.insert(id);
   LOG(INFO) << "worker " << id << " attached: \"" << absl::CHexEscape(hello.name()) << "\", "
             << hello.target() << ", " << hello.threads() << " threads";
   return link;
 }
 
 void Dispatcher::Detach(WorkerLink& link) {
+  bool was_for_trials = false;
   {
     const absl::MutexLock lock(&mutex_);
     links_.erase(link.id());
+    was_for_trials = only_for_trials_.erase(link.id()) > 0;
   }
   link.Close("its connection ended");
-  if (stopping_.HasBeenNotified()) return;
+  if (stopping_.HasBeenNotified() || was_for_trials) return;
   ++workers_lost_;
   LOG(WARNING) << link.loss().message();
 }
@@ -90,7 +93,7 @@ std::shared_ptr<WorkerLink> Dispatcher::LeastLoaded(absl::string_view device) co
   std::shared_ptr<WorkerLink> best;
   std::tuple<double, uint64_t> least;
   for (const auto& [id, link] : links_) {
-    if (!link->Serves(device)) continue;
+    if (!link->Serves(device) || only_for_trials_.contains(id)) continue;
     const v1::Worker worker = link->Describe();
     const double users = 1.0 + worker.sessions() + worker.calls_in_flight();
     const std::tuple load(users / std::max(1U, worker.threads()), worker.buffer_bytes());

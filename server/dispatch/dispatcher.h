@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
@@ -36,8 +37,10 @@ class Dispatcher {
   ~Dispatcher();
 
   // Welcomes the worker. The caller feeds the link its messages, and calls Detach after the last.
+  // One that is `only_for_trials` gets no sessions, and its end is no loss.
   absl::StatusOr<std::shared_ptr<WorkerLink>> Attach(const v1::WorkerMessage::Hello& hello,
-                                                     WorkerLink::Stream stream);
+                                                     WorkerLink::Stream stream,
+                                                     bool only_for_trials);
   void Detach(WorkerLink& link);
 
   // Opens a session on the least loaded worker with the device, passes it to `opened`, and holds it
@@ -81,6 +84,7 @@ class Dispatcher {
   mutable absl::Mutex mutex_;
   std::map<uint64_t, std::shared_ptr<WorkerLink>> links_;
   absl::flat_hash_map<std::string, Session> sessions_;  // By their secret ids.
+  absl::flat_hash_set<uint64_t> only_for_trials_;       // Workers' ids.
   uint64_t last_worker_ = 0;
   uint64_t last_session_ = 0;
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -30,24 +31,38 @@ absl::StatusOr<std::string> FindWorkerProgram() {
 }
 
 void LocalWorkers::Start(const std::string& program, int count, const Connect& connect) {
+  const absl::MutexLock lock(&mutex_);
+  program_ = program;
+  if (count > 0) connect_ = connect;
   for (int i = 0; i < count; ++i) {
-    const std::vector<std::string> arguments = {
-        program, absl::StrCat("--daemon=fd:", ChildProcess::kChildSocket), "--device=cpu",
-        absl::StrCat("--name=local-", i),
+    const std::vector<std::string> flags = {
+        "--device=cpu", absl::StrCat("--name=local-", i),
         absl::StrCat("--threads=", std::max(1, AvailableCpus() / count))};
-    supervisors_.emplace_back([=, this] { Supervise(program, arguments, connect); });
+    supervisors_.emplace_back([flags, this] { Supervise(flags); });
   }
 }
 
-void LocalWorkers::Supervise(const std::string& program, const std::vector<std::string>& arguments,
-                             const Connect& connect) {
+absl::StatusOr<std::unique_ptr<ChildProcess>> LocalWorkers::StartForTrials(
+    const std::string& device) {
+  const absl::MutexLock lock(&mutex_);
+  if (!connect_ || stopping_) return absl::FailedPreconditionError("there are no local workers");
+  return Spawn({"--device=" + device, absl::StrCat("--name=", kTrialWorkerName)});
+}
+
+absl::StatusOr<std::unique_ptr<ChildProcess>> LocalWorkers::Spawn(std::vector<std::string> flags) {
+  flags.insert(flags.begin(), {program_, absl::StrCat("--daemon=fd:", ChildProcess::kChildSocket)});
+  auto child = ChildProcess::Spawn(program_, std::move(flags));
+  if (child.ok()) connect_((*child)->ReleaseSocket());
+  return child;
+}
+
+void LocalWorkers::Supervise(const std::vector<std::string>& flags) {
   absl::Duration pause = kFirstPause;
   const absl::MutexLock lock(&mutex_);
   while (!stopping_) {
     const absl::Time start = absl::Now();
-    if (const auto spawned = ChildProcess::Spawn(program, arguments); spawned.ok()) {
+    if (const auto spawned = Spawn(flags); spawned.ok()) {
       ChildProcess& child = **spawned;
-      connect(child.ReleaseSocket());
       running_[child.pid()] = &child;
       mutex_.Unlock();
       const std::string end = child.AwaitExit().description;

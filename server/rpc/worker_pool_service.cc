@@ -31,7 +31,8 @@ class WorkerPoolService final : public v1::WorkerPool::Service {
         const std::shared_ptr<WorkerLink> link,
         dispatcher_.Attach(message.hello(),
                            {.write = [&](const auto& command) { return stream.Write(command); },
-                            .cancel = [&] { context.TryCancel(); }}));
+                            .cancel = [&] { context.TryCancel(); }},
+                           child != 0 && message.hello().name() == kTrialWorkerName));
     while (stream.Read(&message)) link->Receive(message);
     dispatcher_.Detach(*link);
     // One that fell silent is in no state to notice that it was dropped.

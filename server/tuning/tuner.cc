@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "engine/backends/backends.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
 #include "server/tuning/excerpt.h"
@@ -61,26 +63,51 @@ struct Tuner::Planned {
 };
 
 Tuner::Tuner(ProgramSource& programs, Cache& cache, CompilerPool& compilers, Dispatcher& dispatcher,
-             Metrics& metrics)
-    : programs_(programs), cache_(cache), compilers_(compilers), dispatcher_(dispatcher) {
+             LocalWorkers& local_workers, Metrics& metrics)
+    : programs_(programs),
+      cache_(cache),
+      compilers_(compilers),
+      dispatcher_(dispatcher),
+      local_workers_(local_workers) {
   metrics.AddCounter("kernels_tuned", "Kernels for which a faster form was found.", tuned_);
   metrics.AddCounter("candidates_rejected", "Candidates that were wrong, hung or crashed.",
                      rejected_);
 }
 
-absl::StatusOr<std::vector<Tuner::Task>> Tuner::ListTasks() {
+bool Tuner::NeedsSearch(const HotKernel& hot, const std::string& model) {
+  return hot.cycles >= kFewestCycles * hot.launches &&
+         !programs_.winners().ProgressOf(hot.kernel.key, model).finished;
+}
+
+std::vector<WantedGpu> Tuner::ListWantedGpus(const std::vector<HotKernel>& kernels) {
+  std::map<Key, std::string> models;  // By request.
+  std::vector<WantedGpu> wanted;
+  for (const HotKernel& hot : kernels) {
+    if (!hot.kernel.gpu) continue;
+    const auto [model, is_new] = models.try_emplace(hot.request->key);
+    if (v1::CompileRequest request; is_new && request.ParseFromString(hot.request->bytes)) {
+      model->second = request.device_model();
+    }
+    const absl::StatusOr<Target> target = ParseTarget(hot.request->target);
+    if (!target.ok()) continue;
+    WantedGpu gpu = {target->id(), model->second};
+    if (std::ranges::count(wanted, gpu) == 0 && NeedsSearch(hot, gpu.model)) {
+      wanted.push_back(std::move(gpu));
+    }
+  }
+  return wanted;
+}
+
+absl::StatusOr<std::vector<Tuner::Task>> Tuner::ListTasks(const std::vector<HotKernel>& kernels) {
   std::set<std::pair<std::string, std::string>> kinds;
   for (const v1::Worker& worker : dispatcher_.ListWorkers()) {
     kinds.emplace(worker.target(), worker.device_model());
   }
   if (kinds.empty()) return absl::FailedPreconditionError("tuning needs a worker");
   std::vector<Task> tasks;
-  for (const HotKernel& hot : HotKernels(programs_.history(), cache_)) {
+  for (const HotKernel& hot : kernels) {
     for (const auto& [target, model] : kinds) {
-      if (target == hot.request->target && hot.cycles >= kFewestCycles * hot.launches &&
-          !programs_.winners().ProgressOf(hot.kernel.key, model).finished) {
-        tasks.push_back({hot, model});
-      }
+      if (target == hot.request->target && NeedsSearch(hot, model)) tasks.push_back({hot, model});
     }
   }
   return tasks;
@@ -222,7 +249,12 @@ absl::StatusOr<bool> Tuner::TuneKernel(const Task& task, Planned& planned, Limit
   return !result.progress.finished;
 }
 
-absl::Status Tuner::Tune(absl::Duration budget, Report report, GaveUp caller_gave_up) {
+absl::Status Tuner::Tune(absl::Duration budget, Report report, GaveUp gave_up) {
+  return TuneAll(budget, /*borrows_gpus=*/true, report, gave_up);
+}
+
+absl::Status Tuner::TuneAll(absl::Duration budget, bool borrows_gpus, Report report,
+                            GaveUp caller_gave_up) {
   const absl::Time end = absl::Now() + budget;
   const auto gave_up = [&] {
     return stopping_.HasBeenNotified() || absl::Now() > end + kOvertime || caller_gave_up();
@@ -235,7 +267,10 @@ absl::Status Tuner::Tune(absl::Duration budget, Report report, GaveUp caller_gav
     }
   }
   const absl::Cleanup finish = [this] { searching_ = false; };
-  UOPD_ASSIGN_OR_RETURN(std::vector<Task> tasks, ListTasks());
+  const std::vector<HotKernel> kernels = HotKernels(programs_.history(), cache_);
+  BorrowedGpus gpus(local_workers_, dispatcher_);
+  if (borrows_gpus) gpus.Borrow(ListWantedGpus(kernels), gave_up);
+  UOPD_ASSIGN_OR_RETURN(std::vector<Task> tasks, ListTasks(kernels));
   absl::Status first_error;
   Planned planned;
   // Each round is for the searches that the last one cut short.
@@ -267,8 +302,9 @@ void Tuner::TuneWhenIdle() {
   background_ = std::thread([this] {
     for (absl::Duration pause = kIdlePause; !stopping_.WaitForNotificationWithTimeout(pause);) {
       if (programs_.is_compiling() || dispatcher_.ListWorkers().empty()) continue;
-      const absl::Status status =
-          Tune(kIdleRound, [](const v1::TunedKernel&) {}, [this] { return callers_waiting_ > 0; });
+      const absl::Status status = TuneAll(
+          kIdleRound, /*borrows_gpus=*/false, [](const v1::TunedKernel&) {},
+          [this] { return callers_waiting_ > 0; });
       LOG_IF(WARNING, !status.ok()) << "tuning: " << absl::CHexEscape(status.message());
       pause = status.ok() ? kIdlePause : std::min(4 * pause, kLongestIdlePause);
     }

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -11,6 +12,8 @@
 #include "absl/synchronization/notification.h"
 #include "server/compile/program_source.h"
 #include "server/dispatch/dispatcher.h"
+#include "server/dispatch/local_workers.h"
+#include "server/tuning/borrowed_gpus.h"
 #include "server/tuning/hot_kernels.h"
 #include "server/tuning/search.h"
 
@@ -23,15 +26,18 @@ class Tuner {
   using Report = absl::FunctionRef<void(const v1::TunedKernel&)>;
 
   Tuner(ProgramSource& programs, Cache& cache, CompilerPool& compilers, Dispatcher& dispatcher,
-        Metrics& metrics);
+        LocalWorkers& local_workers, Metrics& metrics);
   ~Tuner() { Stop(); }
 
   // Shares the budget among the kernels whose search no daemon has finished, by their cost. One
   // call tunes at a time. FAILED_PRECONDITION if there is no worker. If a kernel cannot be searched
   // then the others still are, and the first such error is returned.
+  //
+  // For programs whose kind of GPU no worker has, it starts a worker on such a GPU of this machine.
   absl::Status Tune(absl::Duration budget, Report report, GaveUp gave_up);
 
-  // Tunes in the background until Stop, which also ends any call of Tune.
+  // Tunes in the background until Stop, which also ends any call of Tune. That starts no workers,
+  // because it cannot tell whether a job is using the GPU.
   void TuneWhenIdle();
   void Stop();
 
@@ -47,7 +53,11 @@ class Tuner {
     absl::Time confirm;  // When the whole call ends, and a winner must have been confirmed.
   };
 
-  absl::StatusOr<std::vector<Task>> ListTasks();
+  absl::Status TuneAll(absl::Duration budget, bool borrows_gpus, Report report, GaveUp gave_up);
+  // Whether the kernel is long enough to time, and its search on `model` is unfinished.
+  bool NeedsSearch(const HotKernel& hot, const std::string& model);
+  std::vector<WantedGpu> ListWantedGpus(const std::vector<HotKernel>& kernels);
+  absl::StatusOr<std::vector<Task>> ListTasks(const std::vector<HotKernel>& kernels);
   absl::StatusOr<Planned> Plan(const History::Request& asked, GaveUp gave_up);
   absl::StatusOr<SearchResult> Search(const Task& task, const SearchProgress& earlier,
                                       Planned& planned, Limits limits, GaveUp gave_up);
@@ -64,6 +74,7 @@ class Tuner {
   Cache& cache_;
   CompilerPool& compilers_;
   Dispatcher& dispatcher_;
+  LocalWorkers& local_workers_;
   std::atomic<int64_t> tuned_;
   std::atomic<int64_t> rejected_;
 

@@ -17,6 +17,7 @@ from tests.faults.processes import eventually, is_running, run, status_field
 from tests.faults.rpc import Session, fails
 from uopd import runtime
 from uopd.client import Client
+from uopd.device import Device
 from uopd.graph import GraphBuilder
 from uopd.settings import Settings
 from uopd.user_daemon import find_program
@@ -235,20 +236,50 @@ def test_no_trial_runs_between_the_steps_of_a_job(start):
     assert search.result() == []
 
 
-def test_a_gpu_worker_tunes_its_own_kernels(start):
-    daemon = start.daemon()
-    start.worker(daemon, "--device=opencl", f"--binary_cache={daemon.folder / 'binaries'}")
-    (worker,) = eventually(lambda: daemon.stub.call("ListWorkers").workers)
-    assert worker.device_model not in ("", worker.target)
+def squares():
     g = GraphBuilder()
     out, x = (g.parameter(FLOAT32, (1 << 16,)) for _ in range(2))
-    graph = g.build(g.assign(out, g.elementwise(Node.MUL, x, x)))
-    daemon.stub.compile(graph, target=worker.target)
+    return g.build(g.assign(out, g.elementwise(Node.MUL, x, x)))
+
+
+def test_a_search_borrows_no_gpu_that_a_worker_has(start):
+    daemon = start.daemon("--local_workers=1")
+    start.worker(daemon, "--device=opencl", f"--binary_cache={daemon.folder / 'binaries'}")
+    eventually(lambda: daemon.stat("workers") == 2)
+    daemon.stub.compile(squares(), target="opencl")
+    list(daemon.stub.call("Tune", budget_seconds=0.01))
+    assert "local-tuning" not in daemon.log()
+
+
+def test_a_search_borrows_the_gpu_of_a_job_that_has_no_worker(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    daemon = start.daemon("--local_workers=1")
+    device = Device("opencl")
+    assert device.model not in ("", device.target)
+    Client(Settings(addresses=(daemon.address,))).precompile(squares(), device)
+
     search = daemon.stub.call("Tune", budget_seconds=3600, timeout=600)
-    searched = next(search)
-    assert (searched.device_model, searched.rejected) == (worker.device_model, 0)
+    eventually(lambda: daemon.stat("workers") == 2)
+    with fails("FAILED_PRECONDITION", "no worker with the device"):
+        next(daemon.stub.call("OpenSession", device="opencl"))
+    (searched,) = search
+    assert (searched.device_model, searched.rejected) == (device.model, 0)
     assert searched.candidates
     assert searched.seconds_before > 0
+    assert (daemon.stat("workers"), daemon.stat("workers_lost")) == (1, 0)
+    assert len(daemon.children("uopd-worker")) == 1
+
+    assert not list(daemon.stub.call("Tune", budget_seconds=3600))
+    assert daemon.log().count('"local-tuning"') == 1  # With nothing left to try, none is started.
+
+
+def test_a_search_borrows_no_gpu_of_another_model(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    daemon = start.daemon("--local_workers=1")
+    daemon.stub.compile(squares(), target="opencl", device_model=MODEL)
+    assert not list(daemon.stub.call("Tune", budget_seconds=3600, timeout=600))
+    assert f'can tune for opencl "{MODEL}"' in daemon.log()
+    assert len(daemon.children("uopd-worker")) == 1
 
 
 def test_a_kernel_that_a_worker_has_no_room_for_does_not_stop_the_others(start):
