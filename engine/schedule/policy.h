@@ -26,6 +26,10 @@ struct SchedulePolicy {
   // a back end that has no emitter for the attention family.
   int64_t least_fused_scores_bytes = 0;
 
+  // If not 0, that emitter streams along the scores' rows instead of holding them. Its blocks have
+  // this many rows, and its kernels are those that kernel/streaming/streamed_chain.h can restate.
+  int64_t streamed_block_rows = 0;
+
   // A long reduction is split into parts of about this many terms, when its terms lie across
   // memory, as in a column's sum.
   int64_t terms_across_memory = 0;

@@ -24,6 +24,9 @@ constexpr int64_t LeastRecomputedSide(int64_t depth) {
   return depth * std::max<int64_t>(4, depth / 16);
 }
 
+// The same for a batch of products, such as attention's heads, on a target that streams them.
+constexpr int64_t LeastStreamedSide(int64_t depth) { return 2 * std::max<int64_t>(depth, 2); }
+
 // Contractions, elementwise work and reductions that run in turn on each block of rows, with their
 // results in the kernel's own memory. The kernel's `row` numbers the blocks, and the nests' extents
 // may depend on it. schedule/attention/fuse_attention.h makes such kernels.

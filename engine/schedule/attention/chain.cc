@@ -27,13 +27,15 @@ constexpr double kHugeBlockElements = 1 << 23;
 constexpr double kFewestHugeBlocks = 64;
 
 // Cuts a member into blocks, and returns a chain of them with no stages.
-Chain CutIntoBlocks(UOpSpan batch, ChainStage& stage) {
+Chain CutIntoBlocks(UOpSpan batch, const SchedulePolicy& policy, ChainStage& stage) {
   const int64_t size = MaxExtent(stage.blocked);
   const int64_t most = std::clamp<int64_t>(size / kFewestBlocksAlongSide, 1, kMostBlockRows);
   // A short last block matters only if there are few.
   const bool prefers_even =
       HasConstantExtent(stage.blocked) && size < 2 * kFewestBlocksAlongSide * most;
-  const int64_t rows = prefers_even ? ChunkLength(size, most) : most;
+  const int64_t rows = policy.streamed_block_rows > 0 ? std::min(size, policy.streamed_block_rows)
+                       : prefers_even                 ? ChunkLength(size, most)
+                                                      : most;
   const int64_t along = CeilDiv(size, rows);
   Chain chain = {Range(MaxExtent(batch) * along, 0, AxisType::kGlobal)};
   chain.first = IndexMul(IndexMod(chain.block, along), rows);
@@ -152,7 +154,11 @@ class StageAdder {
       double length = Iterations({axes[i]});
       if (indices[i] == reader.blocked && !stage.blocked) {
         stage.blocked = axes[i];
-        length = static_cast<double>(chain_.count.vmax());
+        const int64_t rows = chain_.count.vmax();
+        // A streamed block at the edge does little for the rows that it lacks.
+        length = scores_.policy().streamed_block_rows > 0
+                     ? length / static_cast<double>(CeilDiv(MaxExtent(axes[i]), rows))
+                     : static_cast<double>(rows);
       } else if (indices[i] == reader.inner && !stage.inner) {
         stage.inner = axes[i];
       } else if (const auto window = WindowFor(reader, placed(indices[i])); !window) {
@@ -164,8 +170,10 @@ class StageAdder {
       elements *= length;
     }
     if (elements * Iterations({chain_.block}) > kMostExcess * Iterations(axes)) return std::nullopt;
-    if (elements > kHugeBlockElements && Iterations({chain_.block}) < kFewestHugeBlocks)
+    if (scores_.policy().streamed_block_rows == 0 && elements > kHugeBlockElements &&
+        Iterations({chain_.block}) < kFewestHugeBlocks) {
       return std::nullopt;
+    }
     const auto found = std::ranges::find_if(chain_.stages, [&](const ChainStage& other) {
       return other.nest == producer && other.blocked == stage.blocked &&
              other.windows == stage.windows;
@@ -191,7 +199,7 @@ Simplifier ChainStage::Placed() const {
 std::optional<Chain> Chain::Of(const Scores& scores, size_t nest) {
   const Scores::Use& use = *scores.UseBy(nest);
   ChainStage stage = {.nest = nest, .blocked = use.kept};
-  Chain chain = CutIntoBlocks(use.batch, stage);
+  Chain chain = CutIntoBlocks(use.batch, scores.policy(), stage);
   if (!chain.TryAdd(scores, nest)) return std::nullopt;
   return chain;
 }
@@ -213,7 +221,7 @@ bool Chain::TryAdd(const Scores& scores, size_t nest) {
       return false;
     }
   }
-  const Chain blocks = CutIntoBlocks(batch, stage);
+  const Chain blocks = CutIntoBlocks(batch, scores.policy(), stage);
   if (blocks.block != block || blocks.first != first || blocks.count != count) return false;
   const size_t before = stages.size();
   if (adder.Add(std::move(stage))) return true;

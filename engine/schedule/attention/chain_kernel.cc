@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "engine/ir/accessors.h"
@@ -10,6 +11,7 @@
 #include "engine/kernel/kernel_ast.h"
 #include "engine/kernel/partial_buffers.h"
 #include "engine/kernel/serial_sum_type.h"
+#include "engine/kernel/streaming/streamed_chain.h"
 #include "engine/schedule/attention/masked_terms.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/ranges.h"
@@ -21,6 +23,10 @@ namespace {
 constexpr int64_t kRowPadding = 16;
 // A sum along memory is spread over at least this many lanes.
 constexpr int64_t kSumLanes = 16;
+// A streamed kernel runs in parallel only across rows. With fewer than this, and rows that are much
+// longer than their number, separate kernels fill a GPU better.
+constexpr double kEnoughStreamedRows = 2048;
+constexpr double kMostColumnsPerRow = 16;
 
 // Stores whether any element fails `check`.
 Nest CheckNest(const InputCheck& check, Workspace& work) {
@@ -50,7 +56,8 @@ class KernelBuilder {
   // `flags` is set.
   void SkipMaskedTerms(const UnmaskedTerms& terms, UOpSpan flags) {
     const UOp& size = RangeEnd(chain_.stages[0].inner);
-    const int64_t unit = size.vmax() >= 256 ? 32 : 4;  // Keeps vectors whole and aligned.
+    // Keeps vectors, or a streamed block's tiles, whole and aligned.
+    const int64_t unit = size.vmax() < 256 ? 4 : is_streamed() ? 64 : 32;
     const UOp all = IndexDiv(IndexAdd(size, unit - 1), unit);
     UOp end = all;
     if (terms.end)
@@ -120,7 +127,11 @@ class KernelBuilder {
             .is_scheduled = true};
   }
 
+  const FusedKernel& kernel() const { return kernel_; }
+
  private:
+  bool is_streamed() const { return scores_.policy().streamed_block_rows > 0; }
+
   // A stage's loops within the kernel.
   struct Loops {
     UOps axes;    // The nest's ranges that have a loop, in the order of its local results.
@@ -201,13 +212,15 @@ class KernelBuilder {
                                 loops.values(IndexGate(AccessIndex(load))))));
   }
 
-  static UOp Value(const Nest& nest, Loops& loops) {
+  UOp Value(const Nest& nest, Loops& loops) const {
     const UOp reduction = ReductionOf(nest);
     if (!reduction) return loops.values(StoreValue(nest.stores[0]));
     const UOp term = loops.values(ReduceValue(reduction));
     UOp result = Reduce(ReduceOp(reduction), term, loops.reduced);
-    // No later pass splits these sums to keep them accurate. A contraction adds in blocks anyway.
-    if (ReduceOp(reduction) == Op::kAdd && !family::FindFactors(result, loops.ranges)) {
+    // No later pass splits these sums to keep them accurate. A contraction adds in blocks anyway,
+    // and so does a streamed sum.
+    if (ReduceOp(reduction) == Op::kAdd && !is_streamed() &&
+        !family::FindFactors(result, loops.ranges)) {
       const DType type = SerialSumType(term.dtype(), MaxExtent(loops.reduced) / kSumLanes);
       result = Cast(Reduce(Op::kAdd, Cast(term, type), loops.reduced), term.dtype());
     }
@@ -255,6 +268,19 @@ class KernelBuilder {
 };
 
 }  // namespace
+
+bool SuitsEmitter(const Scores& scores, const Chain& chain) {
+  if (scores.policy().streamed_block_rows == 0) return true;
+  KernelBuilder builder(scores, chain);
+  if (const UnmaskedTerms terms = FindUnmaskedTerms(scores, chain); terms.begin || terms.end) {
+    builder.SkipMaskedTerms(terms, UOps(terms.checks.size(), Alloc(0, dtypes::kInt32, 1)));
+  }
+  for (size_t i = 0; i < chain.stages.size(); ++i) builder.AddStage(i, chain.stages[i].is_member);
+  const std::optional<StreamedChain> streamed = StreamedChain::Of(builder.kernel());
+  if (!streamed) return false;
+  const double rows = Iterations({streamed->block, streamed->row});
+  return rows >= kEnoughStreamedRows || Iterations({streamed->column}) <= kMostColumnsPerRow * rows;
+}
 
 std::vector<Nest> ChainToNests(const Scores& scores, const Chain& chain, const UOpSet& wanted,
                                Workspace& work) {

@@ -8,6 +8,9 @@
 
 namespace uopd {
 
+// Whether the policy's emitter can build the chain's kernel, and has enough blocks to run it well.
+bool SuitsEmitter(const Scores& scores, const Chain& chain);
+
 // The nests that replace a chain: any checks of its inputs, and then one that calls its kernel.
 // That kernel keeps every stage's results in its own memory, and also stores those of the members
 // whose states are `wanted` elsewhere. Adds the checks' temporaries to `work`.

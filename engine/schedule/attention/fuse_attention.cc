@@ -53,6 +53,7 @@ class ChainFinder {
     std::optional<Chain> alone;
     if (scores_.UseBy(nest) != nullptr) {
       alone = Chain::Of(scores_, nest);
+      if (alone && !SuitsEmitter(scores_, *alone)) alone.reset();
       if (!alone) unfusable_.push_back(nest);
     }
     const UOps reads = alone ? Inputs(*alone) : StatesRead(work_.nests[nest]);
@@ -86,8 +87,9 @@ class ChainFinder {
     if (!chain.TryAdd(scores_, nest) || !HasSeparateOutputs(chain)) return false;
     // Unrelated attention over the same inputs gains nothing from sharing a kernel.
     const bool shares_scores = !alone || chain.stages.size() < before + alone->stages.size();
-    if (shares_scores) chains_[cluster] = std::move(chain);
-    return shares_scores;
+    if (!shares_scores || !SuitsEmitter(scores_, chain)) return false;
+    chains_[cluster] = std::move(chain);
+    return true;
   }
 
   // The states that a chain reads from memory.

@@ -44,8 +44,11 @@ std::optional<std::array<UOp, 2>> ContractionSides(const Nest& nest, const Sched
   std::array sides = {Longest(factors->m), Longest(factors->n)};
   const int64_t depth = MaxExtent(factors->k);
   const int64_t shorter = std::min(MaxExtent(sides[0]), MaxExtent(sides[1]));
-  if (depth > family::kDeepestRecomputedSum || shorter < family::LeastRecomputedSide(depth))
-    return std::nullopt;
+  // Streamed scores never leave registers, so shorter ones pay. A hidden layer has no batch.
+  const int64_t least = policy.streamed_block_rows > 0 && !factors->batch.empty()
+                            ? family::LeastStreamedSide(depth)
+                            : family::LeastRecomputedSide(depth);
+  if (depth > family::kDeepestRecomputedSum || shorter < least) return std::nullopt;
   return sides;
 }
 

@@ -33,6 +33,7 @@ class Scores {
   // Whether `nest` is a contraction that would start a set.
   static bool StartsSet(const Nest& nest, const SchedulePolicy& policy);
 
+  const SchedulePolicy& policy() const { return work_.policy; }
   const Nest& nest(size_t number) const { return work_.nests[number]; }
 
   // The nest that computes the whole of `state`, if that is a temporary which only it writes.
