@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds the named parts, or all: programs into dist/bin, generated files into the Python package.
+# Builds the named parts, or those of the product: programs into dist/bin, generated files into the
+# Python package, and the tests' CUDA emulator into dist/emulator.
 set -euo pipefail
 
 declare -A targets=(
@@ -7,9 +8,11 @@ declare -A targets=(
   [uopd-worker]=//server/worker:uopd-worker
   [uop]=//client/cli:uop
   [python]=//client/python:generated
+  [emulator]=//tests/cuda:libcuda.so.1
 )
+product=(uopd uopd-worker uop python)
 parts=("$@")
-((${#parts[@]})) || parts=("${!targets[@]}")
+((${#parts[@]})) || parts=("${product[@]}")
 
 labels=()
 for part in "${parts[@]}"; do
@@ -26,6 +29,8 @@ for part in "${parts[@]}"; do
     generated=$(tools/bazel.sh query --noshow_progress \
       "kind('generated file', deps(//$label) intersect //client/python:*)")
     for file in ${generated//\/\//}; do place "${file/://}" "${file/://}" 644; done
+  elif [[ $part == emulator ]]; then
+    place "${label/://}" dist/emulator/libcuda.so.1 755
   else
     place "${label/://}" "dist/bin/$part" 755
   fi

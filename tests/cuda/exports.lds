@@ -1,0 +1,4 @@
+{
+  global: cu*; nvrtc*; emulator_*; __tsan_*; __ubsan_*;
+  local: *;
+};

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.cuda import cuda_api
+
+
+@pytest.fixture
+def context():
+    with cuda_api.context():
+        yield
