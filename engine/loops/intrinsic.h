@@ -9,13 +9,26 @@
 
 namespace uopd {
 
-// Pure operations that a code generator provides and that no graph can name. Each is a Customi node
-// whose payload is a number instead of text.
+// Operations that a code generator provides and that no graph can name. A pure one is a Customi
+// node, and a statement a Custom node, whose payload is a number instead of text.
 enum class Intrinsic : uint8_t {
   // (x, remainder, quadrant, limit): Cat(remainder, quadrant), in which each lane where x exceeds
   // `limit` is computed anew, so that x = remainder + (quadrant + 4k) * pi/2 for some integer k.
   // A quadrant is the low two bits of a float's representation. Cheap if no lane is that large.
   kReduceLargeAngles,
+
+  // These are x86's. A pair is a uint32 that holds two bfloat16 values. Products are exact, each
+  // addition rounds to nearest, and subnormal factors and sums count as zero.
+
+  kDotPairs,  // (16 float32 sums, 16 pairs, 16 pairs): each sum plus its two products.
+  // Statements on AMX's eight tile registers, which are named by uint8 constants. Each has 16 rows
+  // of 16 pairs or of 16 float32 sums.
+  kClearTile,      // (tile)
+  kLoadTile,       // (tile, buffer, byte offset, bytes from one row to the next)
+  kStreamTile,     // A kLoadTile of data that need not stay in the first-level cache.
+  kStoreTile,      // The operands are kLoadTile's.
+  kMultiplyTiles,  // (c, a, b): adds to each c[i][j] the products of all pairs a[i][k] and b[k][j].
+
   // The rest are CUDA's, and all of a warp's threads must evaluate them together.
 
   // (an ungated Load of eight 16-bit values from a DefineLocal): the warp's loads are the rows of
@@ -30,9 +43,14 @@ inline UOp MakeIntrinsic(Intrinsic intrinsic, DType dtype, UOpSpan operands) {
   return UOp::Make(Op::kCustomi, dtype, operands, static_cast<int64_t>(intrinsic));
 }
 
+// For Statement::stores. It may read and write any memory.
+inline UOp MakeIntrinsicStatement(Intrinsic intrinsic, UOpSpan operands) {
+  return UOp::Make(Op::kCustom, dtypes::kVoid, operands, static_cast<int64_t>(intrinsic));
+}
+
 inline std::optional<Intrinsic> IntrinsicOf(const UOp& u) {
   const int64_t* number = std::get_if<int64_t>(&u.arg());
-  if (!u.is(Op::kCustomi) || number == nullptr) return std::nullopt;
+  if (!u.is({Op::kCustom, Op::kCustomi}) || number == nullptr) return std::nullopt;
   return static_cast<Intrinsic>(*number);
 }
 

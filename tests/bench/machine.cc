@@ -71,7 +71,7 @@ struct Level {
 
 Level LevelOf([[maybe_unused]] std::string_view target) {
 #ifdef __x86_64__
-  if (target == "x86-64-v4") {
+  if (target.starts_with("x86-64-v4")) {
     return {16, []() __attribute__((target("avx512f"))) { Loops<16>::Multiply(); },
             [](const void* in, void* out, size_t bytes)
                 __attribute__((target("avx512f"))) { Loops<16>::Stream(in, out, bytes); }};

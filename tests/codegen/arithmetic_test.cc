@@ -162,7 +162,10 @@ void PrintTo(const Shape& shape, std::ostream* out) {
 
 std::vector<Shape> Shapes() {
   std::vector<Shape> shapes = {{HostTarget(), 1}, {HostTarget(), 3}};
-  for (const Target& target : CpuTargets()) shapes.push_back({target, VectorBytes(target) / 4});
+  for (const Target& target : CpuTargets()) {
+    // Targets such as x86-64-v4-amx differ from x86-64-v4 only in their contractions.
+    if (!target.name.starts_with("x86-64-v4-")) shapes.push_back({target, VectorBytes(target) / 4});
+  }
   if (IsThorough()) {
     for (const Target& target : CpuTargets()) {
       for (const int lanes : {1, 2, 5, 7, 24, 32}) shapes.push_back({target, lanes});

@@ -59,7 +59,7 @@ def stored(daemon, name):
     return daemon.stub.call("GetProgram", key=KEYS[name])
 
 
-@pytest.mark.skipif(runtime.host_target() not in ("x86-64-v3", "x86-64-v4"), reason="needs AVX2")
+@pytest.mark.skipif(not runtime.host_target().startswith("x86-64-v"), reason="needs AVX2")
 def test_its_programs_still_run(upgraded):
     x = np.arange(256 * 512, dtype=np.float32).reshape(256, 512) % 7
     programs = [stored(upgraded, name) for name in ("default", "early_job", "tuned", "late_job")]

@@ -129,7 +129,8 @@ absl::Status CompareOn(const Target& target, const Example& example, const Expec
 
 std::vector<Target> RunnableTargets() {
   std::vector<Target> targets;
-  for (const char* name : {"x86-64", "x86-64-v3", "x86-64-v4", "aarch64"}) {
+  for (const char* name :
+       {"x86-64", "x86-64-v3", "x86-64-v4", "x86-64-v4-bf16", "x86-64-v4-amx", "aarch64"}) {
     const Target target = ParseTarget(name).value();
     if (HostRuns(name)) targets.push_back(target);
   }

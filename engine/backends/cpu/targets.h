@@ -8,6 +8,13 @@
 
 namespace uopd {
 
+// Instructions that multiply pairs of bfloat16 values and add the products to float32 sums.
+enum class PairProducts : uint8_t {
+  kNone,
+  kVectors,   // AVX512-BF16.
+  kMatrices,  // AMX.
+};
+
 // Every fact about a kind of CPU that the compiler uses.
 struct CpuTarget {
   const char* name;
@@ -20,6 +27,7 @@ struct CpuTarget {
   int64_t l3_bytes = 16 << 20;
 
   NativeOps native;
+  PairProducts pairs = PairProducts::kNone;
   bool has_mask_registers = false;  // A masked access costs no more than a plain one.
   bool has_streaming_stores = true;
   // The least element size that each kind of access takes; 0 if there is no such instruction.
@@ -29,6 +37,7 @@ struct CpuTarget {
 
   const char* triple = "x86_64-unknown-linux-gnu";
   const char* llvm_cpu = name;
+  const char* llvm_features = "";  // Beyond those of `llvm_cpu`.
   const char* vector_register_prefix = "xmm";
   // LLVM converts a vector of 64-bit integers to float32 by way of float64.
   bool rounds_integer_vectors_twice = false;

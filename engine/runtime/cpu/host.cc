@@ -1,20 +1,26 @@
 #include "engine/runtime/cpu/host.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <fstream>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "engine/runtime/cpu/x86_bfloat16.h"
 
 namespace uopd {
 namespace {
 
-// The names of the targets that this CPU runs, the most capable first.
-std::vector<absl::string_view> RunnableTargetNames() {
+std::vector<absl::string_view> DetectTargetNames() {
 #ifdef __x86_64__
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("x86-64-v4")) return {"x86-64-v4", "x86-64-v3", "x86-64"};
+  if (__builtin_cpu_supports("x86-64-v4")) {
+    auto [names, warning] = ChooseBfloat16Targets(ReadX86Registers(), RequestTileRegisters);
+    if (!warning.empty()) std::fprintf(stderr, "uopd: %s\n", warning.c_str());
+    names.insert(names.end(), {"x86-64-v4", "x86-64-v3", "x86-64"});
+    return names;
+  }
   if (__builtin_cpu_supports("x86-64-v3")) return {"x86-64-v3", "x86-64"};
   return {"x86-64"};
 #elif defined(__aarch64__)
@@ -22,6 +28,12 @@ std::vector<absl::string_view> RunnableTargetNames() {
 #else
 #error "uopd runs on x86-64 and aarch64"
 #endif
+}
+
+// The names of the targets that this CPU runs, the most capable first.
+const std::vector<absl::string_view>& RunnableTargetNames() {
+  static const auto* const kNames = new std::vector(DetectTargetNames());
+  return *kNames;
 }
 
 }  // namespace

@@ -6,7 +6,8 @@
 #include "absl/strings/string_view.h"
 #include "engine/program/target_id.h"
 
-// Facts about this machine's CPU.
+// Facts about this machine's CPU. On one with AMX, the first question about targets asks Linux for
+// the use of it, and warns on stderr if that is refused.
 
 namespace uopd {
 

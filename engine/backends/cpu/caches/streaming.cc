@@ -50,7 +50,8 @@ struct Survey {
         expressions.push_back(repeats ? RangeEnd(statement.control) : statement.control);
       for (const UOp& store : statement.stores) {
         expressions.push_back(store);
-        if (IsPrefetch(store) || !IsLarger(BufferOf(store), kNearCacheBytes)) continue;
+        if (!store.is(Op::kStore) || IsPrefetch(store)) continue;
+        if (!IsLarger(BufferOf(store), kNearCacheBytes)) continue;
         UOps& buffers = FillsLines(store, loop) ? stored : unsuited;
         if (std::ranges::count(buffers, BufferOf(store)) == 0) buffers.push_back(BufferOf(store));
       }

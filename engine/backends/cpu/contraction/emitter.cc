@@ -1,9 +1,11 @@
 #include "engine/backends/cpu/contraction/emitter.h"
 
+#include <optional>
 #include <utility>
 
 #include "engine/backends/cpu/caches/streaming.h"
 #include "engine/backends/cpu/contraction/pack.h"
+#include "engine/backends/cpu/contraction/pair_tiles.h"
 #include "engine/backends/cpu/contraction/plan.h"
 #include "engine/backends/cpu/contraction/tile_prefetch.h"
 #include "engine/ir/accessors.h"
@@ -23,12 +25,20 @@ class TileLowering {
         plan_(plan),
         reduce_(ReductionOf(nest)),
         type_(reduce_.dtype()),
-        a_(builder_, plan, type_),
-        b_(builder_, plan, type_),
         steps_(IndexMax(PartCount(plan.k.size(), plan.block_depth), IndexConst(1))),
         block_columns_(plan.block_tiles * plan.tile_columns()),
-        sums_(builder_.NewLocal(type_, (steps_.vmax() > 1 ? plan.block_strips : 1) *
-                                           plan.tile_rows * block_columns_)) {}
+        sums_stride_(block_columns_) {
+    int64_t strips = steps_.vmax() > 1 ? plan.block_strips : 1;
+    if (plan.pairs == PairProducts::kNone) {
+      a_.emplace(builder, plan, type_);
+      b_.emplace(builder, plan, type_);
+    } else {
+      pairs_.emplace(builder, plan);
+      sums_stride_ += plan.lanes;  // Keeps a tile's many rows out of each other's cache sets.
+      if (steps_.vmax() > 1) ++strips;
+    }
+    sums_ = builder.NewLocal(type_, strips * plan.tile_rows * sums_stride_);
+  }
 
   void Run() && {
     grid_ = MaxExtents(plan_.batch);
@@ -48,6 +58,9 @@ class TileLowering {
  private:
   UOp AllStrips() const { return PartCount(plan_.m.size(), plan_.tile_rows); }
   UOp AllTiles() const { return PartCount(plan_.n.size(), plan_.tile_columns()); }
+  UOp FirstRow(const UOp& strip) const {
+    return a_ ? a_->FirstRow(strip) : IndexMul(strip, plan_.tile_rows);
+  }
 
   // `cut` says which part of the block to run, if the plan has parts.
   void Block(UOps place, const UOp& cut) {
@@ -82,23 +95,25 @@ class TileLowering {
     const DepthStep step = {batch, IndexMul(number, plan_.block_depth),
                             PartLength(plan_.k.size(), number, plan_.block_depth)};
     const UOp is_last = IndexLess(IndexAdd(steps_, -2), number);
-    b_.Pack(step, first_tile_, tiles_);
-    builder_.Loop(PartCount(strips_, a_.panel_strips()), [&](const UOp& panel) {
-      const UOp start = IndexMul(panel, a_.panel_strips());
-      const UOp strips = PartLength(strips_, panel, a_.panel_strips());
+    pairs_ ? pairs_->PackB(step, first_tile_, tiles_) : b_->Pack(step, first_tile_, tiles_);
+    builder_.Loop(PartCount(strips_, plan_.panel_strips()), [&](const UOp& panel) {
+      const UOp start = IndexMul(panel, plan_.panel_strips());
+      const UOp strips = PartLength(strips_, panel, plan_.panel_strips());
       const UOp panel_first = IndexAdd(first_strip_, start);
-      a_.Pack(step, panel_first, strips);
+      pairs_ ? pairs_->PackA(step, panel_first, strips) : a_->Pack(step, panel_first, strips);
       builder_.Loop(strips, [&](const UOp& strip) {
         const UOp slot =
             steps_.vmax() > 1 ? IndexMul(IndexAdd(start, strip), plan_.tile_rows) : IndexConst(0);
         builder_.Loop(tiles_, [&](const UOp& tile) {
           const Bursts bursts[] = {
-              NextPanelBursts(builder_, plan_, a_, step, panel_first,
+              NextPanelBursts(builder_, plan_, step, panel_first,
                               IndexAdd(IndexMul(strip, plan_.block_tiles), tile)),
               EpilogueBursts(builder_, plan_, nest_, batch, IndexAdd(panel_first, strip),
                              IndexAdd(first_tile_, tile), is_last),
               NextStepBursts(number,
                              IndexAdd(IndexMul(IndexAdd(start, strip), plan_.block_tiles), tile))};
+          if (pairs_)
+            return AddPairs(step, strip, tile, bursts, slot, IndexLess(IndexConst(0), number));
           const UOps totals = builder_.ClearedRegisters(type_.Vec(plan_.lanes),
                                                         plan_.tile_rows * plan_.tile_vectors);
           LoopWithBursts(builder_, plan_, step, bursts, [&](const UOp& term) {
@@ -138,11 +153,11 @@ class TileLowering {
     UOps columns;
     for (int64_t start = 0; start < plan_.tile_columns(); start += plan_.lanes) {
       columns.push_back(
-          vectorizer.Vector(Load(b_.At(tile, term, LanePosition(IndexConst(start), lanes)))));
+          vectorizer.Vector(Load(b_->At(tile, term, LanePosition(IndexConst(start), lanes)))));
     }
     UOps updates;
     for (int row = 0; row < plan_.tile_rows; ++row) {
-      const UOp a = vectorizer.Vector(a_.Element(step, panel_first, strip, row, term));
+      const UOp a = vectorizer.Vector(a_->Element(step, panel_first, strip, row, term));
       for (const UOp& b : columns) {
         const UOp& total = totals[updates.size()];
         updates.push_back(Store(total, MultiplyAdd(a, b, Load(total))));
@@ -158,7 +173,7 @@ class TileLowering {
   }
 
   UOp SumAt(const UOp& row, const UOp& column) const {
-    return Index(sums_, {IndexAdd(IndexMul(row, block_columns_), column)});
+    return Index(sums_, {IndexAdd(IndexMul(row, sums_stride_), column)});
   }
 
   // An Index of the vector of sums that a tile's register numbered `i` holds.
@@ -181,6 +196,26 @@ class TileLowering {
     });
   }
 
+  // The first step's sums go straight to their place. A later step's go to the spare strip after
+  // the block's, and are added from there.
+  void AddPairs(const DepthStep& step, const UOp& strip, const UOp& tile,
+                absl::Span<const Bursts> bursts, const UOp& slot, const UOp& has_earlier) {
+    const UOp place = IndexAdd(IndexMul(slot, sums_stride_), IndexMul(tile, plan_.tile_columns()));
+    const UOp spare = IndexConst(plan_.block_strips * plan_.tile_rows * sums_stride_);
+    pairs_->Multiply(
+        step, strip, tile, bursts,
+        {sums_, steps_.vmax() > 1 ? Where(has_earlier, spare, place) : place, sums_stride_});
+    builder_.If(has_earlier, [&] {
+      builder_.Loop(IndexConst(plan_.tile_rows), [&](const UOp& row) {
+        const Lanes lanes = builder_.NewLanes(static_cast<int>(plan_.tile_columns()));
+        const UOp offset = LanePosition(IndexMul(row, sums_stride_), lanes);
+        const UOp sum = Index(sums_, {IndexAdd(place, offset)});
+        builder_.EmitStores({Store(sum, Load(sum) + Load(Index(sums_, {IndexAdd(spare, offset)})))},
+                            Vectorizer(lanes));
+      });
+    });
+  }
+
   void Save(const UOps& totals, const UOp& slot, const UOp& tile) {
     UOps saves;
     for (const UOp& total : totals)
@@ -192,7 +227,7 @@ class TileLowering {
                   const UOp& tile) {
     const UOp first_column = IndexMul(IndexAdd(first_tile_, tile), plan_.tile_columns());
     for (int i = 0; i < plan_.tile_rows; ++i) {
-      const UOp row = IndexAdd(a_.FirstRow(strip), i);
+      const UOp row = IndexAdd(FirstRow(strip), i);
       // A short last strip has rows past the end, or rows of the strip before it.
       const UOp is_own =
           plan_.m.IsMultipleOf(plan_.tile_rows)
@@ -219,7 +254,7 @@ class TileLowering {
 
   void FinishStrip(const LoopBindings& batch, const UOp& strip, const UOp& slot) {
     const UOp first_row = IndexMul(strip, plan_.tile_rows);
-    const UOp first_slot = IndexAdd(slot, IndexSub(first_row, a_.FirstRow(strip)));
+    const UOp first_slot = IndexAdd(slot, IndexSub(first_row, FirstRow(strip)));
     const UOp first_column = IndexMul(first_tile_, plan_.tile_columns());
     const UOp rows = plan_.m.IsMultipleOf(plan_.tile_rows)
                          ? IndexConst(plan_.tile_rows)
@@ -241,10 +276,13 @@ class TileLowering {
   const TilePlan& plan_;
   UOp reduce_;
   DType type_;
-  PackedA a_;
-  PackedB b_;
+  // Either the first two, or the third.
+  std::optional<PackedA> a_;
+  std::optional<PackedB> b_;
+  std::optional<PairTiles> pairs_;
   UOp steps_;
   int64_t block_columns_;
+  int64_t sums_stride_;
   UOp sums_;  // Of the whole block if there are several steps, and otherwise of one strip.
   Ints grid_;
   UOps place_;  // The running block's coordinates in `grid_`.

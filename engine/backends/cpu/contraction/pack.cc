@@ -1,6 +1,5 @@
 #include "engine/backends/cpu/contraction/pack.h"
 
-#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -188,13 +187,10 @@ PackedA::PackedA(NestBuilder& builder, const TilePlan& plan, DType type)
     row_stride_ = RoundUp(plan.block_depth, plan.lanes) + kSpareElements;
     strip_stride_ = row_stride_ * plan.tile_rows;
   } else {
-    // Enough strips to use whole cache lines of A.
-    constexpr int64_t kPanelRows = 48;
-    panel_strips_ = std::min(plan.block_strips, CeilDiv(kPanelRows, plan.tile_rows));
     term_stride_ = std::bit_ceil(static_cast<uint32_t>(plan.tile_rows));
     strip_stride_ = term_stride_ * plan.block_depth + kSpareElements;
   }
-  buffer_ = builder.NewLocal(type, panel_strips_ * strip_stride_);
+  buffer_ = builder.NewLocal(type, plan.panel_strips() * strip_stride_);
 }
 
 UOp PackedA::At(const UOp& strip, const UOp& row, const UOp& term) const {

@@ -50,8 +50,6 @@ class PackedA {
  public:
   PackedA(NestBuilder& builder, const TilePlan& plan, DType type);
 
-  int64_t panel_strips() const { return panel_strips_; }
-
   // The row that a strip's tiles start at. A last strip that is short may start early.
   UOp FirstRow(const UOp& strip) const;
 
@@ -68,7 +66,6 @@ class PackedA {
   const TilePlan& plan_;
   DType type_;
   bool shifts_last_strip_;
-  int64_t panel_strips_ = 1;
   int64_t row_stride_ = 1;
   int64_t term_stride_ = 1;
   int64_t strip_stride_ = 0;

@@ -22,6 +22,24 @@ namespace {
 using Packing = TilePlan::Packing;
 
 constexpr int64_t kMostTaps = 64;
+constexpr int kSquareTerms =
+    32;  // Pairs are packed, and AMX multiplies, this many terms at a time.
+
+// The answer depends on nothing but the factors' type and the depth. Two kernels that compute the
+// same sums therefore agree on it, and round alike.
+PairProducts ChoosePairProducts(const TilePlan& plan, DType type, const CpuTarget& target) {
+  const auto is_widened = [](const UOp& factor) {
+    return factor.is(Op::kCast) && factor.source(0).dtype() == dtypes::kBFloat16;
+  };
+  const bool suits = type == dtypes::kFloat32 && is_widened(plan.a) && is_widened(plan.b) &&
+                     plan.k.max_size() >= kSquareTerms / 2;
+  return suits ? target.pairs : PairProducts::kNone;
+}
+
+// The size of a packed element, if sums are of `type`.
+int64_t PackedBytes(const TilePlan& plan, DType type) {
+  return plan.pairs == PairProducts::kNone ? type.bytes() : 2;
+}
 
 // Cycles to pack one vector of B and one element of A.
 struct PackingCosts {
@@ -83,16 +101,19 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type, Steps& steps) {
   const double across = CopyCycles(plan, plan.b, plan.n, lanes_across);
   const double along = CopyCycles(plan, plan.b, plan.k, lanes_along) + kTranspose;
   plan.b_packing = along < across ? Packing::kAlongDepth : Packing::kAcrossDepth;
-  plan.pack_lanes = steps.ChoosePowerOfTwo(
-      steps::kPackLanes, along < across ? lanes_along : lanes_across, 1, plan.lanes);
+  const bool packs_pairs = plan.pairs != PairProducts::kNone;
+  plan.pack_lanes =
+      steps.ChoosePowerOfTwo(steps::kPackLanes, along < across ? lanes_along : lanes_across,
+                             packs_pairs ? 2 : 1, plan.lanes);
   const int64_t taps = MaxExtent(UOpSpan(plan.k.ranges()).subspan(1));
-  if (plan.b_packing == Packing::kAcrossDepth && taps <= kMostTaps) plan.taps = taps;
+  if (!packs_pairs && plan.b_packing == Packing::kAcrossDepth && taps <= kMostTaps)
+    plan.taps = taps;
 
   // The cycles to fetch a byte of either factor from the outer caches or from memory.
   constexpr double kFetchPerByte = 0.1;
   PackingCosts costs = {.b = std::min(along, across) + kFetchPerByte * type.bytes() * plan.lanes,
                         .a = 0.25 * kFetchPerByte * type.bytes()};
-  if (plan.b_packing == Packing::kAlongDepth) ChooseGateTable(plan, costs);
+  if (!packs_pairs && plan.b_packing == Packing::kAlongDepth) ChooseGateTable(plan, costs);
   if (!CanBroadcastInPlace(plan, type, plan.k.size())) {
     const double rows = cycles(plan.a, plan.k);
     const double columns = 1.5 * cycles(plan.a, plan.m);
@@ -115,7 +136,19 @@ double TileCycles(const CpuTarget& target, int rows, int vectors) {
          (is_wide ? 0.06 : 0.03) * rows + 0.15 * vectors;
 }
 
+// The same for the plan's tile and instructions. AMX takes 16 cycles for each of four squares.
+double TermCycles(const TilePlan& plan, const CpuTarget& target) {
+  if (plan.pairs == PairProducts::kMatrices) return 4.0 * 16 / kSquareTerms;
+  return TileCycles(target, plan.tile_rows, plan.tile_vectors) /
+         (plan.pairs == PairProducts::kVectors ? 2 : 1);
+}
+
 void ChooseTile(TilePlan& plan, const CpuTarget& target, Steps& steps, int spare_registers) {
+  if (plan.pairs == PairProducts::kMatrices) {
+    plan.tile_rows = 2 * plan.lanes;
+    plan.tile_vectors = 2;
+    return;
+  }
   constexpr int kMostRows = 12;
   constexpr int kMostVectors = 6;
   double best = std::numeric_limits<double>::infinity();
@@ -186,8 +219,7 @@ double TaskCycles(const TilePlan& plan, const CpuTarget& target, const PackingCo
   const double step = 12 + 1.5 * plan.tile_rows * plan.tile_vectors;
   return PackingCycles(plan, costs) +
          static_cast<double>(depth) * s *
-             (t * TileCycles(target, plan.tile_rows, plan.tile_vectors) +
-              plan.tile_rows * costs.a) +
+             (t * TermCycles(plan, target) + plan.tile_rows * costs.a) +
          s * plan.tile_rows * (kStrip + 2 * t * plan.tile_vectors) +
          s * t * step * static_cast<double>(CeilDiv(depth, plan.block_depth) - 1);
 }
@@ -197,8 +229,8 @@ double FitBlock(TilePlan& plan, const CpuTarget& target, DType type, const Packi
   const int64_t strips = CeilDiv(plan.m.max_size(), plan.tile_rows);
   const int64_t tiles = CeilDiv(plan.n.max_size(), plan.tile_columns());
   const int64_t half_cache = target.l2_bytes / 2 / type.bytes();
-  const int64_t most_tiles =
-      std::min<int64_t>(half_cache / (plan.block_depth * plan.tile_columns()), 64);
+  const int64_t tile_bytes = plan.block_depth * plan.tile_columns() * PackedBytes(plan, type);
+  const int64_t most_tiles = std::min<int64_t>(target.l2_bytes / 2 / tile_bytes, 64);
   std::tuple<double, int64_t, int64_t> best = {std::numeric_limits<double>::infinity(), 1, 1};
   for (const int64_t block_tiles : EvenSizes(tiles, most_tiles)) {
     plan.block_tiles = block_tiles;
@@ -234,14 +266,20 @@ bool MayBeRecomputed(const TilePlan& plan, const CpuTarget& target, DType type) 
 
 void ChooseBlocks(TilePlan& plan, const CpuTarget& target, Steps& steps, DType type,
                   const PackingCosts& costs) {
-  const int64_t unit = plan.taps > 1 ? plan.taps : plan.lanes;
+  const int64_t unit = plan.pairs != PairProducts::kNone ? kSquareTerms
+                       : plan.taps > 1                   ? plan.taps
+                                                         : plan.lanes;
   const auto fit = [&](int64_t depth) {
     plan.block_depth = RoundUp(depth, unit);
     return FitBlock(plan, target, type, costs);
   };
   // A strip of A takes a third of the first-level cache, leaving the rest to B's stream.
+  // AMX reads B past that cache, so its strip may take 32 of the 48 KiB that its CPUs have.
+  constexpr int64_t kMatrixDepth = 512;
   const int64_t deepest =
-      target.l1_bytes / 3 / (int64_t{std::max(plan.tile_rows, 5)} * type.bytes());
+      plan.pairs == PairProducts::kMatrices
+          ? kMatrixDepth
+          : target.l1_bytes / 3 / (int64_t{std::max(plan.tile_rows, 5)} * type.bytes());
   int64_t depth = PreferredDepth(plan, deepest);
   // Shallower steps allow a wider block, which packs A less often.
   const int64_t shallow = PreferredDepth(plan, deepest / 2);
@@ -297,6 +335,13 @@ double TilePlan::block_count() const {
          static_cast<double>(CeilDiv(n.max_size(), block_tiles * tile_columns()));
 }
 
+int64_t TilePlan::panel_strips() const {
+  // Enough strips to use whole cache lines of A, or to fill the squares that pairs are packed in.
+  constexpr int64_t kPanelRows = 48;
+  const bool needs_several = a_packing == Packing::kAcrossDepth || pairs == PairProducts::kVectors;
+  return needs_several ? std::min(block_strips, CeilDiv(kPanelRows, tile_rows)) : 1;
+}
+
 std::vector<Hints> ReshapeTile(const Hint& now, const Hints& chosen) {
   const int64_t registers = now.amount * AmountOf(chosen, steps::kTileRows);
   std::vector<Hints> changes;
@@ -311,6 +356,7 @@ TilePlan PlanTiles(const Nest& nest, const family::Contraction& contraction, Til
   const DType type = ReductionOf(nest).dtype();
   TilePlan plan = {contraction, tasks};
   plan.lanes = target.vector_bytes / type.bytes();
+  plan.pairs = ChoosePairProducts(plan, type, target);
   const PackingCosts costs = ChoosePackings(plan, type, steps);
   // One register holds an element of A. An unfused product needs another, and a rounded one more.
   const bool fused = target.native.fma && type.is_float();
@@ -324,8 +370,8 @@ TilePlan PlanTiles(const Nest& nest, const family::Contraction& contraction, Til
       CanBroadcastInPlace(plan, type, IndexConst(plan.block_depth))) {
     plan.a_packing = Packing::kNone;
   }
-  plan.direct =
-      plan.n.IsMultipleOf(plan.lanes) && steps.Switch(steps::kDirect, PrefersDirect(nest, plan));
+  plan.direct = plan.pairs == PairProducts::kNone && plan.n.IsMultipleOf(plan.lanes) &&
+                steps.Switch(steps::kDirect, PrefersDirect(nest, plan));
   plan.prefetches_b = steps.Switch(steps::kPrefetch, PrefersPrefetch(plan));
   plan.epilogue_lanes = plan.lanes * UnrollFactor(nest.stores, Iterations(nest.ranges));
   if (plan.block_tiles * plan.tile_columns() % plan.epilogue_lanes != 0 ||

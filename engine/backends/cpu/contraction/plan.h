@@ -37,6 +37,8 @@ struct TilePlan : family::Contraction {
   enum class Tasks : uint8_t { kEachBlock, kOne };
 
   Tasks tasks = Tasks::kEachBlock;
+  // If set, `a` and `b` are Casts from bfloat16, and pair_tiles.h multiplies their sources.
+  PairProducts pairs = PairProducts::kNone;
   Packing a_packing = Packing::kNone;
   Packing b_packing = Packing::kAcrossDepth;
   // If above 1, B is a sliding window, and k ends with this many taps. It divides `block_depth`.
@@ -63,6 +65,8 @@ struct TilePlan : family::Contraction {
   double packing_cycles = 0;  // For a block of B, which each of those packs anew.
 
   double block_count() const;
+  // How many strips of A are packed at once. They are called a panel.
+  int64_t panel_strips() const;
   int64_t tile_columns() const { return int64_t{lanes} * tile_vectors; }
 };
 

@@ -11,13 +11,13 @@
 
 namespace uopd {
 
-Bursts NextPanelBursts(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
-                       const DepthStep& step, const UOp& first_strip, const UOp& part) {
+Bursts NextPanelBursts(NestBuilder& builder, const TilePlan& plan, const DepthStep& step,
+                       const UOp& first_strip, const UOp& part) {
   const UOp load =
       DominantAccess(NodesOf({plan.a}, Op::kLoad), Concatenated(plan.m.ranges(), plan.k.ranges()));
-  if (!load || !IsLarge(load) || plan.block_strips <= a.panel_strips()) return {};
-  const int64_t parts = a.panel_strips() * plan.block_tiles;
-  const int64_t rows = a.panel_strips() * plan.tile_rows;
+  if (!load || !IsLarge(load) || plan.block_strips <= plan.panel_strips()) return {};
+  const int64_t parts = plan.panel_strips() * plan.block_tiles;
+  const int64_t rows = plan.panel_strips() * plan.tile_rows;
   const int64_t line = LineElements(load);
   const UOp first_row = IndexAdd(IndexMul(first_strip, plan.tile_rows), rows);
   const bool along_rows = RunsAlong(load, plan.k);

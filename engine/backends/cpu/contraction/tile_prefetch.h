@@ -21,8 +21,8 @@ struct Bursts {
 
 // Prefetches the tile's share of the panel of A that follows the one at `first_strip`. `part`
 // numbers the tiles within a panel.
-Bursts NextPanelBursts(NestBuilder& builder, const TilePlan& plan, const PackedA& a,
-                       const DepthStep& step, const UOp& first_strip, const UOp& part);
+Bursts NextPanelBursts(NestBuilder& builder, const TilePlan& plan, const DepthStep& step,
+                       const UOp& first_strip, const UOp& part);
 
 // Prefetches what the nest's stores will load and store for the tile's sums, if this step
 // `is_last`.

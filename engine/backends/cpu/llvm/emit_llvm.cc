@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "engine/backends/cpu/llvm/bfloat16_products.h"
 #include "engine/backends/cpu/llvm/custom_code.h"
 #include "engine/backends/cpu/llvm/emit_arithmetic.h"
 #include "engine/backends/cpu/llvm/large_angles.h"
@@ -37,6 +39,10 @@ class Emitter {
 
   absl::Status Run() {
     absl::Status status;
+    const bool uses_tiles = std::ranges::any_of(code_, [](const Instruction& instruction) {
+      return instruction.op == Op::kCustom && IntrinsicOf(instruction.node);
+    });
+    if (uses_tiles) EmitConfigureTiles(llvm_);
     for (ValueId id = 0; id < std::ssize(code_); ++id) {
       if (code_[id].kind != Kind::kCompute) {
         Step(id);
@@ -48,6 +54,7 @@ class Emitter {
       status.Update(value.status());
       Define(id, value.ok() ? *value : Placeholder(code_[id].dtype));
     }
+    if (uses_tiles) EmitReleaseTiles(llvm_);
     if (!streamed_.empty()) EmitStreamingFence(llvm_);
     LLVMBuildRetVoid(llvm_.raw());
     return status;
@@ -128,7 +135,10 @@ class Emitter {
       const DType source = operands.empty() ? DType() : code_[instruction.operands.back()].dtype;
       return EmitArithmetic(llvm_, instruction, source, operands);
     }
-    if (IntrinsicOf(instruction.node)) return EmitReduceLargeAngles(llvm_, operands);
+    const std::optional<Intrinsic> intrinsic = IntrinsicOf(instruction.node);
+    if (intrinsic == Intrinsic::kReduceLargeAngles) return EmitReduceLargeAngles(llvm_, operands);
+    if (intrinsic == Intrinsic::kDotPairs) return EmitDotPairs(llvm_, operands);
+    if (intrinsic) return EmitTileOperation(llvm_, *intrinsic, operands);
     return EmitCustomCode(llvm_, instruction.node.arg_as<std::string>(), instruction.dtype,
                           operands);
   }

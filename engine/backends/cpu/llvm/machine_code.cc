@@ -170,8 +170,8 @@ class Pipeline {
         llvm::Triple(cpu.triple).isAArch64() ? llvm::CodeModel::Tiny : llvm::CodeModel::Small;
     auto pipeline = std::make_unique<Pipeline>();
     pipeline->target_name_ = cpu.name;
-    pipeline->machine_.reset(target->createTargetMachine(cpu.triple, cpu.llvm_cpu, "", options,
-                                                         llvm::Reloc::PIC_, code_model));
+    pipeline->machine_.reset(target->createTargetMachine(
+        cpu.triple, cpu.llvm_cpu, cpu.llvm_features, options, llvm::Reloc::PIC_, code_model));
     if (pipeline->machine_->addPassesToEmitFile(pipeline->passes_, pipeline->stream_, nullptr,
                                                 output)) {
       return absl::InternalError(absl::StrCat("LLVM cannot emit code for ", cpu.triple));
