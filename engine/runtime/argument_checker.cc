@@ -58,7 +58,9 @@ absl::Status ArgumentChecker::CheckBuffer(size_t position, const Region& buffer)
                   parameter.dtype, ")");
   }
   if (buffer.data == nullptr) return Refuse("buffer ", position, " is null");
-  if ((reinterpret_cast<uintptr_t>(buffer.data) & (alignments_[position] - 1)) != 0) {
+  // CPU kernels assume no alignment. Weights that are mapped from a file may start at any byte.
+  if (program_.target.device != DeviceKind::kCpu &&
+      (reinterpret_cast<uintptr_t>(buffer.data) & (alignments_[position] - 1)) != 0) {
     return Refuse("buffer ", position, " is not aligned to the ", alignments_[position],
                   " bytes of a ", parameter.dtype);
   }

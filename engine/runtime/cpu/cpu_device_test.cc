@@ -1,6 +1,7 @@
 #include "engine/runtime/cpu/cpu_device.h"
 
 #include <cfenv>
+#include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
@@ -70,8 +71,15 @@ TEST_F(CpuDeviceTest, BadArgumentsAreRefusedBeforeAnythingRuns) {
   EXPECT_THAT(Refusal({out, in}, {10}), HasSubstr("outside its bounds"));
   EXPECT_THAT(Refusal({out, {in.data, 12}}, {1}), HasSubstr("has 12 bytes"));
   EXPECT_THAT(Refusal({out, {nullptr, 16}}, {1}), HasSubstr("null"));
-  EXPECT_THAT(Refusal({out, {static_cast<char*>(in.data) + 1, 16}}, {1}), HasSubstr("aligned"));
   EXPECT_THAT(Refusal({out, {&out_[3], 16}}, {1}), HasSubstr("overlap"));
+}
+
+TEST_F(CpuDeviceTest, BuffersMayStartAtAnyByte) {
+  std::vector<char> bytes(40);
+  std::memcpy(&bytes[1], in_.data(), 16);
+  ASSERT_EQ(executable_->Run({{&bytes[19], 16}, {&bytes[1], 16}}, {2}), absl::OkStatus());
+  std::memcpy(out_.data(), &bytes[19], 16);
+  EXPECT_THAT(out_, ElementsAre(8, 4, 2, 1));
 }
 
 TEST_F(CpuDeviceTest, TheCallersRoundingModeIsIgnoredAndKept) {

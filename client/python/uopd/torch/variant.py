@@ -160,7 +160,7 @@ class _Binding:
             try:
                 return self._run_padded(inputs) if self._short else self._launch(inputs)
             except GraphError:
-                pass  # Nothing has run. A written input may overlap another, or one be misaligned.
+                pass  # Nothing has run. A written input may overlap, or a GPU's be misaligned.
         return self._run_with_copies(inputs)
 
     def _launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -187,7 +187,8 @@ class _Binding:
                     f"got a {x.dtype} tensor of shape {tuple(x.shape)}, "
                     f"where tracing saw {slot.dtype} of shape {slot.shape}"
                 )
-            is_placed = x.device == variant.device and x.data_ptr() % x.element_size() == 0
+            is_aligned = x.is_cpu or x.data_ptr() % x.element_size() == 0
+            is_placed = x.device == variant.device and is_aligned
             is_laid_out = x.stride() == slot.buffer_strides and _has_room(x, slot)
             if i in variant.by_value:
                 inputs[i] = x.cpu()
