@@ -79,6 +79,7 @@ absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions&
   UOPD_ASSIGN_OR_RETURN(const LoweredKernel lowered, LowerKernel(analyzed, options, steps));
   UOPD_ASSIGN_OR_RETURN(Kernel kernel, options.target.backend->Generate(lowered.nest, options));
   kernel.key = job.key;
+  kernel.library = lowered.library;
   return kernel;
 }
 

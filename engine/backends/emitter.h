@@ -8,10 +8,11 @@
 #include "engine/kernel/analyzed_kernel.h"
 #include "engine/kernel/steps.h"
 #include "engine/loops/loop_nest.h"
+#include "engine/program/library_call.h"
 
 namespace uopd {
 
-// One way to build the kernels of some families for a back end. Both functions are thread-safe and
+// One way to build the kernels of some families for a back end. Its functions are thread-safe and
 // deterministic.
 struct Emitter {
   absl::string_view name;
@@ -24,6 +25,11 @@ struct Emitter {
   // The tasks, statements and task cost of a kernel that it accepts.
   absl::StatusOr<LoopNest> (*lower)(const AnalyzedKernel& kernel, const CompileOptions& options,
                                     Steps& steps);
+
+  // A library's emitter has this in place of `lower`. The kernel's code then comes from the first
+  // other emitter that accepts it, and runs where the library is missing or declines the call.
+  LibraryCall (*call)(const AnalyzedKernel& kernel, const CompileOptions& options,
+                      Steps& steps) = nullptr;
 };
 
 // For an emitter that accepts every kernel of these families.

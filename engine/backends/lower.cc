@@ -1,8 +1,11 @@
 #include "engine/backends/lower.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -15,11 +18,9 @@
 namespace uopd {
 namespace {
 
-constexpr Step kEmitterStep = {steps::kEmitter, OneLessOrMore};
-
 absl::Status CheckHints(const Hints& hints) {
   static const auto* const kKnown = [] {
-    auto* names = new std::set<absl::string_view>({kEmitterStep.name});
+    auto* names = new std::set<absl::string_view>({steps::kEmitter});
     for (const Backend* backend : AllBackends()) {
       for (const Emitter* emitter : backend->Emitters()) {
         for (const Step& step : emitter->steps) names->insert(step.name);
@@ -37,19 +38,21 @@ absl::Status CheckHints(const Hints& hints) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const Emitter*> ChooseEmitter(const AnalyzedKernel& kernel,
-                                             const CompileOptions& options, Steps& steps) {
+bool GeneratesCode(const Emitter* emitter) { return emitter->lower != nullptr; }
+
+// The emitters that accept `kernel`, the preferred first. At least one of them generates code.
+absl::StatusOr<std::vector<const Emitter*>> WillingEmitters(const AnalyzedKernel& kernel,
+                                                            const CompileOptions& options) {
   std::vector<const Emitter*> willing;
   for (const Emitter* emitter : options.target.backend->Emitters()) {
     if (emitter->accepts(kernel, options)) willing.push_back(emitter);
   }
-  if (willing.empty()) {
+  if (std::ranges::none_of(willing, GeneratesCode)) {
     return absl::InternalError(absl::StrCat(options.target.name,
                                             " has no emitter for a kernel of the ",
                                             kernel.FamilyName(), " family"));
   }
-  if (willing.size() == 1) return willing[0];
-  return willing[steps.Choose(kEmitterStep.name, 1, std::ssize(willing)) - 1];
+  return willing;
 }
 
 }  // namespace
@@ -60,10 +63,19 @@ absl::StatusOr<LoweredKernel> LowerKernel(const AnalyzedKernel& kernel,
   hints.insert(hints.end(), kernel.nests[0].hints.begin(), kernel.nests[0].hints.end());
   UOPD_RETURN_IF_ERROR(CheckHints(hints));
   Steps choices(std::move(hints));
-  UOPD_ASSIGN_OR_RETURN(const Emitter* emitter, ChooseEmitter(kernel, options, choices));
-  UOPD_ASSIGN_OR_RETURN(LoopNest nest, emitter->lower(kernel, options, choices));
+  UOPD_ASSIGN_OR_RETURN(const std::vector<const Emitter*> willing,
+                        WillingEmitters(kernel, options));
+  const int64_t count = std::ssize(willing);
+  const Emitter* emitter = willing[count == 1 ? 0 : choices.Choose(steps::kEmitter, 1, count) - 1];
+  std::optional<LibraryCall> library;
+  if (!GeneratesCode(emitter)) library = emitter->call(kernel, options, choices);
+  // The code behind a library call seldom runs, so its steps are not recorded for tuning.
+  Steps unrecorded = choices;
+  const Emitter* generator = library ? *std::ranges::find_if(willing, GeneratesCode) : emitter;
+  UOPD_ASSIGN_OR_RETURN(LoopNest nest,
+                        generator->lower(kernel, options, library ? unrecorded : choices));
   for (const Hint& chosen : choices.chosen()) {
-    if (chosen.step == kEmitterStep.name ||
+    if (chosen.step == steps::kEmitter ||
         std::ranges::count(emitter->steps, chosen.step, &Step::name) > 0)
       continue;
     return absl::InternalError(
@@ -74,13 +86,18 @@ absl::StatusOr<LoweredKernel> LowerKernel(const AnalyzedKernel& kernel,
   const KernelWork work = CountWork(kernel);
   nest.flops += work.flops;
   nest.bytes_accessed += work.bytes;
-  return LoweredKernel{std::move(nest), emitter, choices.chosen()};
+  return LoweredKernel{std::move(nest), emitter, choices.chosen(), std::move(library), count};
 }
 
 std::vector<Hints> NeighbouringSteps(const LoweredKernel& lowered, const Hints& steps) {
-  std::vector<Step> tunable(lowered.emitter->steps.begin(), lowered.emitter->steps.end());
-  tunable.push_back(kEmitterStep);
-  return NeighbouringSteps(tunable, steps, lowered.steps);
+  std::vector<Hints> neighbours = NeighbouringSteps(lowered.emitter->steps, steps, lowered.steps);
+  // Emitters have no order of speed, so each of the others is a neighbour, with its own defaults.
+  for (int64_t other = 1; lowered.emitters > 1 && other <= lowered.emitters; ++other) {
+    if (other != AmountOf(lowered.steps, steps::kEmitter)) {
+      neighbours.push_back({{std::string(steps::kEmitter), other}});
+    }
+  }
+  return neighbours;
 }
 
 }  // namespace uopd

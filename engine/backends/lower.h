@@ -1,6 +1,8 @@
 #ifndef UOPD_ENGINE_BACKENDS_LOWER_H_
 #define UOPD_ENGINE_BACKENDS_LOWER_H_
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,6 +14,8 @@ struct LoweredKernel {
   LoopNest nest;
   const Emitter* emitter = nullptr;
   Hints steps;  // The amount of every step that applies to the kernel.
+  std::optional<LibraryCall> library;
+  int64_t emitters = 1;  // How many accept the kernel.
 };
 
 // Has one of the target's emitters turn a scheduled kernel into loops: the first that accepts it,

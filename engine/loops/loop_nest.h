@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_LOOPS_LOOP_NEST_H_
 #define UOPD_ENGINE_LOOPS_LOOP_NEST_H_
 
+#include <any>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -63,6 +64,11 @@ struct LoopNest {
   int64_t bytes_accessed = 0;
   // On a GPU, asks the vendor's compiler to avoid spills even if fewer blocks then run at once.
   bool prefers_registers = false;
+  // If set, an expression of the variables: whole tasks from this number on do nothing.
+  UOp needed_tasks;
+  // If set, the kernel's outline is written in the back end's own language, and `body` is a
+  // function that it calls. Only that back end knows the type.
+  std::any outline;
 
   int64_t whole_tasks() const { return (task.vmax() + 1) / (most_parts * most_parts); }
 };

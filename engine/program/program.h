@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "engine/program/key.h"
+#include "engine/program/library_call.h"
+#include "engine/program/size_formula.h"
 #include "engine/program/target_id.h"
 
 namespace uopd {
 
 // The entry point of a CPU kernel. Runs tasks [begin, end), at least one. `scratch` is this
-// thread's own, 64-byte aligned, with unspecified contents. Buffers need only their element's
-// alignment.
+// thread's own, 64-byte aligned, with unspecified contents. Buffers may have any alignment.
 using CpuKernelFn = void (*)(void* const* buffers, const int64_t* variables, int64_t begin,
                              int64_t end, void* scratch);
 
@@ -28,6 +29,26 @@ struct TaskParts {
 
 inline constexpr int64_t kMostTaskParts = 32;
 
+// A strided array in one of a kernel's buffers, from which Hopper's copy engine (TMA) moves boxes
+// to local memory with the 128-byte swizzle. Its elements have 16 bits, and those outside it read
+// as 0.
+struct TensorMap {
+  // The formulas are over the kernel's own variables.
+  struct Dimension {
+    SizeFormula size;    // In elements.
+    SizeFormula stride;  // In bytes. 2 for the first dimension, else a multiple of 16.
+    int32_t box = 1;     // In elements.
+
+    friend bool operator==(const Dimension&, const Dimension&) = default;
+  };
+
+  int32_t buffer = 0;                 // Among the kernel's own buffers.
+  int64_t offset = 0;                 // In bytes; a multiple of 16.
+  std::vector<Dimension> dimensions;  // One to five, the innermost first.
+
+  friend bool operator==(const TensorMap&, const TensorMap&) = default;
+};
+
 // How to launch a GPU kernel, whose tasks are blocks and whose scratch is a block's local memory.
 // Its arguments are a launch's first `buffers` buffers, and then its first `variables` variables as
 // 64-bit integers. In CUDA a buffer is a pointer; in OpenCL, a memory object and a 64-bit byte
@@ -37,6 +58,11 @@ struct GpuLaunchShape {
   int32_t buffers = 0;
   int32_t variables = 0;
   bool has_unaligned_entry = false;  // Whether the code defines kGpuUnalignedEntry (gpu_code.h).
+  // CUDA only. The runtime encodes each, and passes them by value after the variables.
+  std::vector<TensorMap> tensor_maps;
+  // CUDA only. The blocks share the tasks among themselves, whatever their number, so the runtime
+  // launches at most one for each multiprocessor.
+  bool is_persistent = false;
 
   friend bool operator==(const GpuLaunchShape&, const GpuLaunchShape&) = default;
 };
@@ -57,6 +83,10 @@ struct Kernel {
   int64_t bytes_accessed = 0;
   TaskParts parts;
   std::optional<GpuLaunchShape> gpu;  // Absent for a CPU kernel.
+  // CUDA only. The runtime makes this call instead of running `code`, if the library takes it.
+  std::optional<LibraryCall> library;
+  // Over the kernel's own variables: tasks from this number on do nothing. Empty if all may work.
+  SizeFormula needed_tasks;
 
   friend bool operator==(const Kernel&, const Kernel&) = default;
 };
@@ -108,6 +138,17 @@ struct Launch {
   friend bool operator==(const Launch&, const Launch&) = default;
 };
 
+// An intermediate's place in the arena, with every variable at its upper bound.
+struct Temporary {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  int32_t first_launch = 0;
+  int32_t last_launch = 0;
+  SizeFormula needed_bytes;  // Over the program's variables. Empty if it always needs `bytes`.
+
+  friend bool operator==(const Temporary&, const Temporary&) = default;
+};
+
 // A whole compiled graph: run `launches` in order. Intermediates live in one 64-byte aligned arena
 // whose contents between runs do not matter.
 //
@@ -123,6 +164,8 @@ struct Program {
   int64_t arena_bytes = 0;
   // For several devices: where each one's part of the arena ends. Otherwise empty.
   std::vector<int64_t> arena_ends;
+  // Listed only if the size of some depends on the variables. A run may then pack them closer.
+  std::vector<Temporary> temporaries;
 
   friend bool operator==(const Program&, const Program&) = default;
 };

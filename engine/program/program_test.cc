@@ -1,5 +1,6 @@
 #include "engine/program/program.h"
 
+#include <cmath>
 #include <functional>
 #include <string>
 #include <vector>
@@ -34,6 +35,37 @@ Program Example() {
           .launches = {{0, {{Space::kParameter, 1, 2}, {Space::kArena, 0, 64}}, {1, 0}},
                        {0, {{Space::kConstant, 0, 1}}, {}}},
           .arena_bytes = 4096};
+}
+
+// A program with every field that only CUDA or symbolic sizes use.
+Program CudaExample() {
+  using Role = LibraryTensor::Role;
+  const SizeFormula formula = {{SizeStep::Op::kVariable, 1}, {.value = -3}, {SizeStep::Op::kMax}};
+  const SizeFormula zero = {{}};
+  const auto tensor = [&](Role role) {
+    return LibraryTensor{role, 1, "bfloat16", zero, {4, {formula, zero}}};
+  };
+  Program program = Example();
+  program.target = {"sm_90", DeviceKind::kCuda};
+  program.launches.resize(1);
+  program.temporaries = {{64, 128, 1, 2, formula}, {}};
+  Kernel& kernel = program.kernels[0];
+  kernel.tasks = 8;
+  kernel.needed_tasks = formula;
+  kernel.gpu = {
+      .buffers = 2, .tensor_maps = {{1, 16, {{formula, zero, 64}}}}, .is_persistent = true};
+  kernel.library = {.operation = LibraryCall::Operation::kFilterGradient,
+                    .tensors = {tensor(Role::kOutput), tensor(Role::kA), tensor(Role::kB)},
+                    .scale = -0.1,
+                    .windows = {{2, 3, 4, 5}, {}},
+                    .causal_offset = 0,
+                    .tf32 = true,
+                    .algorithm = 2};
+  return program;
+}
+
+TEST(SerializeTest, TensorMapsLibraryCallsAndFormulasSurvive) {
+  EXPECT_EQ(DeserializeProgram(SerializeProgram(CudaExample())).value(), CudaExample());
 }
 
 TEST(SerializeTest, EveryFieldSurvives) {
@@ -119,7 +151,7 @@ TEST(SerializeTest, AnotherVersionIsNamed) {
 }
 
 TEST(SerializeTest, DamageGivesAnErrorOrAConsistentProgram) {
-  const std::string bytes = SerializeProgram(Example());
+  const std::string bytes = SerializeProgram(CudaExample());
   for (size_t i = 0; i < bytes.size(); ++i) {
     for (const char mask : {'\x01', '\x40', '\x80', '\xff'}) {
       std::string damaged = bytes;
@@ -153,6 +185,30 @@ TEST(ValidateTest, EachInconsistencyIsFound) {
     Program program = Example();
     change(program);
     EXPECT_TRUE(absl::IsInvalidArgument(ValidateProgram(program))) << &change - changes;
+  }
+}
+
+TEST(ValidateTest, EachFaultOfATensorMapOrALibraryCallIsFound) {
+  const std::function<void(Kernel&)> changes[] = {
+      [](Kernel& k) { k.gpu->tensor_maps[0].buffer = 2; },
+      [](Kernel& k) { k.gpu->tensor_maps[0].offset = -16; },
+      [](Kernel& k) { k.gpu->tensor_maps[0].dimensions.resize(6); },
+      [](Kernel& k) { k.gpu->tensor_maps[0].dimensions[0].box = 257; },
+      [](Kernel& k) { k.gpu.reset(); },
+      [](Kernel& k) { k.library->operation = LibraryCall::Operation::kProduct; },
+      [](Kernel& k) { k.library->windows.resize(3); },
+      [](Kernel& k) { k.library->tensors.pop_back(); },
+      [](Kernel& k) { k.library->tensors.push_back(k.library->tensors[0]); },
+      [](Kernel& k) { k.library->tensors[1].buffer = 2; },
+      [](Kernel& k) { k.library->tensors[1].dtype = "real"; },
+      [](Kernel& k) { k.library->scale = NAN; },
+      [](Kernel& k) { k.library->algorithm = -1; },
+  };
+  for (const auto& change : changes) {
+    Kernel kernel = CudaExample().kernels[0];
+    ASSERT_EQ(ValidateKernel(kernel), absl::OkStatus());
+    change(kernel);
+    EXPECT_TRUE(absl::IsInvalidArgument(ValidateKernel(kernel))) << &change - changes;
   }
 }
 

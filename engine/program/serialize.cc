@@ -1,6 +1,7 @@
 #include "engine/program/serialize.h"
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <optional>
@@ -23,8 +24,8 @@ namespace {
 
 // The bytes are a magic, the format's version as a zigzag varint, the length of the rest as a
 // varint, and one message in the wire format of Protocol Buffers. Every number in the message is a
-// sint64. Fields are written in the order of their numbers, and one that has its default from
-// program.h is left out, so those defaults never change.
+// sint64, which for a float holds its bits. Fields are written in the order of their numbers, and
+// one that has its default from program.h is left out, so those defaults never change.
 constexpr absl::string_view kProgramMagic = "UOPP";
 constexpr absl::string_view kKernelMagic = "UOPK";
 constexpr int64_t kFormatVersion = 2;
@@ -57,15 +58,47 @@ template <>
 constexpr auto kMessage<TaskParts> =
     Message("task parts", Field{1, &TaskParts::most}, Field{2, &TaskParts::repeated_cost});
 template <>
+constexpr auto kMessage<SizeStep> =
+    Message("size step", Field{1, &SizeStep::op}, Field{2, &SizeStep::value});
+template <>
+constexpr auto kMessage<TensorMap::Dimension> =
+    Message("tensor map's dimension", Field{1, &TensorMap::Dimension::size},
+            Field{2, &TensorMap::Dimension::stride}, Field{3, &TensorMap::Dimension::box});
+template <>
+constexpr auto kMessage<TensorMap> =
+    Message("tensor map", Field{1, &TensorMap::buffer}, Field{2, &TensorMap::offset},
+            Field{3, &TensorMap::dimensions});
+template <>
+constexpr auto kMessage<LibraryTensor::Dimension> =
+    Message("library tensor's dimension", Field{1, &LibraryTensor::Dimension::size},
+            Field{2, &LibraryTensor::Dimension::stride});
+template <>
+constexpr auto kMessage<LibraryTensor> =
+    Message("library tensor", Field{1, &LibraryTensor::role}, Field{2, &LibraryTensor::buffer},
+            Field{3, &LibraryTensor::dtype}, Field{4, &LibraryTensor::offset},
+            Field{5, &LibraryTensor::dimensions});
+template <>
+constexpr auto kMessage<SlidingWindow> =
+    Message("sliding window", Field{1, &SlidingWindow::stride}, Field{2, &SlidingWindow::dilation},
+            Field{3, &SlidingWindow::padding_before}, Field{4, &SlidingWindow::padding_after});
+template <>
+constexpr auto kMessage<LibraryCall> =
+    Message("library call", Field{1, &LibraryCall::operation}, Field{2, &LibraryCall::tensors},
+            Field{3, &LibraryCall::scale}, Field{4, &LibraryCall::windows},
+            Field{5, &LibraryCall::causal_offset}, Field{6, &LibraryCall::tf32},
+            Field{7, &LibraryCall::algorithm});
+template <>
 constexpr auto kMessage<GpuLaunchShape> =
     Message("launch shape", Field{1, &GpuLaunchShape::threads}, Field{2, &GpuLaunchShape::buffers},
-            Field{3, &GpuLaunchShape::variables}, Field{4, &GpuLaunchShape::has_unaligned_entry});
+            Field{3, &GpuLaunchShape::variables}, Field{4, &GpuLaunchShape::has_unaligned_entry},
+            Field{5, &GpuLaunchShape::tensor_maps}, Field{6, &GpuLaunchShape::is_persistent});
 template <>
 constexpr auto kMessage<Kernel> = Message(
     "kernel", Field{1, &Kernel::key}, Field{2, &Kernel::code}, Field{3, &Kernel::entry_offset},
     Field{4, &Kernel::tasks}, Field{5, &Kernel::scratch_bytes}, Field{6, &Kernel::gpu},
-    Field{64, &Kernel::name}, Field{65, &Kernel::task_cost}, Field{66, &Kernel::flops},
-    Field{67, &Kernel::bytes_accessed}, Field{68, &Kernel::parts});
+    Field{7, &Kernel::library}, Field{64, &Kernel::name}, Field{65, &Kernel::task_cost},
+    Field{66, &Kernel::flops}, Field{67, &Kernel::bytes_accessed}, Field{68, &Kernel::parts},
+    Field{69, &Kernel::needed_tasks});
 template <>
 constexpr auto kMessage<Parameter> =
     Message("parameter", Field{1, &Parameter::bytes}, Field{2, &Parameter::dtype},
@@ -84,11 +117,17 @@ constexpr auto kMessage<Launch> =
             Field{3, &Launch::variables}, Field{4, &Launch::round}, Field{5, &Launch::device},
             Field{6, &Launch::source_device}, Field{7, &Launch::transfer_bytes});
 template <>
+constexpr auto kMessage<Temporary> =
+    Message("temporary", Field{1, &Temporary::offset}, Field{2, &Temporary::bytes},
+            Field{3, &Temporary::first_launch}, Field{4, &Temporary::last_launch},
+            Field{5, &Temporary::needed_bytes});
+template <>
 constexpr auto kMessage<Program> =
     Message("program", Field{1, &Program::target}, Field{2, &Program::parameters},
             Field{3, &Program::variables}, Field{4, &Program::constants},
             Field{kProgramKernels, &Program::kernels}, Field{6, &Program::launches},
-            Field{7, &Program::arena_bytes}, Field{8, &Program::arena_ends});
+            Field{7, &Program::arena_bytes}, Field{8, &Program::arena_ends},
+            Field{64, &Program::temporaries});
 
 template <typename T>
 concept Number = std::integral<T> || std::is_enum_v<T>;
@@ -103,6 +142,8 @@ template <typename T>
 void Write(protozero::pbf_writer& out, uint32_t number, const T& value) {
   if constexpr (Number<T>) {
     out.add_sint64(number, static_cast<int64_t>(value));
+  } else if constexpr (std::same_as<T, double>) {
+    out.add_sint64(number, std::bit_cast<int64_t>(value));
   } else if constexpr (Record<T>) {
     out.add_message(number, EncodeMessage(value));
   } else if constexpr (std::same_as<T, Key>) {
@@ -156,6 +197,11 @@ absl::Status Read(protozero::pbf_reader& in, absl::string_view what, T& value) {
     const int64_t number = in.get_sint64();
     value = static_cast<T>(number);
     return static_cast<int64_t>(value) == number ? absl::OkStatus() : Malformed(what);
+  } else if constexpr (std::same_as<T, double>) {
+    int64_t bits = 0;
+    UOPD_RETURN_IF_ERROR(Read(in, what, bits));
+    value = std::bit_cast<double>(bits);
+    return absl::OkStatus();
   } else if constexpr (requires { value.has_value(); }) {
     return Read(in, what, value.emplace());
   } else if constexpr (requires { value.emplace_back(); }) {

@@ -1,6 +1,7 @@
 #include "engine/program/validate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <iterator>
 #include <optional>
@@ -106,6 +107,57 @@ absl::Status ValidateLaunch(const Program& program, size_t position) {
   return absl::OkStatus();
 }
 
+bool IsTensorMap(const TensorMap& map, const GpuLaunchShape& shape) {
+  constexpr size_t kMostDimensions = 5;
+  constexpr int32_t kLongestBox = 256;
+  return map.buffer >= 0 && map.buffer < shape.buffers && IsSize(map.offset) &&
+         !map.dimensions.empty() && map.dimensions.size() <= kMostDimensions &&
+         std::ranges::all_of(
+             map.dimensions,
+             [](const TensorMap::Dimension& dimension) {
+               return dimension.box >= 1 && dimension.box <= kLongestBox;
+             });
+}
+
+bool IsLaunchShape(const GpuLaunchShape& shape) {
+  constexpr size_t kMostTensorMaps = 16;
+  return shape.threads >= 1 && shape.buffers >= 0 && shape.variables >= 0 &&
+         shape.tensor_maps.size() <= kMostTensorMaps &&
+         std::ranges::all_of(shape.tensor_maps,
+                             [&](const TensorMap& map) { return IsTensorMap(map, shape); });
+}
+
+// How many dimensions each of the call's tensors has; 0 if its operation is unknown, or has the
+// wrong number of windows.
+size_t RankOf(const LibraryCall& call) {
+  const size_t axes = call.windows.size();
+  switch (call.operation) {
+    case LibraryCall::Operation::kProduct:
+      return axes == 0 ? 3 : 0;
+    case LibraryCall::Operation::kConvolution:
+    case LibraryCall::Operation::kFilterGradient:
+      return axes == 2 || axes == 3 ? 2 + axes : 0;
+    case LibraryCall::Operation::kAttention:
+      return axes == 0 ? 4 : 0;
+  }
+  return 0;
+}
+
+bool IsLibraryCall(const LibraryCall& call, const GpuLaunchShape& shape) {
+  using Role = LibraryTensor::Role;
+  const size_t rank = RankOf(call);
+  const auto is_tensor = [&](const LibraryTensor& tensor) {
+    return tensor.role <= Role::kLogTotals && call.Find(tensor.role) == &tensor &&
+           tensor.buffer >= 0 && tensor.buffer < shape.buffers &&
+           ElementBytes({.dtype = tensor.dtype}) > 0 && tensor.dimensions.size() == rank;
+  };
+  const auto has = [&](Role role) { return call.Find(role) != nullptr; };
+  return rank > 0 && std::ranges::all_of(call.tensors, is_tensor) && has(Role::kOutput) &&
+         has(Role::kA) && has(Role::kB) &&
+         has(Role::kValues) == (call.operation == LibraryCall::Operation::kAttention) &&
+         std::isfinite(call.scale) && call.algorithm >= 0;
+}
+
 }  // namespace
 
 int ElementBytes(const Parameter& parameter) {
@@ -131,10 +183,11 @@ absl::Status ValidateKernel(const Kernel& kernel) {
       parts.most < 1 || parts.most > kMostTaskParts || parts.repeated_cost < 0) {
     return Inconsistent("kernel ", kernel.key.Hex(), " has impossible task parts");
   }
-  if (const std::optional<GpuLaunchShape>& gpu = kernel.gpu;
-      gpu &&
-      (gpu->threads < 1 || gpu->buffers < 0 || gpu->variables < 0 || kernel.tasks > INT32_MAX)) {
+  if (kernel.gpu && (!IsLaunchShape(*kernel.gpu) || kernel.tasks > INT32_MAX)) {
     return Inconsistent("kernel ", kernel.key.Hex(), " has an impossible launch shape");
+  }
+  if (kernel.library && (!kernel.gpu || !IsLibraryCall(*kernel.library, *kernel.gpu))) {
+    return Inconsistent("kernel ", kernel.key.Hex(), " has an impossible library call");
   }
   return absl::OkStatus();
 }

@@ -67,6 +67,10 @@ class Executable {
   }
   virtual bool can_enqueue() const { return false; }
 
+  // A line for each kernel that has a library call but runs its generated code, with the reason.
+  // Each line is returned once. Most arise in loading, and some in a run with new sizes.
+  virtual std::vector<std::string> TakeFallbacks() const { return {}; }
+
   // Until Resume, runs end within moments, with CANCELLED and their buffers partly written. Resume
   // needs every run to have returned. UNIMPLEMENTED unless the device was opened as interruptible.
   virtual absl::Status Interrupt() const {

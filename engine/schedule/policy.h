@@ -19,6 +19,10 @@ struct SchedulePolicy {
   // slices is one kernel. Its buffers are then aligned only to their elements.
   bool narrows_buffers = false;
 
+  // Large products and convolutions go to a vendor's library. Their operands are stored as plain
+  // arrays, images with their channels last, and only the library's own epilogues are fused.
+  bool calls_libraries = false;
+
   // The most bytes of one row's temporaries that a fused kernel may keep in its own memory.
   int64_t row_bytes = 0;
 
