@@ -1,17 +1,10 @@
 #include <map>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
-#include "client/cli/graph_file.h"
 #include "client/cli/report.h"
-#include "client/cli/trace_file.h"
-#include "client/cpp/file.h"
 #include "engine/program/status_macros.h"
-#include "engine/runtime/cpu/host.h"
 
 namespace uopd::cli {
 
@@ -25,37 +18,6 @@ absl::StatusOr<client::Client> Connect(const CommandLine& line) {
   options.tls_key = line.Get("tls_key", options.tls_key);
   options.tls_server_name = line.Get("tls_server_name", options.tls_server_name);
   return client::Client::Create(std::move(options));
-}
-
-absl::Status Compile(const CommandLine& line) {
-  UOPD_ASSIGN_OR_RETURN(const client::Client client, Connect(line));
-  std::vector<std::string> targets =
-      absl::StrSplit(absl::StrJoin(line.GetAll("target"), ","), ',', absl::SkipEmpty());
-  if (targets.empty()) targets.push_back(HostTargetId().name);
-  v1::CompileRequest request;
-  request.mutable_options()->set_stable_sigmoid(line.Has("stable_sigmoid"));
-  request.mutable_options()->set_tf32(line.Has("tf32"));
-  request.set_omit_program(true);
-  std::vector<Record> records;
-  TraceFile trace;
-  for (const std::string& path : line.operands()) {
-    UOPD_ASSIGN_OR_RETURN(*request.mutable_graph(), ReadGraphFile(path));
-    for (const std::string& target : targets) {
-      request.set_target(target);
-      const absl::StatusOr<v1::CompileResponse> response = client.Compile(request);
-      if (!response.ok()) return client::AboutFile(path, response.status());
-      trace.AddCompile(*response);
-      const std::string& origin = v1::CompileResponse::Origin_Name(response->origin());
-      records.push_back({{"graph", Cell::Text(path)},
-                         {"key", Cell::ShortKey(response->key())},
-                         {"target", Cell::Text(response->signature().target())},
-                         {"origin", Cell::Text(absl::AsciiStrToLower(origin))},
-                         {"kernels", Cell::Number(response->signature().kernels())},
-                         {"kernels_compiled", Cell::Number(response->kernels_compiled())}});
-    }
-  }
-  PrintTable(records, line.Has("json"));
-  return line.Has("trace") ? trace.Write(line.Get("trace")) : absl::OkStatus();
 }
 
 absl::Status ShowStats(const CommandLine& line) {

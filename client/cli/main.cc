@@ -39,7 +39,7 @@ std::vector<Command> Commands() {
        "GRAPH...",
        1,
        kAny,
-       "Compile graphs into the daemon's cache",
+       "Compile graphs into the daemon's cache, and report their work and memory",
        {{"target", "NAME,...", "What to compile for; by default, this CPU"},
         kStableSigmoid,
         kTf32,

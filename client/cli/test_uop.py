@@ -221,6 +221,20 @@ def test_compiles_for_other_machines_whose_code_this_one_refuses():
     )
 
 
+def test_compile_reports_the_work_and_the_memory():
+    g = GraphBuilder()
+    out, x = g.parameter(pb.FLOAT32, (1, 64)), g.parameter(pb.FLOAT32, (32, 64))
+    squares = g.contiguous(g.elementwise(pb.Node.MUL, x, x))
+    graph = g.build(g.assign(out, g.reduce(pb.Node.ADD, squares, [0])))
+    Path("norms.pb").write_bytes(graph.SerializeToString())
+    (report,) = uop_json("compile", "norms.pb")
+    rows, matrix = report["by_kernel"], 4 * 32 * 64
+    assert (report["launches"], report["kernels"], report["peak_bytes"]) == (2, 2, matrix)
+    assert [row["bytes_accessed"] for row in rows] == [2 * matrix, matrix + 4 * 64]
+    assert (report["bytes_accessed"], report["flops"]) == (3 * matrix + 4 * 64, 2 * 32 * 64)
+    assert all(row["name"] in uop("compile", "norms.pb") for row in rows)
+
+
 def test_lists_the_worker(daemon):
     daemon.wait_for_worker()
     (worker,) = uop_json("workers")

@@ -3,6 +3,7 @@
   jobs      The six jobs beside their peers: cold, warm, step and peak memory (the default)
   pytorch   The same as torch.compile's backend, beside eager and Inductor, and with distilgpt2
   attention Long causal attention beside eager's fused op: step and added memory
+  traffic   GPT-2's and Llama's training steps, compiled for sm_90: bytes moved and peak memory
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
@@ -23,7 +24,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.bench import attention, compare, compile_times, gpu, in_process, machine, tuning
+from tests.bench import attention, compare, compile_times, gpu, in_process, machine, traffic, tuning
 from tests.bench.contestant import FRAMEWORKS
 from tests.bench.jobs import DISTILGPT2, NAMES, SIZES, Job
 from tests.bench.kernels import KERNELS
@@ -33,6 +34,7 @@ CHOICES = {
     "jobs": NAMES,
     "pytorch": [*NAMES, DISTILGPT2.name],
     "attention": attention.CASES,
+    "traffic": traffic.CASES,
     "kernels": KERNELS,
     "profile": [*NAMES, *KERNELS],
     "compile": NAMES,
@@ -71,7 +73,9 @@ def parse():
     add(
         "--budget", type=float, default=60, help="seconds of tuning, for kernels and again for jobs"
     )
-    add("--top", type=int, default=30, help="kernels in a profile; 0 means all")
+    add("--top", type=int, default=30, help="kernels in a profile or in traffic; 0 means all")
+    add("--layers", type=int, help="of the models in traffic; by default as they are trained")
+    add("--graphs", type=Path, help="a folder for the graphs that traffic compiles")
     add("--in-order", action="store_true", help="profile each launch, in the order they run")
     add("--json", type=Path, help="where to write the figures; by default dist/bench/SUITE.json")
     options = parser.parse_intermixed_args()
@@ -109,6 +113,8 @@ def main():
             report, correct = compare.run(options.jobs.values(), limits, options, "backend")
         case "attention":
             report, correct = attention.run(options.names, options)
+        case "traffic":
+            report, correct = traffic.run(options.names, options), True
         case "kernels":
             report, correct = in_process.kernels(options.names, limits, options)
         case "profile":

@@ -71,6 +71,21 @@ int Report(const Action& action) {
   return static_cast<int>(status.code());
 }
 
+// A program that no device has loaded.
+class Unloaded final : public Executable {
+ public:
+  explicit Unloaded(Program program) : program_(std::move(program)) {}
+
+  const Program& program() const override { return program_; }
+  absl::Status Run(absl::Span<const Region> /*buffers*/, absl::Span<const int64_t> /*variables*/,
+                   std::vector<LaunchTime>* /*profile*/) const override {
+    return absl::FailedPreconditionError("a program from uopd_inspect cannot be run");
+  }
+
+ private:
+  const Program program_;
+};
+
 void Describe(uopd_program& loaded) {
   const Program& program = loaded.executable->program();
   for (const Parameter& p : program.parameters) {
@@ -100,13 +115,18 @@ absl::Status Misused(const std::string& function) {
   return absl::InvalidArgumentError(function + " was given a null pointer or a negative size");
 }
 
-absl::Status Load(Device& device, const void* bytes, int64_t size, uopd_program** program) {
+// With no device, the program is only decoded.
+absl::Status Load(Device* device, const void* bytes, int64_t size, uopd_program** program) {
   if (program == nullptr || !IsArray(bytes, size)) return Misused("uopd_load");
   *program = nullptr;
   UOPD_ASSIGN_OR_RETURN(Program decoded, DeserializeProgram({static_cast<const char*>(bytes),
                                                              static_cast<size_t>(size)}));
   auto loaded = std::make_unique<uopd_program>();
-  UOPD_ASSIGN_OR_RETURN(loaded->executable, device.Load(std::move(decoded)));
+  if (device == nullptr) {
+    loaded->executable = std::make_unique<Unloaded>(std::move(decoded));
+  } else {
+    UOPD_ASSIGN_OR_RETURN(loaded->executable, device->Load(std::move(decoded)));
+  }
   Describe(*loaded);
   *program = loaded.release();
   return absl::OkStatus();
@@ -126,11 +146,21 @@ void uopd_set_threads(int32_t threads) { uopd::thread_count = threads; }
 void uopd_set_thread_team(uopd::ThreadTeam parallel) { uopd::thread_team = parallel; }
 
 int uopd_load(const void* bytes, int64_t size, uopd_program** program) {
-  return uopd::Report([&] { return uopd::Load(uopd::CurrentDevice(), bytes, size, program); });
+  return uopd::Report([&] { return uopd::Load(&uopd::CurrentDevice(), bytes, size, program); });
+}
+
+int uopd_inspect(const void* bytes, int64_t size, uopd_program** program) {
+  return uopd::Report([&] { return uopd::Load(nullptr, bytes, size, program); });
 }
 
 const uopd_description* uopd_describe(const uopd_program* program) {
   return program != nullptr ? &program->description : nullptr;
+}
+
+const uint8_t* uopd_kernel_key(const uopd_program* program, int64_t kernel) {
+  if (program == nullptr) return nullptr;
+  const std::vector<uopd::Kernel>& kernels = program->executable->program().kernels;
+  return kernel >= 0 && kernel < std::ssize(kernels) ? kernels[kernel].key.digest.data() : nullptr;
 }
 
 int uopd_run(const uopd_program* program, void* const* buffers, const int64_t* sizes,
@@ -206,7 +236,7 @@ void uopd_close_device(uopd_device* device) { delete device; }
 
 int uopd_load_on(uopd_device* device, const void* bytes, int64_t size, uopd_program** program) {
   return uopd::Report([&] {
-    return device != nullptr ? uopd::Load(*device->device, bytes, size, program)
+    return device != nullptr ? uopd::Load(device->device.get(), bytes, size, program)
                              : uopd::Misused("uopd_load_on");
   });
 }

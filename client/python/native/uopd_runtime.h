@@ -72,7 +72,13 @@ void uopd_set_thread_team(void (*parallel)(void (*member)(void*), void* data, un
 // `bytes` is a serialized program, and is not needed afterwards.
 int uopd_load(const void* bytes, int64_t size, struct uopd_program** program);
 
+// Decodes a program for any target without loading it. It can be described, but not run.
+int uopd_inspect(const void* bytes, int64_t size, struct uopd_program** program);
+
 const struct uopd_description* uopd_describe(const struct uopd_program* program);
+
+// The 32 bytes of the key of a launch's `kernel`. Null if there is no such kernel.
+const uint8_t* uopd_kernel_key(const struct uopd_program* program, int64_t kernel);
 
 // `buffers` and `sizes` (in bytes) have `buffer_count` entries. `launch_nanoseconds` is null, or
 // has room for the time of each launch.

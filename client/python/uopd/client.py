@@ -69,6 +69,15 @@ class Client:
         request.options.tf32 |= tf32
         self._compile(request)
 
+    def describe(self, graph: Graph, target: str, tf32: bool = False) -> runtime.Description:
+        """Has the daemon cache the graph's program for `target`, which this machine need not have."""
+        request = self._request(graph, False, target)
+        request.target = target
+        request.options.tf32 |= tf32
+        # A cache that is being warmed misses by design, so the misses give no recompile warning.
+        response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
+        return runtime.describe(response.program)
+
     def open_session(self) -> Session:
         """Storage on a worker with the settings' device."""
         return self._connection.retry(lambda link: Session(link, self.settings.device))
@@ -107,19 +116,10 @@ class Client:
             _dump(graph, Path(self.settings.dump_graphs))
         return pb.CompileRequest(
             graph=graph,
-            target=_target(self.settings.target, best_target),
+            target=self.settings.target_like(best_target),
             options=pb.CompileOptions(stable_sigmoid=stable_sigmoid, tf32=self.settings.tf32),
             job=self.settings.job,
         )
-
-
-def _target(named: str, best: str) -> str:
-    """UOPD_TARGET applies only to its own kind of device, as one process may use several kinds."""
-
-    def kind(target: str) -> str:
-        return next((gpu for gpu in ("sm_", "opencl") if target.startswith(gpu)), "cpu")
-
-    return named if named and kind(named) == kind(best) else best
 
 
 def _dump(graph: Graph, folder: Path) -> None:

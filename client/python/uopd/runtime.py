@@ -114,6 +114,36 @@ def device_model(device: c_void_p | None = None) -> str:
     return library().uopd_device_model(device).decode(errors="replace")
 
 
+class Description(NamedTuple):
+    arena_bytes: int
+    launches: list[Launch]
+    kernel_keys: dict[int, bytes]  # By a launch's `kernel`.
+
+
+def describe(serialized: bytes) -> Description:
+    """Of a program for any target. Nothing is loaded."""
+    native, handle = library(), c_void_p()
+    native.uopd_kernel_key.restype = c_void_p
+    if code := native.uopd_inspect(serialized, c_int64(len(serialized)), ctypes.byref(handle)):
+        raise failure(code)
+    try:
+        about = native.uopd_describe(handle).contents
+        launches = _launches_of(about)
+        keys = {x.kernel: native.uopd_kernel_key(handle, c_int64(x.kernel)) for x in launches}
+        return Description(
+            about.arena_bytes, launches, {i: ctypes.string_at(key, 32) for i, key in keys.items()}
+        )
+    finally:
+        native.uopd_free(handle)
+
+
+def _launches_of(about: _Description) -> list[Launch]:
+    return [
+        Launch(k.name.decode(), k.kernel, k.tasks, k.flops, k.bytes_accessed)
+        for k in about.launches[: about.launch_count]
+    ]
+
+
 class Program:
     """A loaded program. Thread-safe, and it keeps working in the child of a fork."""
 
@@ -148,10 +178,7 @@ class Program:
             for p in about.parameters[: about.parameter_count]
         ]
         self.variable_count: int = about.variable_count
-        self.launches = [
-            Launch(k.name.decode(), k.kernel, k.tasks, k.flops, k.bytes_accessed)
-            for k in about.launches[: about.launch_count]
-        ]
+        self.launches = _launches_of(about)
 
     def __del__(self) -> None:
         if self._handle:

@@ -45,6 +45,14 @@ class Settings:
     def uses_tls(self) -> bool:
         return bool(self.tls_ca or self.tls_cert or self.tls_server_name)
 
+    def target_like(self, best: str) -> str:
+        """`target` applies only to its own kind of device, as one process may use several kinds."""
+
+        def kind(target: str) -> str:
+            return next((gpu for gpu in ("sm_", "opencl") if target.startswith(gpu)), "cpu")
+
+        return self.target if self.target and kind(self.target) == kind(best) else best
+
 
 def current() -> Settings:
     return parse(os.environ)

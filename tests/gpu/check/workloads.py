@@ -7,7 +7,7 @@ a step, and a step returns the tensor that is compared with eager's.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional as F
@@ -31,12 +31,18 @@ def _training(model: Any, loss_of: Step, device: str, autocast: bool = True) -> 
     return step
 
 
-def _language_model(
-    model: Any, compiled: Compiled, device: str, shape: tuple[int, int], autocast: bool = True
-) -> Step:
-    shape = shape if device == "cuda" else (2, 16)
-    tokens, run = torch.randint(model.config.vocab_size, shape, device=device), compiled(model)
-    return _training(model, lambda: run(input_ids=tokens, labels=tokens).loss, device, autocast)
+class LanguageJob(NamedTuple):
+    model: Callable[[int, str], Any]  # From a number of layers and a device.
+    layers: int
+    shape: tuple[int, int]
+    autocast: bool
+
+    def step(self, compiled: Compiled, device: str) -> Step:
+        model, shape = self.model(self.layers, device), self.shape if device == "cuda" else (2, 16)
+        tokens, run = torch.randint(model.config.vocab_size, shape, device=device), compiled(model)
+        return _training(
+            model, lambda: run(input_ids=tokens, labels=tokens).loss, device, self.autocast
+        )
 
 
 def _image_model(
@@ -67,18 +73,22 @@ def _llama(layers: int, device: str) -> Any:
         return LlamaForCausalLM(config).to(BF16)
 
 
-def gpt2_train(compiled: Compiled, device: str) -> Step:
+def _gpt2(layers: int, device: str) -> Any:
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    sizes = {} if device == "cuda" else {"n_layer": 1, "n_embd": 48, "vocab_size": 100}
+    sizes: Any = {"n_layer": layers}
+    if device == "cpu":
+        sizes = {"n_layer": 1, "n_embd": 48, "vocab_size": 100}
     config = GPT2Config(**sizes, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0, use_cache=False)
     with torch.device(device):
-        model = GPT2LMHeadModel(config)
-    return _language_model(model, compiled, device, (8, 1024))
+        return GPT2LMHeadModel(config)
 
 
-def llama_train(compiled: Compiled, device: str) -> Step:
-    return _language_model(_llama(8, device), compiled, device, (2, 4096), autocast=False)
+LANGUAGE_JOBS = {
+    "gpt2_train": LanguageJob(_gpt2, 12, (8, 1024), autocast=True),
+    "llama_train": LanguageJob(_llama, 8, (2, 4096), autocast=False),
+}
+gpt2_train, llama_train = LANGUAGE_JOBS["gpt2_train"].step, LANGUAGE_JOBS["llama_train"].step
 
 
 def llama_one_token(compiled: Compiled, device: str) -> Step:

@@ -1,6 +1,7 @@
 """The backend of torch.compile(model, backend="uopd"). docs/pytorch.md describes it."""
 
+from uopd.torch.ahead import compile_ahead
 from uopd.torch.backend import compile_graph
 from uopd.torch.compiled_graph import eager_ops
 
-__all__ = ["compile_graph", "eager_ops"]
+__all__ = ["compile_ahead", "compile_graph", "eager_ops"]

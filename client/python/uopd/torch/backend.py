@@ -15,7 +15,7 @@ from torch._guards import TracingContext
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from uopd.torch import autocast, overlap, pieces
+from uopd.torch import autocast, dry_run, overlap, pieces
 from uopd.torch.checkpoints import partition_saving_draws
 from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph, warn_of_eager
 from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
@@ -48,7 +48,8 @@ def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **optio
     mutated = tracer.mutated
     if mutated is None:
         return _with_writes_in_eager(module)
-    may_overlap = mutated and tracer.input_count > 1
+    # The fake tensors of a dry run have no addresses.
+    may_overlap = mutated and tracer.input_count > 1 and not dry_run.current.get()
     overlaps = overlap.OverlapCheck(module, example_inputs, mutated) if may_overlap else None
     for_overlaps = functools.cache(lambda: _with_writes_in_eager(module))
 

@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 
 from uopd import settings
 from uopd.errors import UnsupportedError
 from uopd.fallback import FallbackWarning
-from uopd.torch import autocast
+from uopd.torch import autocast, dry_run
 from uopd.torch.nodes import is_number, is_tangent, tensors_of
 from uopd.torch.partition import Partition, Roles, Symbols, has_values_in_memory
 from uopd.torch.placement import (
@@ -68,7 +69,8 @@ class CompiledGraph:
         if key not in self._functions:
             with self._lock:
                 if key not in self._functions:
-                    self._functions[key] = self._partition(arguments).function()
+                    with unset_fake_temporarily():
+                        self._functions[key] = self._partition(arguments).function()
         return self._functions[key](*arguments)
 
     def _partition(self, arguments: list[Any]) -> Partition:
@@ -133,7 +135,10 @@ class BackwardGraph:
                 return self._module_for(*key)(*arguments)
         if key not in self._graphs:
             self._graphs[key] = CompiledGraph(self._module_for(*key), arguments, returned=0)
-        return self._graphs[key](arguments)
+        gradients = self._graphs[key](arguments)
+        if run := dry_run.current.get():
+            run.note_gradients(gradients)
+        return gradients
 
     def _module_for(self, missing: frozenset[str], casts: autocast.Settings) -> fx.GraphModule:
         module = self._unused.backward_without(missing) if missing else self._module

@@ -39,23 +39,26 @@ def decompositions() -> dict[Any, Any]:
     return value_checks.with_checks(kept)
 
 
-@contextlib.contextmanager
-def own_decompositions_first() -> Iterator[None]:
-    """PyTorch decomposes a few ops before it consults a backend's table. This has it use ours.
-
-    Only tracing uses an op's Python kernels, and Dynamo traces in one thread at a time.
-    """
+def own_decompositions_first() -> contextlib.AbstractContextManager[None]:
+    """PyTorch decomposes a few ops before it consults a backend's table. This has it use ours."""
     table, composite = decompositions(), DispatchKey.CompositeImplicitAutograd
     own = {*resizing.DECOMPOSITIONS, *value_checks.DECOMPOSITIONS, *value_checks.CHECKS}
-    replaced = [
-        (op, key, op.py_kernels.get(key))
+    kernels = {
+        (op, key): table[op]
         for op in table.keys() & own
         for key in (DispatchKey.Autograd, composite)
         if key in op.py_kernels or (key == composite and op.has_kernel_for_dispatch_key(key))
-    ]
+    }
+    return python_kernels(kernels)
+
+
+@contextlib.contextmanager
+def python_kernels(kernels: dict[tuple[Any, DispatchKey], Any]) -> Iterator[None]:
+    """Only tracing uses an op's Python kernels, and Dynamo traces in one thread at a time."""
+    replaced = [(op, key, op.py_kernels.get(key)) for op, key in kernels]
     try:
-        for op, key, _ in replaced:
-            _set_python_kernel(op, key, table[op])
+        for (op, key), kernel in kernels.items():
+            _set_python_kernel(op, key, kernel)
         yield
     finally:
         for op, key, original in replaced:

@@ -41,6 +41,10 @@ _CHANGES_LAYOUT = re.compile(r"(t|transpose|swapaxes|swapdims|squeeze|unsqueeze)
 _NOT_SCALED = re.compile(r"_(?!_|foreach_).*|lstm|gru|rnn_.*")
 # Tracing asks the GPU's libraries for these ops' layouts, and to run them would load the libraries.
 _NOT_ON_GPU = re.compile(r".*(conv|attention|matmul).*|.*mm|linear|einsum")
+# The layouts of these ops' results are up to each device's kernels.
+_DIFFERS_BY_DEVICE = re.compile(
+    rf"{_NOT_ON_GPU.pattern}|.*(norm|pool|interpolate|sample|pad|shuffle|dropout).*"
+)
 
 
 def name_of(function: Any) -> str:
@@ -213,6 +217,9 @@ def _ask_eager(
 
 def _on_gpu(call: Probe, layouts: Sequence[StandIn], on_cpu: Outcome) -> Outcome:
     """The GPU is spared the valid calls in which every tensor is contiguous, which are most."""
+    if not torch.cuda.is_available():  # A dry run. The CPU's answer is the best guess at the GPU's.
+        is_alike = not _DIFFERS_BY_DEVICE.fullmatch(name_of(call.function))
+        return on_cpu if is_alike and not on_cpu.error else Outcome(())
     if on_cpu.error:
         return probe.run(call, True)
     tensors = [x for x in (*call.inputs, *layouts, *on_cpu.results) if x is not None]

@@ -93,7 +93,10 @@ def _unload_unused_programs(ordinal: int) -> None:
                 del _loaded[program]
 
 
-def launcher_for(translation: Translation, place: Place) -> CpuLauncher | CudaLauncher:
+Launcher = CpuLauncher | CudaLauncher
+
+
+def launcher_for(translation: Translation, place: Place) -> Launcher:
     if place.device.type == "cpu":
         return CpuLauncher(translation)
     return CudaLauncher(translation, place)

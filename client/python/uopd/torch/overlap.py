@@ -52,7 +52,7 @@ def _with_new_storage(x: Tensor) -> Tensor:
     mode = detect_fake_mode([x])
     if mode is None:  # The backend was called without Dynamo.
         return x
-    if not isinstance(x, FakeTensor):
+    if not isinstance(x, FakeTensor) or x.fake_mode is not mode:
         # Dynamo's record of the tensor gives its sizes the symbols that the graph uses.
         about = TracingContext.get().tensor_to_context.get(x)
         source = about and about.tensor_source

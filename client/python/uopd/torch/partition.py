@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from uopd.torch import dry_run
 from uopd.torch.nodes import (
     aten,
     base_of,
@@ -123,6 +124,7 @@ class Partition:
         compiled, self._roles = roles.compiled, roles
         self._exposed = {base_of(node) for node in roles.returned}
         self.segments: list[Segment] = []
+        self._is_dry = dry_run.current.get() is not None
         self._symbols = symbols
         self._graph = fx.Graph()
         self._copies: dict[fx.Node, fx.Node] = {}
@@ -227,7 +229,8 @@ class Partition:
         sources = dict.fromkeys(source for node in nodes for source in node.all_input_nodes)
         inputs = [node for node in sources if node not in nodes and not is_number(node)]
         if place and not all(map(is_view, nodes)):
-            self.segments.append(Segment(list(nodes), inputs, outputs, place, self._symbols.ranges))
+            kind = dry_run.DrySegment if self._is_dry else Segment
+            self.segments.append(kind(list(nodes), inputs, outputs, place, self._symbols.ranges))
             results = self._call(self.segments[-1], self._values, *map(self._input, inputs))
             for i, node in enumerate(outputs):
                 self._copies[node] = self._graph.call_function(operator.getitem, (results, i))
@@ -255,7 +258,8 @@ class Partition:
         offset = view.storage_offset() - whole.storage_offset()
         layout = (tuple(view.shape), view.stride(), offset)
         is_private = base.op != "placeholder" and base not in self._exposed
-        function = view_as_traced if is_private else tracked_view_as_traced
+        is_fast = is_private and not self._is_dry  # The fast way does not keep a tensor fake.
+        function = view_as_traced if is_fast else tracked_view_as_traced
         return self._graph.call_function(function, (self._copies[base], whole.stride(), *layout))
 
     def _find_outputs(

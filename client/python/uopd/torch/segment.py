@@ -15,7 +15,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from uopd.errors import UopdError
 from uopd.torch.interpreter import Interpreter
-from uopd.torch.launch import is_capturing, precompile
+from uopd.torch.launch import is_capturing, launcher_for, precompile
 from uopd.torch.nodes import is_view, symbols_in, tensors_of
 from uopd.torch.placement import Place
 from uopd.torch.retries import Retry, current_outage, retry_after
@@ -107,13 +107,17 @@ class Segment:
         self, values: Mapping[Symbol, int], translation: Translation, bounds: Bounds
     ) -> Variant:
         """Narrows the bounds if the intermediates, which only the compiler knows, are too large."""
-        variant = Variant(translation, bounds, self._place)
+        variant = self._variant(translation, bounds)
         while variant.arena_bytes > _BUDGET_BYTES and self._headrooms:
             self._headrooms = self._headrooms[1:]
             if self._choose_bounds(values) != bounds:
                 translation, bounds = self._translate(values)
-                variant = Variant(translation, bounds, self._place)
+                variant = self._variant(translation, bounds)
         return variant
+
+    def _variant(self, translation: Translation, bounds: Bounds) -> Variant:
+        launcher = None if translation.graph is None else launcher_for(translation, self._place)
+        return Variant(translation, bounds, self._place, launcher)
 
     def _translate(self, values: Mapping[Symbol, int]) -> tuple[Translation, Bounds]:
         while True:

@@ -18,7 +18,7 @@ from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.exc import Unsupported
 
 from uopd.fallback import FallbackWarning
-from uopd.torch import eager_check, probe
+from uopd.torch import attention_choice, eager_check, probe
 
 Compiled = Callable[..., Any]
 
@@ -56,7 +56,8 @@ def check_dynamo_for(backend: Any) -> None:
 
         def trace() -> Any:
             try:
-                return run_node(tracer, node, args, options, module)
+                with attention_choice.for_tracing([*args, *options.values()]):
+                    return run_node(tracer, node, args, options, module)
             except Unsupported:
                 raise
             except Exception as failure:
@@ -82,7 +83,8 @@ def trace_like_eager(
         return module.forward(*args)  # Looked up late, as each change of the graph replaces it.
 
     try:
-        with _checking_calls(module, errors):
+        values = (node.meta.get("example_value") for node in module.graph.nodes)
+        with _checking_calls(module, errors), attention_choice.for_tracing(values):
             compiled = trace(module, example_inputs)
     except Exception:
         if not errors:

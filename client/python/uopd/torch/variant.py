@@ -12,7 +12,7 @@ import torch
 from uopd.errors import GraphError
 from uopd.runtime import Submitter
 from uopd.torch import movement
-from uopd.torch.launch import launcher_for
+from uopd.torch.launch import Launcher
 from uopd.torch.placement import Place
 from uopd.torch.sizes import Bounds, Symbol, substitute
 from uopd.torch.translate import Layout, Translation
@@ -70,7 +70,9 @@ def _copy(x: torch.Tensor, copy: torch.Tensor) -> torch.Tensor:
 class Variant:
     """One program, for the sizes within some bounds. Thread-safe."""
 
-    def __init__(self, translation: Translation, bounds: Bounds, place: Place) -> None:
+    def __init__(
+        self, translation: Translation, bounds: Bounds, place: Place, launcher: Launcher | None
+    ) -> None:
         self.device = place.device
         self.inputs, self.outputs = translation.inputs, translation.outputs
         self.mutated, self.by_value = translation.mutated, translation.by_value
@@ -81,7 +83,7 @@ class Variant:
             for symbol, (low, high) in bounds.items()
             if low == high or symbol in self.variables
         }
-        self.launcher = None if translation.graph is None else launcher_for(translation, place)
+        self.launcher = launcher  # None if there is nothing to compute.
         self.arena_bytes = self.launcher.program.arena_bytes if self.launcher else 0
 
     def covers(self, values: Mapping[Symbol, int]) -> bool:
