@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "engine/backends/gpu/attention/emitter.h"
 #include "engine/backends/gpu/contraction/emitter.h"
 #include "engine/backends/gpu/hand_written/emitter.h"
 #include "engine/backends/gpu/loops/emitter.h"
@@ -20,6 +21,7 @@ namespace {
 
 constexpr const Emitter* kEmitters[] = {
     &kGpuHandWrittenEmitter,  //
+    &kGpuAttentionEmitter,    //
     &kGpuContractionEmitter,  //
     &kGpuScanEmitter,         //
     &kGpuScatterEmitter,      //
@@ -64,6 +66,9 @@ SchedulePolicy GpuBackend::Policy(const Target& target) const {
   // Buffers are not narrowed, because vector accesses count on their alignment.
   return {// A block keeps half of its memory for reductions, and leaves room for other blocks.
           .row_bytes = std::min<int64_t>(target.As<GpuTarget>().local_bytes / 2, 64 << 10),
+          // Smaller scores stay in the cache, and give too few blocks of rows to fill the device.
+          .least_fused_scores_bytes = 16 << 20,
+          .streamed_block_rows = 128,
           // A long reduction's parts can be long, because a group of threads shares each.
           .terms_across_memory = 1024,
           .contraction_outputs = 1 << 19,
