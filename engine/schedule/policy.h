@@ -37,6 +37,12 @@ struct SchedulePolicy {
   // A long reduction is split into parts of about this many terms, when its terms lie across
   // memory, as in a column's sum.
   int64_t terms_across_memory = 0;
+  // The same for the sums of a matrix's rows, when there are enough of those to occupy the threads.
+  int64_t terms_of_a_row = 0;
+
+  // A wide matrix product of at least this size runs a chunk of rows at a time, if nothing needs it
+  // whole. 0 for never.
+  int64_t least_chunked_bytes = 0;
 
   // A contraction with few outputs is split along its sum until it has about `contraction_outputs`
   // partial results, but no part has fewer terms than `least_contraction_terms`.

@@ -12,6 +12,7 @@
 #include "engine/schedule/assembly/assemble.h"
 #include "engine/schedule/assembly/split_kernels.h"
 #include "engine/schedule/attention/fuse_attention.h"
+#include "engine/schedule/chunks/chunk_products.h"
 #include "engine/schedule/devices/expand_devices.h"
 #include "engine/schedule/devices/join_devices.h"
 #include "engine/schedule/devices/split_devices.h"
@@ -20,6 +21,7 @@
 #include "engine/schedule/formulas/rangeify.h"
 #include "engine/schedule/fusion/fuse_points.h"
 #include "engine/schedule/fusion/fuse_rows.h"
+#include "engine/schedule/fusion/share_outputs.h"
 #include "engine/schedule/graph/assignments.h"
 #include "engine/schedule/graph/prepare.h"
 #include "engine/schedule/nests/elide_copies.h"
@@ -45,11 +47,13 @@ constexpr SchedulePass kDevicePasses[] = {
     {"choose_layouts", ChooseLayouts, VerifyNests},
     {"find_serial_sums", FindSerialSums, VerifyNests},
     {"fuse_attention", FuseAttention, VerifyNests},
+    {"chunk_products", ChunkProducts, VerifyNests},
     {"split_reductions", SplitReductions, VerifyNests},
     {"order_nests", OrderNests, VerifyOrderedNests},
     {"fuse_points", FusePoints, VerifyOrderedNests},
     {"elide_copies", ElideCopies, VerifyOrderedNests},
     {"fuse_rows", FuseRows, VerifyKernels},
+    {"share_outputs", ShareOutputs, VerifyKernels},
 };
 
 // The latest form of the program, for an observer.

@@ -12,6 +12,7 @@
 #include "engine/schedule/assembly/assemble.h"
 #include "engine/schedule/schedule.h"
 #include "engine/schedule/verify/assembled_program.h"
+#include "engine/schedule/verify/loop_forms.h"
 #include "engine/schedule/verify/tensor_graph.h"
 #include "engine/schedule/workspace.h"
 #include "gmock/gmock.h"
@@ -157,7 +158,8 @@ TEST(ScheduleVerifiers, CatchFormulasOutOfOrderOrOutOfScope) {
 
 TEST(ScheduleVerifiers, CatchALostGateOrAWrongTypeAtEveryStageOfLoops) {
   const auto mistyped = [](const UOp& u) { return u.WithSources({u.source(0), IndexConst(1)}); };
-  for (const SchedulePass& pass : DevicePasses().first(DevicePasses().size() - 1)) {
+  for (const SchedulePass& pass : DevicePasses()) {
+    if (pass.verify == VerifyKernels) continue;  // Its stores are no longer in `nests`.
     ExpectCaught(pass.name, InEveryStore(Op::kIndex, WithoutGate), "Index",
                  "is out of bounds at -1");
     ExpectCaught(pass.name, InEveryStore(Op::kFdiv, mistyped), "Fdiv", "operands have types");

@@ -54,10 +54,12 @@ class Cpu : public Backend {
     return {.stores_long_concats = true,
             .keeps_bucket_sums = true,
             .narrows_buffers = true,
-            .row_bytes = INT64_MAX,
+            .row_bytes = 2 << 20,
             .least_fused_scores_bytes = target.As<CpuTarget>().l3_bytes,
             // A sum across memory adds its terms in order, so short parts keep it accurate.
             .terms_across_memory = 128,
+            .terms_of_a_row = 4096,
+            .least_chunked_bytes = 64 << 20,
             .contraction_outputs = 1 << 16,
             .least_contraction_terms = 2048};
   }

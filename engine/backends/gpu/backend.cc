@@ -71,6 +71,8 @@ SchedulePolicy GpuBackend::Policy(const Target& target) const {
           .streamed_block_rows = 128,
           // A long reduction's parts can be long, because a group of threads shares each.
           .terms_across_memory = 1024,
+          .terms_of_a_row = 1 << 15,
+          .least_chunked_bytes = 256 << 20,
           .contraction_outputs = 1 << 19,
           .least_contraction_terms = 256};
 }

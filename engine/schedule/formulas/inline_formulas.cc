@@ -45,6 +45,14 @@ bool IsPadding(const UOp& node) {
          node.source(1).is(Op::kLoad) && node.source(2).is(Op::kConst);
 }
 
+// What `value` is exactly widened from; itself if it is not such a cast.
+const UOp& Unwidened(const UOp& value) {
+  const bool widens = value.is(Op::kCast) && value.dtype().is_float() &&
+                      value.source(0).dtype().is_float() &&
+                      value.source(0).dtype().bytes() < value.dtype().bytes();
+  return widens ? value.source(0) : value;
+}
+
 bool ShouldInline(const Formula& formula, const Uses& uses) {
   if (formula.value.is(Op::kReduce) || !formula.hints.empty()) return false;
   const UOps nodes = NodesOf({formula.value});
@@ -95,11 +103,13 @@ class Inliner {
       if (!formula.has_layout) {
         const UOp state = IndexBuffer(formula.target);
         const Uses uses = temporaries_[state].uses;
-        if (ShouldInline(formula, uses)) {
+        if (ShouldInline(formula, uses) && !RoundsAProduct(formula)) {
           Define(state, std::move(formula.ranges), formula.value);
           continue;
         }
-        DropUnusedAxes(formula);
+        temporaries_[state].is_product =
+            family::FindFactors(formula.value, formula.ranges).has_value();
+        ShrinkTemporary(formula);
         if (formula.value.is(Op::kReduce) && !formula.must_store && uses.count == 1 &&
             uses.evaluations <= Iterations(formula.ranges)) {
           temporaries_[state].single_use_reduction = kept;
@@ -118,6 +128,7 @@ class Inliner {
 
   struct Temporary {
     Uses uses;
+    bool is_product = false;
     std::unique_ptr<Definition> definition;  // What its loads are replaced with, if anything.
     int single_use_reduction =
         -1;  // If it is a reduction whose elements are read once: its formula.
@@ -155,14 +166,29 @@ class Inliner {
     inner_formula = -1;
   }
 
-  void DropUnusedAxes(Formula& formula) {
+  // Whether the formula narrows a contraction that nothing else reads. It will run in that
+  // contraction's kernel, and then only the narrow result is stored.
+  bool RoundsAProduct(const Formula& formula) {
+    const UOp& value = Unwidened(formula.value);
+    if (!value.is(Op::kCast) || !value.dtype().is_float()) return false;
+    return std::ranges::any_of(NodesOf({value}, Op::kLoad), [&](const UOp& load) {
+      const Temporary& source = temporaries_[BufferOf(load)];
+      return source.is_product && source.uses.count == 1 &&
+             load.dtype().bytes() > value.dtype().bytes() &&
+             BufferOf(load).dtype().ptr_size() == MaxExtent(formula.ranges);
+    });
+  }
+
+  // Drops the axes along which the temporary is constant, and leaves widening to its users.
+  void ShrinkTemporary(Formula& formula) {
     const UOps used = NodesOf({formula.value}, Op::kRange);
     UOps kept = formula.ranges;
     std::erase_if(kept, [&](const UOp& r) { return std::ranges::find(used, r) == used.end(); });
-    if (kept.size() == formula.ranges.size()) return;
-    const UOp target =
-        Index(work_.memory.NewTemporary(formula.value.dtype(), MaxExtent(kept)), kept);
-    Define(IndexBuffer(formula.target), formula.ranges, Load(target));
+    const UOp value = formula.must_store ? formula.value : Unwidened(formula.value);
+    if (kept.size() == formula.ranges.size() && value == formula.value) return;
+    const UOp target = Index(work_.memory.NewTemporary(value.dtype(), MaxExtent(kept)), kept);
+    Define(IndexBuffer(formula.target), formula.ranges, Cast(Load(target), formula.value.dtype()));
+    formula.value = value;
     formula.ranges = std::move(kept);
     formula.target = target;
   }

@@ -8,7 +8,7 @@ namespace uopd {
 
 // Recomputes each temporary that is cheaper to compute than to store, in place of its loads, and
 // collapses reductions on the way (see collapse.h). A temporary that stays loses the axes along
-// which it is constant.
+// which it is constant, and is stored in its narrowest exact type.
 //
 //   for i: t@1[i] = a@0[i] + 1                ->   for j: b@1[j] = (a@0[j] + 1) * (a@0[3 - j] + 1)
 //   for j: b@1[j] = t@1[j] * t@1[3 - j]

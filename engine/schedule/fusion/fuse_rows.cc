@@ -1,175 +1,129 @@
 #include "engine/schedule/fusion/fuse_rows.h"
 
 #include <algorithm>
-#include <map>
-#include <numeric>
+#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "engine/ir/accessors.h"
-#include "engine/ir/build.h"
 #include "engine/kernel/analyzed_kernel.h"
 #include "engine/schedule/fusion/clusters.h"
+#include "engine/schedule/fusion/row_memory.h"
+#include "engine/schedule/fusion/row_space.h"
+#include "engine/schedule/nests/column_sums.h"
 #include "engine/schedule/nests/effects.h"
-#include "engine/schedule/nests/loop_transforms.h"
 #include "engine/schedule/prefetch.h"
-#include "engine/symbolic/index.h"
-#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
 
-constexpr size_t kMaxNests = 10;
-constexpr double kShortestRow = 8;       // To fill vectors.
-constexpr double kLongestRow = 1 << 17;  // To stay in cache.
-constexpr int64_t kFewestRows = 8;       // To occupy threads,
-constexpr double kSerialWork = 1 << 15;  // unless one thread would do it all anyway.
-
-// The part of `nest` that runs for one value of `row`, which replaces its outermost ranges. None if
-// those do not split into that many rows.
-std::optional<Nest> WithinRow(const Nest& nest, const UOp& row, RangeFactory& ranges) {
-  UOps taken;
-  Ints extents;
-  UOps loops;
-  for (int64_t rest = MaxExtent(row); rest > 1;) {
-    if (taken.size() == nest.ranges.size()) return std::nullopt;
-    const int64_t extent = MaxExtent(taken.emplace_back(nest.ranges[taken.size()]));
-    if (!HasConstantExtent(taken.back()) || std::max(extent, rest) % std::min(extent, rest) != 0) {
-      return std::nullopt;
-    }
-    extents.push_back(std::min(extent, rest));
-    if (extent > rest) loops.push_back(ranges.New(extent / rest));
-    rest /= extents.back();
-  }
-  if (taken.empty()) return nest;
-  UOps indices = Unflatten(row, extents);
-  if (!loops.empty()) {
-    indices.back() = IndexAdd(IndexMul(indices.back(), MaxExtent(loops[0])), loops[0]);
-  }
-  Nest result = ReplaceRanges(nest, taken, indices, loops);
-
-  // The row must not have taken the axis that runs along memory.
-  const UOps inner = Concatenated(result.ranges, ReducedRanges(result));
-  const UOp access = DominantAccess(Concatenated(LoadsOf(result), result.stores), inner);
-  const double stride = StrideOf(AddressOf(access), row);
-  if (Iterations(inner) >= kShortestRow && stride != 0 && stride < kShortestRow)
-    return std::nullopt;
-  return result;
-}
-
-// The access's offset within its row's share of the buffer, or null if it may leave that.
-UOp OffsetInRow(const UOp& access, const UOp& row) {
-  const int64_t size = BufferOf(access).dtype().ptr_size();
-  if (size % MaxExtent(row) != 0) return {};
-  const Linear offset = Linear(AddressOf(access)).Add(row, -size / MaxExtent(row));
-  return offset.bounds().Within(0, size / MaxExtent(row) - 1) ? offset.Build() : UOp();
-}
-
-// Whether each row stays within its own share of every buffer that one nest writes and another
-// accesses.
-bool RowsAreIndependent(const FusedKernel& kernel, const Memory& memory) {
-  struct Sharing {
-    size_t first_nest = 0;
-    bool shared = false;
-    bool written = false;
-    bool crosses_rows = false;
-  };
-  absl::flat_hash_map<int32_t, Sharing> classes;
-  for (size_t i = 0; i < kernel.nests.size(); ++i) {
-    for (const UOp& access : Concatenated(LoadsOf(kernel.nests[i]), kernel.nests[i].stores)) {
-      const Storage& storage = memory.StorageOf(BufferOf(access));
-      Sharing& sharing = classes.try_emplace(storage.alias_class, Sharing{i}).first->second;
-      sharing.shared |= sharing.first_nest != i;
-      sharing.written |= access.is(Op::kStore);
-      sharing.crosses_rows |= storage.may_overlap || !OffsetInRow(access, kernel.row);
-      if (sharing.shared && sharing.written && sharing.crosses_rows) return false;
-    }
-  }
-  return true;
-}
-
-bool MayShareKernel(const Nest& nest) { return nest.hints.empty() && !NeedsOwnKernel(nest); }
+constexpr size_t kMaxNests = 16;
+constexpr double kShortestRow = 8;  // To fill vectors.
+// Fusion leaves no more tasks than rows, so the longer they are, the more there must be.
+constexpr double kSerialWork = 1 << 15;  // One thread would do this much anyway.
+constexpr int64_t kFewestRows = 8;
+constexpr double kLongRow = 1 << 17;
+constexpr int64_t kFewestLongRows = 64;
+// A symbolic size may well be this many times below its bound.
+constexpr int64_t kUsualHeadroom = 16;
 
 // A kernel that is being put together.
 struct Candidate {
-  FusedKernel fused;
-  std::vector<Nest> originals;  // Once it has a row: its nests with their own outer ranges.
+  std::vector<Nest> nests;
+  std::optional<RowSpace> space;  // Once there are two nests,
+  std::vector<Nest> parts;        // and what each does for one row.
   bool takes_more = false;
 };
 
+bool MayShareKernel(const Nest& nest) { return nest.hints.empty() && !NeedsOwnKernel(nest); }
+
+bool OccupiesThreads(int64_t rows, double iterations, bool is_symbolic) {
+  if (iterations / static_cast<double>(rows) > kLongRow) {
+    return rows >= kFewestLongRows * (is_symbolic ? kUsualHeadroom : 1);
+  }
+  return rows >= kFewestRows || iterations <= kSerialWork;
+}
+
+// Divides the candidate's nests, of which the last is new, into rows of `shape`.
+bool TryShape(Candidate& candidate, const RowSpace::Shape& shape, double iterations,
+              Workspace& work) {
+  if (!OccupiesThreads(shape.count, iterations, /*is_symbolic=*/false)) return false;
+  // With the same rows, only the new nest needs rewriting.
+  const bool is_same = candidate.space && candidate.space->shape() == shape;
+  RowSpace space = is_same ? *candidate.space : RowSpace(shape, work.ranges);
+  std::vector<Nest> parts = is_same ? candidate.parts : std::vector<Nest>();
+  while (parts.size() < candidate.nests.size()) {
+    std::optional<Nest> part = space.Add(candidate.nests[parts.size()], work.ranges);
+    if (!part) return false;
+    parts.push_back(*std::move(part));
+  }
+  if (!OccupiesThreads(shape.count, iterations, space.is_symbolic()) ||
+      !RowsAreIndependent(parts, space.row(), work.memory)) {
+    return false;
+  }
+  candidate.space = std::move(space);
+  candidate.parts = std::move(parts);
+  return true;
+}
+
 bool TryAppend(Candidate& candidate, const Nest& nest, Workspace& work) {
-  if (candidate.fused.nests.size() == kMaxNests || !candidate.takes_more) return false;
-  std::vector<Nest> nests = candidate.fused.row ? candidate.originals : candidate.fused.nests;
-  nests.push_back(nest);
-  int64_t rows = 0;
+  if (candidate.nests.size() == kMaxNests || !candidate.takes_more) return false;
+  candidate.nests.push_back(nest);
   double longest = 0;
   double longest_reduction = 0;
-  for (const Nest& each : nests) {
-    rows = std::gcd(rows, MaxExtent(each.ranges));
+  for (const Nest& each : candidate.nests) {
     longest = std::max(longest, TotalIterations(each));
     longest_reduction = std::max(longest_reduction, Iterations(ReducedRanges(each)));
   }
-  if (longest_reduction < kShortestRow || longest / static_cast<double>(rows) > kLongestRow ||
-      (rows < kFewestRows && longest > kSerialWork)) {
-    return false;
+  for (const RowSpace::Shape& shape : RowSpace::ShapesOf(candidate.nests)) {
+    const bool has_blocks = shape.block_length > 0;
+    if ((has_blocks || longest_reduction >= kShortestRow) &&
+        TryShape(candidate, shape, longest, work)) {
+      return true;
+    }
+    // Other rows would cut across the blocks, and no longer find their data in the cache.
+    if (candidate.space && candidate.space->shape().block_length > 0) break;
   }
-  // With the same rows, only the new nest needs rewriting.
-  const bool same_rows = candidate.fused.row && MaxExtent(candidate.fused.row) == rows;
-  FusedKernel fused = same_rows ? candidate.fused : FusedKernel{.row = work.ranges.New(rows)};
-  while (fused.nests.size() < nests.size()) {
-    std::optional<Nest> inner = WithinRow(nests[fused.nests.size()], fused.row, work.ranges);
-    if (!inner) return false;
-    fused.nests.push_back(*std::move(inner));
+  candidate.nests.pop_back();
+  return false;
+}
+
+// Whether either nest writes memory that the other accesses.
+bool Conflict(const Nest& a, const Nest& b, const Memory& memory) {
+  const auto disturbs = [&](const Nest& writer, const Nest& other) {
+    const UOps accessed = Concatenated(StatesRead(other), StatesWritten(other));
+    return std::ranges::any_of(StatesWritten(writer), [&](const UOp& written) {
+      return std::ranges::any_of(accessed, [&](const UOp& state) {
+        return memory.AliasClass(state) == memory.AliasClass(written);
+      });
+    });
+  };
+  return disturbs(a, b) || disturbs(b, a);
+}
+
+// Column sums read across memory, which is slow until another pass has filled the cache.
+void PostponeColumnSums(Candidate& candidate, const Memory& memory) {
+  std::vector<Nest>& parts = candidate.parts;
+  for (size_t i = parts.size(); i-- > 0;) {
+    if (!FindPartialColumnSums(candidate.nests[i])) continue;
+    for (size_t j = i; j + 1 < parts.size() && !Conflict(parts[j], parts[j + 1], memory); ++j) {
+      std::swap(parts[j], parts[j + 1]);
+    }
   }
-  if (!RowsAreIndependent(fused, work.memory)) return false;
-  candidate = {std::move(fused), std::move(nests), true};
-  return true;
 }
 
 // Of the kernels that access a storage: the only one, or one of these.
 constexpr int kNoKernel = -1;
 constexpr int kSeveral = -2;
 
-// Shrinks each temporary that only `kernel` accesses to a DefineLocal of one row.
-void KeepRowsLocal(FusedKernel& kernel, const std::vector<int>& users, const Workspace& work) {
-  // RowsAreIndependent has not looked at a temporary that a single nest both stores and loads.
-  std::map<int32_t, bool> is_local;
-  for (const Nest& nest : kernel.nests) {
-    for (const UOp& access : Concatenated(LoadsOf(nest), nest.stores)) {
-      const int32_t id = work.memory.StorageId(BufferOf(access));
-      bool& local = is_local.try_emplace(id, true).first->second;
-      local = local && work.memory.storages()[id].is_temporary() && users[id] != kSeveral &&
-              OffsetInRow(access, kernel.row);
-    }
-  }
-  int64_t room = work.policy.row_bytes;
-  for (auto& [id, local] : is_local) {
-    const Storage& storage = work.memory.storages()[id];
-    const int64_t bytes =
-        RoundUp(storage.size / MaxExtent(kernel.row) * storage.element.bytes(), 64);
-    local = local && bytes <= room;
-    if (local) room -= bytes;
-  }
-  absl::flat_hash_map<int32_t, int32_t> slots;
-  const auto localized = [&](const UOp& access) {
-    const UOp& state = BufferOf(access);
-    const int32_t id = work.memory.StorageId(state);
-    if (!is_local.at(id)) return AccessIndex(access);
-    const int32_t slot = slots.try_emplace(id, slots.size()).first->second;
-    return Index(
-        DefineLocal(slot, state.dtype().base(), state.dtype().ptr_size() / MaxExtent(kernel.row)),
-        {Linear(AddressOf(access))
-             .Add(kernel.row, -state.dtype().ptr_size() / MaxExtent(kernel.row))
-             .Build()},
-        IndexGate(AccessIndex(access)));
-  };
-  for (Nest& nest : kernel.nests) {
-    for (UOp& store : nest.stores) {
-      store = ReplaceLoads(store, [&](const UOp& load) { return Load(localized(load)); });
-      store = Store(localized(store), StoreValue(store));
-    }
-  }
+FusedKernel ToKernel(Candidate candidate, const std::vector<int>& users, Workspace& work) {
+  if (!candidate.space) return {.nests = std::move(candidate.nests)};
+  const RowSpace& space = *candidate.space;
+  if (space.shape().block_length > 0) PostponeColumnSums(candidate, work.memory);
+  RemovePrivateTemporaries(candidate.parts, space.row(), work.policy.row_bytes, work.memory,
+                           [&](int32_t storage) { return users[storage] != kSeveral; });
+  return space.Finish(std::move(candidate.parts), work.ranges);
 }
 
 }  // namespace
@@ -195,7 +149,7 @@ absl::Status FuseRows(Workspace& work) {
     if (!may_share || std::ranges::none_of(clusters.Neighbours(), joins)) {
       clusters.StartCluster();
       candidates.push_back({.takes_more = may_share});
-      candidates.back().fused.nests.push_back(std::move(nest));
+      candidates.back().nests.push_back(std::move(nest));
     }
     for (const UOp& state : Concatenated(reads, writes)) {
       int& user = users[work.memory.StorageId(state)];
@@ -205,9 +159,8 @@ absl::Status FuseRows(Workspace& work) {
   work.nests = std::vector<Nest>();
   work.kernels.reserve(candidates.size());
   for (const int cluster : clusters.Order()) {
-    Candidate candidate = std::move(candidates[cluster]);
-    if (candidate.fused.row) KeepRowsLocal(candidate.fused, users, work);
-    work.kernels.push_back(std::move(candidate.fused));
+    FusedKernel kernel = ToKernel(std::move(candidates[cluster]), users, work);
+    if (!kernel.nests.empty()) work.kernels.push_back(std::move(kernel));
   }
   return absl::OkStatus();
 }

@@ -15,6 +15,9 @@ namespace uopd {
 //   for i, j: b[8i + j] = a[8i + j] / t[i]   ->     local[0] = sum(r, a[8i + r])
 //                                                   for j: b[8i + j] = a[8i + j] / local[0]
 //
+// A temporary whose row is too long for that is computed again wherever it is used. Partial sums of
+// the columns can join the kernel, which then takes a block of rows at a time (row_space.h).
+//
 // Afterwards the kernels can run in order, and each stores a local buffer before it loads it
 // (VerifyKernels).
 absl::Status FuseRows(Workspace& work);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -24,6 +25,23 @@ UOps DistinctStates(UOps buffers) {
   }
   buffers.erase(end, buffers.end());
   return buffers;
+}
+
+// In how many of the nest's iterations `gate` is known to hold. It may cut off the end of some
+// flattened ranges, as it does in a ragged last block of rows.
+int64_t IterationsWithin(const Nest& nest, const UOp& gate) {
+  if (!gate) return MaxExtent(nest.ranges);
+  if (!gate.is(Op::kCmplt) || gate.source(0).dtype() != dtypes::kIndex ||
+      !gate.source(1).is(Op::kConst)) {
+    return 0;
+  }
+  UOps cut;
+  UOps whole;
+  DependsOn is_range_of_gate(NodesOf({gate}, Op::kRange));
+  for (const UOp& range : nest.ranges) (is_range_of_gate(range) ? cut : whole).push_back(range);
+  SortByStride(cut, gate.source(0));
+  if (gate.source(0) != Flatten(cut, MaxExtents(cut))) return 0;
+  return std::clamp<int64_t>(gate.source(1).vmin(), 0, MaxExtent(cut)) * MaxExtent(whole);
 }
 
 }  // namespace
@@ -52,9 +70,9 @@ UOps StatesWritten(const Nest& nest) {
 // Independent iterations store to distinct addresses, so it is enough to count them.
 bool Overwrites(const Nest& nest, const UOp& state) {
   const auto store = std::ranges::find(nest.stores, state, BufferOf);
-  return store != nest.stores.end() && !HasSerialRange(nest) && !IndexGate(AccessIndex(*store)) &&
+  return store != nest.stores.end() && !HasSerialRange(nest) &&
          std::ranges::all_of(nest.ranges, HasConstantExtent) &&
-         MaxExtent(nest.ranges) == state.dtype().ptr_size();
+         IterationsWithin(nest, IndexGate(AccessIndex(*store))) == state.dtype().ptr_size();
 }
 
 bool IsUnfusable(const Nest& nest) { return nest.custom.value || HasSerialRange(nest); }

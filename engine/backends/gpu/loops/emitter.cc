@@ -165,12 +165,17 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
   const UOp block =
       builder.Tasks({kernel.row ? MaxExtent(kernel.row) : Rounds(plan.nests[0], plan.threads)})[0];
   BlockLowering lowering(builder, plan.threads, target);
-  if (!kernel.row) lowering.Round(kernel.nests[0], plan.nests[0], {}, block);
-  for (size_t i = 0; kernel.row && i < kernel.nests.size(); ++i) {
-    if (i > 0) builder.Barrier();
-    builder.Loop(IndexConst(Rounds(plan.nests[i], plan.threads)), [&](const UOp& round) {
-      lowering.Round(kernel.nests[i], plan.nests[i], LoopBindings().With(kernel.row, block), round);
+  if (kernel.row) {
+    builder.InBatch({kernel.row}, {block}, [&](const LoopBindings& row) {
+      for (size_t i = 0; i < kernel.nests.size(); ++i) {
+        if (i > 0) builder.Barrier();
+        builder.Loop(IndexConst(Rounds(plan.nests[i], plan.threads)), [&](const UOp& round) {
+          lowering.Round(kernel.nests[i], plan.nests[i], row, round);
+        });
+      }
     });
+  } else {
+    lowering.Round(kernel.nests[0], plan.nests[0], {}, block);
   }
   LoopNest lowered = std::move(builder).Finish();
   lowered.prefers_registers = MaxExtent(lowered.task) <= kEnoughBlocks;

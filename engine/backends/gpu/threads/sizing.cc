@@ -50,8 +50,11 @@ int PointLanes(const Nest& nest, const UOps& points, double wanted_threads) {
 int ChooseThreads(const FusedKernel& kernel, const GpuTarget& target, Steps& steps) {
   const double longest = LongestNest(kernel);
   const int most = target.max_threads;
-  const int preferred = PowerOfTwoWithin(kernel.row ? longest / 8 : longest, kWarpThreads,
-                                         std::min(most, kernel.row ? 512 : 256));
+  // Larger blocks mean fewer rows in progress, so that long ones stay in the cache between passes.
+  constexpr double kLongRow = 1 << 15;
+  const int usual = !kernel.row ? 256 : longest < kLongRow ? 512 : 1024;
+  const int preferred =
+      PowerOfTwoWithin(kernel.row ? longest / 8 : longest, kWarpThreads, std::min(most, usual));
   return steps.ChoosePowerOfTwo(steps::kThreads, preferred, kWarpThreads, most);
 }
 
