@@ -19,6 +19,7 @@ from uopd.torch import autocast, dry_run, overlap, pieces
 from uopd.torch.checkpoints import partition_saving_draws
 from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph, warn_of_eager
 from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
+from uopd.torch.logits import save_less_for_losses
 from uopd.torch.recompute import recompute_scores
 from uopd.torch.tracing import check_dynamo_for, trace_like_eager
 from uopd.torch.unused_outputs import UnusedOutputs, has_only_built_in_gradients
@@ -109,6 +110,7 @@ class _Tracer:
             return self._unused.watch(backend(module, example_inputs))
 
     def _partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
+        save_less_for_losses(joint, is_linear=self._may_prune)
         recompute_scores(joint)
         forward, backward = partition_saving_draws(joint, *args, **options)
         if self._may_prune:
