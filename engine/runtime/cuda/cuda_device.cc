@@ -27,7 +27,10 @@ class CudaAllocation final : public Allocation {
     UOPD_RETURN_IF_ERROR(context->With([&]() -> absl::Status {
       UOPD_ASSIGN_OR_RETURN(const uint64_t address, context->Allocate(bytes));
       allocation->region_ = {reinterpret_cast<void*>(address), bytes};
-      return UOPD_CUDA(context->driver(), cuMemsetD8Async, address, 0, bytes, context->stream());
+      UOPD_RETURN_IF_ERROR(
+          UOPD_CUDA(context->driver(), cuMemsetD8Async, address, 0, bytes, context->stream()));
+      // The caller may next use the memory on a stream of its own.
+      return UOPD_CUDA(context->driver(), cuStreamSynchronize, context->stream());
     }));
     return allocation;
   }

@@ -29,7 +29,9 @@ absl::Status CudaReplays::Enqueue(const std::vector<uint64_t>& arguments, void* 
     return launches(stream);
   }
   entries_.splice(entries_.begin(), entries_, entry);
-  if (entry->replay == nullptr) UOPD_RETURN_IF_ERROR(Record(launches, entry->replay));
+  // Any thread that synchronizes the device spoils a capture, so the next run tries again. An error
+  // in the launches themselves recurs when they are made directly.
+  if (entry->replay == nullptr && !Record(launches, entry->replay).ok()) return launches(stream);
   return UOPD_CUDA(driver, cuGraphLaunch, entry->replay, stream);
 }
 
