@@ -61,13 +61,11 @@ TEST(EveryOp, CrossesTheWireAndRuns) {
   EXPECT_EQ((ops::kAll - executed).ToString(), "{}");
 }
 
-TEST(EveryOp, OfAGpuCompilesForCuda) {
+TEST(EveryOp, OfAGpuRunsOnEmulatedCuda) {
+  const std::unique_ptr<Device> gpus = OpenDevice("cuda:0,cuda:0").value();
   for (const OpCase& item : ExecutableCases()) {
-    if (!item.needs_gpu) continue;
-    const absl::Status status =
-        Compile(item.example.graph, {ParseTarget("sm_90").value()}).status();
-    if (absl::IsFailedPrecondition(status)) GTEST_SKIP() << status;
-    EXPECT_EQ(status, absl::OkStatus()) << item.example.ToString();
+    SCOPED_TRACE(item.example.ToString());
+    if (item.needs_gpu) ExpectAnswer(item, ParseTarget(gpus->target().name).value(), *gpus);
   }
 }
 

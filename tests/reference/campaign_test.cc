@@ -39,5 +39,7 @@ TEST(RandomGraphs, GiveTheSameOnSeveralCpuDevices) {
 
 TEST(RandomGraphs, GiveTheSameOnOpenCl) { ExpectAgreement({.count = 12}, "opencl"); }
 
+TEST(RandomGraphs, GiveTheSameOnEmulatedCuda) { ExpectAgreement({.count = 30}, "cuda"); }
+
 }  // namespace
 }  // namespace uopd::reference

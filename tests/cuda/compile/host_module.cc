@@ -110,6 +110,7 @@ absl::Status Build(const std::string& stem, absl::string_view source, absl::stri
 
 std::string CacheFolder() {
   const char* folder = std::getenv("CUDA_EMULATOR_CACHE");
+  if (folder == nullptr) folder = std::getenv("TEST_TMPDIR");  // Bazel's.
   return folder != nullptr ? folder : "";
 }
 

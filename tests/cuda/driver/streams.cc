@@ -57,6 +57,7 @@ auto& graphs = *new Handles<Graph>("graph");
 auto& executable_graphs = *new Handles<Graph>("executable graph");
 auto& legacy_streams = *new std::map<const Context*, std::shared_ptr<Stream>>;
 auto& work_of_destroyed_streams = *new std::map<const Context*, Tasks>;
+bool spoils_next_capture = false;
 thread_local CaptureMode thread_mode = kGlobal;
 
 Result Run(const std::shared_ptr<Task>& wanted) {
@@ -302,6 +303,15 @@ Result cuStreamBeginCapture_v2(void* handle, int mode) {
       return Refuse(kCaptureUnsupported, "the legacy stream cannot be captured");
     if (stream.capture) return Refuse(kIllegalState, "the stream is already being captured");
     stream.capture = {static_cast<CaptureMode>(mode), std::this_thread::get_id()};
+    stream.capture->is_invalid = std::exchange(spoils_next_capture, false);
+    return kSuccess;
+  });
+}
+
+// For tests: as if another thread synchronized the context during the next capture.
+Result emulator_spoil_next_capture() {
+  return InDriver([] {
+    spoils_next_capture = true;
     return kSuccess;
   });
 }
