@@ -58,11 +58,8 @@ def opencl_worker(daemon, folder):
         eventually(lambda: not opencl_workers())
 
 
-@pytest.mark.parametrize("target", ["opencl", "opencl-wmma"])
-def test_every_kind_of_kernel_agrees_with_the_cpu(daemon, target):
-    rows = json.loads(
-        uop("selftest", "--device=opencl", f"--target={target}", "--size=96", "--json")
-    )
+def test_every_kind_of_kernel_agrees_with_the_cpu(daemon):
+    rows = json.loads(uop("selftest", "--device=opencl", "--size=96", "--json"))
     assert len(rows) >= 15
     assert {row["result"] for row in rows} == {"ok"}
 

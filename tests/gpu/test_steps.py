@@ -26,7 +26,6 @@ def computed(daemon, device, function, arrays, steps):
     for step, amount in steps.items():
         graph.nodes[stored.index].hints.hints.add(step=step, amount=amount)
     client = daemon.client(
-        target="opencl-wmma" if DEVICE == "opencl" else "",
         dump_graphs=os.environ.get("UOPD_DUMP_GRAPHS", ""),  # The GPU check keeps those that fail.
     )
     arrays = [*arrays, np.full(value.shape, np.nan, np.float32)]

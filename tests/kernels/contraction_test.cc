@@ -87,7 +87,7 @@ TEST(Contraction, GpuThreadTilesAreExact) {
 }
 
 TEST(Contraction, TensorCoreTilesAreExact) {
-  const Target target = ParseTarget("opencl-wmma").value();
+  const Target target = ParseTarget("sm_90").value();
   CheckProduct({64, 64, 72, false, false, {}, dtypes::kFloat16}, target);
   CheckProduct({67, 53, 37, true, true, {}, dtypes::kBFloat16}, target);
   CheckProduct({40, 24, 20, false, true}, target);

@@ -21,8 +21,8 @@ using ::testing::StartsWith;
 
 using Fusion = OnEachDevice;
 using Idioms = OnEachDevice;
-INSTANTIATE_TEST_SUITE_P(Devices, Fusion, ::testing::Bool());
-INSTANTIATE_TEST_SUITE_P(Devices, Idioms, ::testing::Bool());
+INSTANTIATE_TEST_SUITE_P(Devices, Fusion, ::testing::ValuesIn(kEachDevice));
+INSTANTIATE_TEST_SUITE_P(Devices, Idioms, ::testing::ValuesIn(kEachDevice));
 
 TEST_P(Fusion, ASoftmaxIsOneKernel) {
   constexpr int64_t kRows = 37;
@@ -102,7 +102,7 @@ TEST_P(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   const std::vector<std::string> kernels = job.Run(target());
   EXPECT_THAT(kernels, Contains("map_90x21"));
   EXPECT_THAT(kernels, Contains(StartsWith("scatter")));
-  EXPECT_LE(kernels.size(), GetParam() ? 3 : 2) << "the sums are made where the caller wants them";
+  EXPECT_LE(kernels.size(), is_gpu() ? 3 : 2) << "the sums are made where the caller wants them";
   Floats expected_rows(kTokens * kWidth);
   Floats expected_sums(kWords * kWidth);
   for (int64_t i = 0; i < kTokens * kWidth; ++i) {

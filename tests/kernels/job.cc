@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <numeric>
 #include <random>
 
@@ -18,9 +20,13 @@ namespace uopd {
 
 namespace {
 
-Device& OpenCl() {
-  static Device* const kDevice = OpenDevice("opencl").value().release();
-  return *kDevice;
+// The CUDA device is the emulator's.
+Device& DeviceOf(DeviceKind kind) {
+  static auto* const devices = new std::map<DeviceKind, std::unique_ptr<Device>>;
+  std::unique_ptr<Device>& device = (*devices)[kind];
+  const char* gpu = kind == DeviceKind::kCuda ? "cuda" : "opencl";
+  if (!device) device = OpenDevice(kind == DeviceKind::kCpu ? "cpu" : gpu).value();
+  return *device;
 }
 
 absl::StatusOr<Program> CompileWith(const UOp& graph, const CompileOptions& options,
@@ -59,8 +65,7 @@ std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
       CompileWith(Sink(effects_), {.target = target, .tf32 = true}, steps_);
   EXPECT_EQ(program.status(), absl::OkStatus());
   if (!program.ok()) return {};
-  static const std::unique_ptr<Device> kCpu = OpenDevice("cpu").value();
-  Device& device = target.device == DeviceKind::kCpu ? *kCpu : OpenCl();
+  Device& device = DeviceOf(target.device);
   std::vector<std::unique_ptr<Allocation>> memory;
   std::vector<Region> regions;
   for (Floats& buffer : buffers_) {

@@ -46,10 +46,12 @@ Target HostPlannedAs(const char* name);
 // What the compiler chooses for the last kernel of `assign`.
 Hints DefaultSteps(const UOp& assign, const Target& target);
 
-// For tests that run on the host's CPU and again on OpenCL.
-class OnEachDevice : public ::testing::TestWithParam<bool> {
+// For tests that run on the host's CPU, on OpenCL and on emulated CUDA.
+inline constexpr const char* kEachDevice[] = {"host", "opencl", "sm_90"};
+class OnEachDevice : public ::testing::TestWithParam<const char*> {
  protected:
-  static Target target() { return GetParam() ? ParseTarget("opencl").value() : HostTarget(); }
+  static bool is_gpu() { return std::string(GetParam()) != "host"; }
+  static Target target() { return is_gpu() ? ParseTarget(GetParam()).value() : HostTarget(); }
 };
 
 }  // namespace uopd

@@ -12,12 +12,6 @@ namespace {
 constexpr GpuTarget kTargets[] = {
     // The smallest limits that GPUs commonly have.
     {.name = "opencl", .local_bytes = 32 << 10, .max_threads = 256, .emulates_warps = true},
-    // Tests the schedules for tensor cores without the hardware.
-    {.name = "opencl-wmma",
-     .local_bytes = 64 << 10,
-     .max_threads = 256,
-     .has_tensor_cores = true,
-     .emulates_warps = true},
 };
 
 class OpenCl : public GpuBackend {

@@ -83,10 +83,8 @@ void ChoosePipeline(GpuTilePlan& plan, const GpuTarget& target, Steps& steps) {
   plan.stages = static_cast<int>(
       std::clamp<int64_t>(CeilDiv(plan.k.max_size(), plan.depth) + 1, 2, plan.stages));
 
-  // Emulated warps need half of local memory to exchange their fragments.
-  const int64_t room = target.local_bytes / (plan.tensor_cores && target.emulates_warps ? 2 : 1);
   while (plan.rows * plan.columns * plan.sums.bytes() > 256 * kMostSumBytes) HalveBlock(plan);
-  while (plan.local_bytes() > room) {
+  while (plan.local_bytes() > target.local_bytes) {
     if (plan.depth > least_depth) {
       plan.depth /= 2;
     } else if (plan.stages > 2) {

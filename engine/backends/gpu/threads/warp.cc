@@ -6,7 +6,6 @@
 #include "engine/ir/build.h"
 #include "engine/loops/intrinsic.h"
 #include "engine/symbolic/index.h"
-#include "engine/symbolic/simplify.h"
 
 namespace uopd {
 namespace {
@@ -26,49 +25,25 @@ UOp Warp::First() const { return IndexMul(IndexDiv(thread_, kWarpThreads), kWarp
 
 UOp Warp::Lane() const { return IndexMod(thread_, kWarpThreads); }
 
-UOp Warp::Exchange(const UOp& value, absl::FunctionRef<UOp(const UOp&)> read) {
-  UOp& buffer = exchanges_[value.dtype()];
+UOp Warp::Shuffle(const UOp& value, const UOp& lane) {
+  const DType type = value.dtype();
+  if (!emulated_) return builder_.Keep(MakeIntrinsic(Intrinsic::kShuffle, type, {value, lane}));
+  UOp& buffer = exchanges_[type];
   Share({value}, buffer);
   builder_.Barrier();
-  UOp result = builder_.Keep(read(buffer));
+  UOp result = builder_.Keep(Load(Index(buffer, {(First() + lane) * type.lanes()}), type));
   builder_.Barrier();
   return result;
 }
 
-UOp Warp::Shuffle(const UOp& value, const UOp& lane) {
-  const DType type = value.dtype();
-  if (!emulated_) return builder_.Keep(MakeIntrinsic(Intrinsic::kShuffle, type, {value, lane}));
-  return Exchange(value, [&](const UOp& buffer) {
-    return Load(Index(buffer, {(First() + lane) * type.lanes()}), type);
-  });
-}
-
 UOp Warp::Ballot(const UOp& condition) {
-  if (!emulated_)
-    return builder_.Keep(MakeIntrinsic(Intrinsic::kBallot, dtypes::kUInt32, {condition}));
-  const UOp bit = Shl(Cast(condition, dtypes::kUInt32), Cast(Lane(), dtypes::kUInt32));
-  return Exchange(bit, [&](const UOp& buffer) {
-    UOp bits = ConstLike(bit, 0);
-    for (int lane = 0; lane < kWarpThreads; ++lane)
-      bits = bits | Load(Index(buffer, {IndexAdd(First(), lane)}));
-    return bits;
-  });
+  return builder_.Keep(MakeIntrinsic(Intrinsic::kBallot, dtypes::kUInt32, {condition}));
 }
 
 UOp Warp::LoadMatrices(const UOp& buffer, const UOp& address, bool transposed) const {
   const DType type = buffer.dtype().Vec(8);
-  if (!emulated_) {
-    return MakeIntrinsic(transposed ? Intrinsic::kTransposedMatrices : Intrinsic::kMatrices, type,
-                         {Load(Index(buffer, {Vectorizer().Vector(address)}), type)});
-  }
-  UOps elements;
-  for (int i = 0; i < type.lanes(); ++i) {
-    const UOp pair = IndexAdd(IndexMul(InQuad(), 2), i % 2);
-    const UOp owner = IndexAdd(IndexAdd(First(), i / 2 * 8), transposed ? pair : Quad());
-    const UOp row = Simplifier({thread_}, {owner})(address);
-    elements.push_back(Load(Index(buffer, {IndexAdd(row, transposed ? Quad() : pair)})));
-  }
-  return Vectorize(elements);
+  return MakeIntrinsic(transposed ? Intrinsic::kTransposedMatrices : Intrinsic::kMatrices, type,
+                       {Load(Index(buffer, {Vectorizer().Vector(address)}), type)});
 }
 
 void Warp::Share(const UOps& fragments, UOp& buffer) {

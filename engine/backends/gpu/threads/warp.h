@@ -8,8 +8,8 @@
 
 namespace uopd {
 
-// The operations that a warp's threads do together. Where they are emulated, each thread still gets
-// the lanes that it would from the hardware, so the tiling around them can be tested anywhere.
+// The operations that a warp's threads do together. If `emulated`, as on OpenCL, Shuffle and
+// MultiplyAdd go through local memory, with the same lanes. Ballot and LoadMatrices do not.
 class Warp {
  public:
   Warp(NestBuilder& builder, UOp thread, bool emulated)
@@ -37,8 +37,6 @@ class Warp {
   // lane.
   void Share(const UOps& fragments, UOp& buffer);
   UOp First() const;
-  // `read` of local memory that holds each thread's `value`, kept in a register.
-  UOp Exchange(const UOp& value, absl::FunctionRef<UOp(const UOp& buffer)> read);
 
   NestBuilder& builder_;
   UOp thread_;
