@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/symbolic/ranges.h"
@@ -14,7 +15,7 @@ namespace uopd {
 namespace {
 
 constexpr absl::string_view kHandWritten = "hand-written";
-constexpr absl::string_view kBlocks = "blocks";
+constexpr absl::string_view kBlocks = "blocks in runs of ";
 
 UOp NestToAst(const Nest& nest) {
   return nest.ranges.empty() ? Group(nest.stores) : End(Group(nest.stores), nest.ranges);
@@ -34,7 +35,7 @@ UOp ToAst(const FusedKernel& kernel) {
   UOps nests;
   for (const Nest& nest : kernel.nests) nests.push_back(NestToAst(nest));
   const UOp sink = Sink({kernel.row ? End(Group(nests), {kernel.row}) : nests[0]});
-  if (kernel.has_blocks) return sink.WithTag(std::string(kBlocks));
+  if (kernel.has_blocks) return sink.WithTag(absl::StrCat(kBlocks, kernel.serial_blocks));
   std::string hints;
   for (const Hint& hint : first.hints) {
     absl::StrAppend(&hints, absl::BytesToHexString(hint.step), "=", hint.amount, " ");
@@ -55,7 +56,9 @@ FusedKernel FromAst(const UOp& ast) {
   } else {
     kernel.nests.push_back(NestFromAst(body));
   }
-  kernel.has_blocks = annotation == kBlocks;
+  absl::string_view run = annotation;
+  kernel.has_blocks =
+      absl::ConsumePrefix(&run, kBlocks) && absl::SimpleAtoi(run, &kernel.serial_blocks);
   if (kernel.has_blocks) return kernel;
   for (const absl::string_view text : absl::StrSplit(annotation, ' ', absl::SkipEmpty())) {
     const std::pair<absl::string_view, absl::string_view> parts = absl::StrSplit(text, '=');

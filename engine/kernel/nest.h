@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_KERNEL_NEST_H_
 #define UOPD_ENGINE_KERNEL_NEST_H_
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,9 @@ struct FusedKernel {
   std::vector<Nest> nests;
   // Each value of `row` stands for a block of rows, and the nests' extents may depend on it.
   bool has_blocks = false;
+  // Blocks are independent, except within each run of this many. Those add to the same sums in
+  // memory, in order.
+  int64_t serial_blocks = 1;
 };
 
 // The nest's Reduce or Scan; null if it has none.

@@ -34,6 +34,10 @@ struct SchedulePolicy {
   // this many rows, and its kernels are those that kernel/streaming/streamed_chain.h can restate.
   int64_t streamed_block_rows = 0;
 
+  // If not 0, that emitter can also add up StreamedChain's column sums, for factors whose elements
+  // have at least this many bytes. All of attention's gradients then come from one kernel.
+  int column_sums_from_bytes = 0;
+
   // A long reduction is split into parts of about this many terms, when its terms lie across
   // memory, as in a column's sum.
   int64_t terms_across_memory = 0;

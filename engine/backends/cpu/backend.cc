@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/backends/cpu/attention/emitter.h"
+#include "engine/backends/cpu/attention/streamed_emitter.h"
 #include "engine/backends/cpu/bucket_sum/emitter.h"
 #include "engine/backends/cpu/contraction/emitter.h"
 #include "engine/backends/cpu/hand_written/emitter.h"
@@ -24,11 +25,12 @@ namespace uopd {
 namespace {
 
 constexpr const Emitter* kEmitters[] = {
-    &kCpuHandWrittenEmitter,  //
-    &kCpuAttentionEmitter,    //
-    &kCpuBucketSumEmitter,    //
-    &kCpuContractionEmitter,  //
-    &kCpuTransposeEmitter,    //
+    &kCpuHandWrittenEmitter,        //
+    &kCpuStreamedAttentionEmitter,  //
+    &kCpuAttentionEmitter,          //
+    &kCpuBucketSumEmitter,          //
+    &kCpuContractionEmitter,        //
+    &kCpuTransposeEmitter,          //
     &kCpuLoopEmitter,
 };
 
@@ -56,6 +58,8 @@ class Cpu : public Backend {
             .narrows_buffers = true,
             .row_bytes = 2 << 20,
             .least_fused_scores_bytes = target.As<CpuTarget>().l3_bytes,
+            // Only the emitter that holds whole rows has the instructions for pairs of bfloat16.
+            .column_sums_from_bytes = target.As<CpuTarget>().pairs == PairProducts::kNone ? 1 : 4,
             // A sum across memory adds its terms in order, so short parts keep it accurate.
             .terms_across_memory = 128,
             .terms_of_a_row = 4096,

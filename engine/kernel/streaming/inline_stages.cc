@@ -11,6 +11,7 @@
 #include "engine/ir/build.h"
 #include "engine/ir/linear.h"
 #include "engine/kernel/axis.h"
+#include "engine/kernel/families/contraction.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/ranges.h"
 #include "engine/symbolic/simplify.h"
@@ -75,6 +76,12 @@ std::optional<std::array<UOp, 2>> Factors(Op op, UOp term) {
   return std::array{Cast(term.source(0), sums), Cast(term.source(1), sums)};
 }
 
+bool RoundsProducts(const Nest& nest) {
+  const UOp reduction = ReductionOf(nest);
+  const std::optional<family::Factors> factors = family::FindFactors(reduction, nest.ranges);
+  return factors && factors->a.dtype() != reduction.dtype();
+}
+
 bool IsStageless(const UOp& factor) { return !factor.reaches({Op::kReduce, Op::kAlloc}); }
 
 // The value of each of the writer's ranges at which it stored what `load` reads.
@@ -94,7 +101,7 @@ class Inliner {
  public:
   std::optional<StreamedChain> Run(const FusedKernel& kernel) && {
     if (!std::ranges::all_of(kernel.nests, [&](const Nest& nest) { return Add(nest); }) ||
-        all_.reductions.empty()) {
+        (all_.reductions.empty() && all_.column_sums.empty())) {
       return std::nullopt;
     }
     chain_.block = kernel.row;
@@ -116,6 +123,9 @@ class Inliner {
       inlined.Replace(load, value);
     }
     const UOp reduction = ReductionOf(nest);
+    chain_.rounds_products |= RoundsProducts(nest);
+    if (reduction && Has(ReduceRanges(reduction), stage.row))
+      return AddColumnSum(stage, reduction, inlined(ReduceValue(reduction)));
     if (reduction && !stage.row && nest.ranges.size() >= 2) {
       // The scheduler lays out scores with their rows and columns last.
       stage.row = nest.ranges[nest.ranges.size() - 2];
@@ -157,18 +167,40 @@ class Inliner {
     return true;
   }
 
+  // `ranges` are the stage's column and its groups.
+  bool BindColumn(const Stage& stage, UOpSpan ranges, LoopBindings& bindings) {
+    if (!Has(ranges, stage.column) || !Unify(chain_.column, Range(RangeEnd(stage.column), kColumn)))
+      return false;
+    bindings = bindings.With(stage.column, chain_.column);
+    const UOps groups = Without(ranges, stage.column);
+    const UOp group = groups.empty() ? Range(1, kGroup) : Merge(groups, kGroup, bindings);
+    return group && Unify(chain_.group, group);
+  }
+
+  // The scheduler puts such a stage's feature last.
+  bool AddColumnSum(const Stage& stage, const UOp& reduce, const UOp& term) {
+    if (!Unify(chain_.row, Range(RangeEnd(stage.row), kRow))) return false;
+    LoopBindings bindings = LoopBindings().With(stage.row, chain_.row);
+    const UOp feature = Merge({stage.ranges.back()}, kFeature, bindings);
+    if (!BindColumn(stage, Without(stage.ranges, stage.ranges.back()), bindings)) return false;
+    const auto factors = Factors(ReduceOp(reduce), bindings(term));
+    if (!factors || MaxExtent(feature) > StreamedChain::kMostFeatures) return false;
+    auto [weight, of_row] = *factors;
+    if (IsStageless(weight)) std::swap(weight, of_row);
+    if (!IsStageless(of_row) || DependsOn(chain_.column)(of_row) || DependsOn(feature)(weight) ||
+        weight.reaches(Op::kAlloc)) {
+      return false;
+    }
+    weight = WithoutContractions(weight);
+    all_.column_sums.push_back({bindings(AccessIndex(stage.store)), weight, feature, of_row});
+    return static_cast<bool>(weight);
+  }
+
   // Returns what stands for the result in the stage's own ranges; null on failure. Until an output
   // reads it, a product's placeholder is indexed by its feature.
   UOp AddReduction(const Stage& stage, const UOp& reduce, const UOp& term) {
     LoopBindings bindings;
-    if (!Has(ReduceRanges(reduce), stage.column) || !BindRow(stage, bindings) ||
-        !Unify(chain_.column, Range(RangeEnd(stage.column), kColumn))) {
-      return {};
-    }
-    bindings = bindings.With(stage.column, chain_.column);
-    const UOps groups = Without(ReduceRanges(reduce), stage.column);
-    const UOp group = groups.empty() ? Range(1, kGroup) : Merge(groups, kGroup, bindings);
-    if (!group || !Unify(chain_.group, group)) return {};
+    if (!BindRow(stage, bindings) || !BindColumn(stage, ReduceRanges(reduce), bindings)) return {};
 
     const int number = ++placeholders_;
     StreamedChain::Reduction reduction = {NumberedPlaceholder(number, reduce.dtype()),

@@ -36,6 +36,8 @@ class PassPlanner {
       placed.term = Finished(reduction.term);
       Place(pass, reduction, std::move(placed));
     }
+    if (passes_.empty()) passes_.emplace_back();
+    passes_[0].column_sums = all_.column_sums;
     for (const StreamedChain::Output& output : all_.outputs) {
       passes_[std::max(LastPassIn(output.store), 0)].outputs.push_back(
           {output.feature, Finished(output.store)});
@@ -109,6 +111,7 @@ class PassPlanner {
     UOps terms;
     for (const StreamedChain::RunningMaximum& peak : pass.maxima) terms.push_back(peak.term);
     for (const Reduction& reduction : pass.reductions) terms.push_back(reduction.term);
+    for (const StreamedChain::ColumnSum& sum : pass.column_sums) terms.push_back(sum.term);
     const UOps loads = NodesOf(terms, Op::kLoad);
     for (const StreamedChain::Scores& scores : all_.scores) {
       if (std::ranges::count(loads, scores.value) > 0) pass.scores.push_back(scores);

@@ -18,6 +18,7 @@ namespace uopd {
 //       compute the tile of each of `scores`
 //       for each of `maxima`:      previous = value;  value = max(value, the tile's terms)
 //       for each of `reductions`:  value = op(value * rescale, the tile's terms)
+//       add the tile to `column_sums`
 //     store `outputs`
 //
 // A softmax and its product with values take one pass, and so does either half of their gradient.
@@ -63,6 +64,20 @@ struct StreamedChain {
     UOp rescale;  // A function of one running maximum and its previous value; null for none.
   };
 
+  // index[column, feature] += sum(row, term[row, column] * of_row[row, feature])
+  //
+  // The kernel's serial blocks add to the same elements. `index` may depend on `group`, and holds
+  // each column's features one after another. `term` uses no maxima or statistics. Only a policy
+  // with `column_sums_from_bytes` gives these.
+  struct ColumnSum {
+    UOp index;
+    UOp term;
+    UOp feature;
+    UOp of_row;
+
+    DType type() const { return index.dtype().base(); }
+  };
+
   // A Store for each row, and for each `feature` unless that is null. It may use the maxima and
   // reductions of its own pass and of earlier ones.
   struct Output {
@@ -74,6 +89,7 @@ struct StreamedChain {
     std::vector<Scores> scores;
     std::vector<RunningMaximum> maxima;
     std::vector<Reduction> reductions;
+    std::vector<ColumnSum> column_sums;
     std::vector<Output> outputs;
   };
 
@@ -88,6 +104,8 @@ struct StreamedChain {
   UOp column;
   UOp group;  // Further terms of each column, such as the query heads that share a key; or null.
   std::vector<Pass> passes;
+  // Whether the graph rounds some product's terms to a narrow type. The passes do not.
+  bool rounds_products = false;
 };
 
 }  // namespace uopd

@@ -26,8 +26,10 @@ constexpr double kMostExcess = 1.9;
 constexpr double kHugeBlockElements = 1 << 23;
 constexpr double kFewestHugeBlocks = 64;
 
-// Cuts a member into blocks, and returns a chain of them with no stages.
-Chain CutIntoBlocks(UOpSpan batch, const SchedulePolicy& policy, ChainStage& stage) {
+// Cuts a member into blocks, and returns a chain of them with no stages. Each block takes
+// `together` indices of the batch's last range, which must be a multiple of that.
+Chain CutIntoBlocks(UOpSpan batch, const SchedulePolicy& policy, ChainStage& stage,
+                    int64_t together = 1) {
   const int64_t size = MaxExtent(stage.blocked);
   const int64_t most = std::clamp<int64_t>(size / kFewestBlocksAlongSide, 1, kMostBlockRows);
   // A short last block matters only if there are few.
@@ -37,13 +39,18 @@ Chain CutIntoBlocks(UOpSpan batch, const SchedulePolicy& policy, ChainStage& sta
                        : prefers_even                 ? ChunkLength(size, most)
                                                       : most;
   const int64_t along = CeilDiv(size, rows);
-  Chain chain = {Range(MaxExtent(batch) * along, 0, AxisType::kGlobal)};
+  Chain chain = {.block = Range(MaxExtent(batch) / together * along, 0, AxisType::kGlobal),
+                 .blocks_along = along};
   chain.first = IndexMul(IndexMod(chain.block, along), rows);
   chain.count = IndexMin(IndexConst(rows), IndexSub(RangeEnd(stage.blocked), chain.first));
-  const UOps place = Unflatten(IndexDiv(chain.block, along), MaxExtents(batch));
+  Ints extents = MaxExtents(batch);
+  if (!batch.empty()) extents.back() /= together;
+  const UOps place = Unflatten(IndexDiv(chain.block, along), extents);
   for (size_t i = 0; i < batch.size(); ++i) {
-    stage.windows[batch[i]] = {place[i]};
-    const UOp exists = IndexLess(place[i], RangeEnd(batch[i]));
+    const int64_t length = i + 1 == batch.size() ? together : 1;
+    if (length > 1 && extents[i] == 1) continue;
+    stage.windows[batch[i]] = {IndexMul(place[i], length), length};
+    const UOp exists = IndexLess(IndexMul(place[i], length), RangeEnd(batch[i]));
     chain.count = Fold(Where(exists, chain.count, IndexConst(0)));
   }
   return chain;
@@ -53,6 +60,17 @@ Chain CutIntoBlocks(UOpSpan batch, const SchedulePolicy& policy, ChainStage& sta
 class StageAdder {
  public:
   StageAdder(const Scores& scores, Chain& chain) : scores_(scores), chain_(chain) {}
+
+  // Changes nothing if it fails, as it does unless the member's `blocks` are the chain's.
+  bool AddMember(ChainStage stage, const Chain& blocks) {
+    if (blocks.block != chain_.block || blocks.first != chain_.first ||
+        blocks.count != chain_.count)
+      return false;
+    const size_t before = chain_.stages.size();
+    if (Add(std::move(stage))) return true;
+    chain_.stages.resize(before);
+    return false;
+  }
 
   // Returns the stage's position.
   std::optional<size_t> Add(ChainStage stage, size_t depth = 0) {
@@ -64,7 +82,8 @@ class StageAdder {
       if (scores_.AreFusable(*producer)) {
         source = ScoresStage(stage, load, *producer, depth);
         if (!source) return std::nullopt;
-      } else if (source && !ReadsOwnBlock(stage, load, chain_.stages[*source])) {
+      } else if (source && (chain_.stages[*source].is_column_sum ||
+                            !ReadsOwnBlock(stage, load, chain_.stages[*source]))) {
         return std::nullopt;
       }
       if (source) stage.sources[load] = *source;
@@ -134,12 +153,17 @@ class StageAdder {
       (is_local(atom) ? offset : first).Add(atom, scale);
     if (offset.terms().empty()) return ChainStage::Window{index};
     if (first == Linear()) return ChainStage::Window();
-    // As when the gradient of a key sums over the query heads that share it.
-    const UOp range = offset.Build();
-    if (!range.is(Op::kRange) || !HasConstantExtent(range)) return std::nullopt;
+    // As when the gradient of a key sums over the query heads that share it, or that of a bias over
+    // the batch.
+    const auto& [range, stride] = offset.terms()[0];
     const auto own = reader.windows.find(range);
+    if (offset.terms().size() > 1 || stride < 1 || !range.is(Op::kRange) ||
+        !HasConstantExtent(range)) {
+      return std::nullopt;
+    }
     return ChainStage::Window{IndexSum(first),
-                              own != reader.windows.end() ? own->second.length : MaxExtent(range)};
+                              own != reader.windows.end() ? own->second.length : MaxExtent(range),
+                              stride};
   }
 
   // Finds or adds the stage that computes the scores which `load` reads.
@@ -191,7 +215,9 @@ class StageAdder {
 Simplifier ChainStage::Placed() const {
   Simplifier placed;
   for (const auto& [range, window] : windows) {
-    placed.Replace(range, window.length == 1 ? window.first : IndexAdd(window.first, range));
+    placed.Replace(range, window.length == 1
+                              ? window.first
+                              : IndexAdd(window.first, IndexMul(range, window.stride)));
   }
   return placed;
 }
@@ -209,6 +235,12 @@ bool Chain::TryAdd(const Scores& scores, size_t nest) {
   ChainStage stage = {.nest = nest, .is_member = true};
   UOps batch;
   if (const Scores::Use* use = scores.UseBy(nest)) {
+    // A bias's gradient would keep the others from skipping masked terms.
+    const auto differs = [&](const ChainStage& other) {
+      return other.is_member && other.inner &&
+             scores.UseBy(other.nest)->keeps_both != use->keeps_both;
+    };
+    if (std::ranges::any_of(stages, differs)) return false;
     stage.blocked = use->kept;
     stage.inner = use->reduced;
     batch = use->batch;
@@ -222,11 +254,28 @@ bool Chain::TryAdd(const Scores& scores, size_t nest) {
     }
   }
   const Chain blocks = CutIntoBlocks(batch, scores.policy(), stage);
-  if (blocks.block != block || blocks.first != first || blocks.count != count) return false;
-  const size_t before = stages.size();
-  if (adder.Add(std::move(stage))) return true;
-  stages.resize(before);
-  return false;
+  return adder.AddMember(std::move(stage), blocks);
 }
+
+bool Chain::TryAddColumnSum(const Scores& scores, size_t nest) {
+  const Scores::Use& use = *scores.UseBy(nest);
+  const Nest& product = scores.nest(nest);
+  const int64_t together = MaxExtent(use.batch) / (MaxExtent(block) / blocks_along);
+  const bool divides = together == 1 || (together > 1 && HasConstantExtent(use.batch.back()) &&
+                                         MaxExtent(use.batch.back()) % together == 0);
+  if (!divides || use.keeps_both || ReducedRanges(product).size() != 1 ||
+      product.ranges.size() != use.batch.size() + 2) {
+    return false;
+  }
+  ChainStage stage = {.nest = nest,
+                      .blocked = use.reduced,
+                      .inner = use.kept,
+                      .is_member = true,
+                      .is_column_sum = true};
+  const Chain blocks = CutIntoBlocks(use.batch, scores.policy(), stage, together);
+  return StageAdder(scores, *this).AddMember(std::move(stage), blocks);
+}
+
+bool Chain::HasColumnSum() const { return std::ranges::any_of(stages, &ChainStage::is_column_sum); }
 
 }  // namespace uopd

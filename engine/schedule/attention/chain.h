@@ -18,6 +18,7 @@ struct ChainStage {
   struct Window {
     UOp first;  // A function of the block's number. Null for the whole range.
     int64_t length = 1;
+    int64_t stride = 1;
 
     friend bool operator==(const Window&, const Window&) = default;
   };
@@ -30,9 +31,12 @@ struct ChainStage {
   // Scores may be computed in several stages and chains. Any other nest is a member: it runs only
   // here, and the blocks cover it exactly once.
   bool is_member = false;
+  // A member that sums along the blocked side and keeps the inner one. Its blocks add to memory in
+  // turn, so no other stage can read its results.
+  bool is_column_sum = false;
 
-  // Replaces each range that has a window by the window's first index, plus the range itself as an
-  // offset if the window is longer than 1.
+  // Replaces each range that has a window by the window's first index, plus the range itself in
+  // strides if the window is longer than 1.
   Simplifier Placed() const;
 };
 
@@ -40,9 +44,10 @@ struct ChainStage {
 // dozen indices along one side of the scores. It computes its part of the scores, and reduces them
 // along the other side.
 struct Chain {
-  UOp block;  // The Range that numbers the blocks.
-  UOp first;  // The block's first index along the blocked side.
-  UOp count;  // How many indices it has; none if it is past a symbolic end.
+  UOp block;                 // The Range that numbers the blocks.
+  UOp first;                 // The block's first index along the blocked side.
+  UOp count;                 // How many indices it has; none if it is past a symbolic end.
+  int64_t blocks_along = 1;  // How many consecutive blocks have the same index of the batch.
   std::vector<ChainStage> stages;
 
   // A chain that holds only `nest`, which uses scores. None if its blocks would compute many scores
@@ -52,6 +57,11 @@ struct Chain {
   // Adds a nest that uses scores, or one that follows from members' results. Returns false, and
   // changes nothing, unless it has the same blocks, and each of them reads only its own results.
   bool TryAdd(const Scores& scores, size_t nest);
+
+  // The same for a product that sums along the blocked side, as a column sum.
+  bool TryAddColumnSum(const Scores& scores, size_t nest);
+
+  bool HasColumnSum() const;
 };
 
 }  // namespace uopd

@@ -7,10 +7,8 @@
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
-#include "engine/kernel/families/contraction.h"
 #include "engine/kernel/kernel_ast.h"
 #include "engine/kernel/partial_buffers.h"
-#include "engine/kernel/serial_sum_type.h"
 #include "engine/kernel/streaming/streamed_chain.h"
 #include "engine/schedule/attention/masked_terms.h"
 #include "engine/symbolic/index.h"
@@ -21,8 +19,6 @@ namespace {
 
 // Keeps rows of a power-of-two length out of each other's cache sets.
 constexpr int64_t kRowPadding = 16;
-// A sum along memory is spread over at least this many lanes.
-constexpr int64_t kSumLanes = 16;
 // A streamed kernel runs in parallel only across rows. With fewer than this, and rows that are much
 // longer than their number, separate kernels fill a GPU better.
 constexpr double kEnoughStreamedRows = 2048;
@@ -39,13 +35,29 @@ Nest CheckNest(const InputCheck& check, Workspace& work) {
   return {{}, {Store(flag, reduced.empty() ? fails : Reduce(Op::kMax, fails, reduced))}};
 }
 
+// The ranges of a column sum in the order of its memory: the batch, the column and the feature.
+UOps ColumnSumAxes(const Scores& scores, const ChainStage& stage) {
+  UOps axes = Concatenated(scores.UseBy(stage.nest)->batch, {stage.inner});
+  for (const UOp& range : scores.nest(stage.nest).ranges) {
+    if (std::ranges::count(axes, range) == 0) axes.push_back(range);
+  }
+  return axes;
+}
+
+UOp ColumnSumAddress(const Scores& scores, const ChainStage& stage) {
+  const UOps axes = ColumnSumAxes(scores, stage);
+  return Flatten(axes, MaxExtents(axes));
+}
+
 class KernelBuilder {
  public:
   KernelBuilder(const Scores& scores, const Chain& chain)
       : scores_(scores),
         chain_(chain),
         last_reader_(chain.stages.size()),
-        kernel_{.row = chain.block, .has_blocks = true} {
+        kernel_{.row = chain.block,
+                .has_blocks = true,
+                .serial_blocks = chain.HasColumnSum() ? chain.blocks_along : 1} {
     for (size_t i = 0; i < chain.stages.size(); ++i) {
       last_reader_[i] = i;
       for (const auto& [load, source] : chain.stages[i].sources) last_reader_[source] = i;
@@ -78,20 +90,20 @@ class KernelBuilder {
       inner_count_ = IndexMin(inner_count_, IndexSub(size, inner_first_));
   }
 
-  void AddStage(size_t position, bool is_wanted) {
+  // `sums` is the state that a column sum adds to.
+  void AddStage(size_t position, bool is_wanted, const UOp& sums) {
     const ChainStage& stage = chain_.stages[position];
     const Nest& nest = scores_.nest(stage.nest);
     const UOp& store = nest.stores[0];
     Loops loops = Open(stage, nest);
-    for (const UOp& load : LoadsOf(nest)) {
-      const auto source = stage.sources.find(load);
-      loops.values.Replace(load, source != stage.sources.end()
-                                     ? LoadLocal(load, source->second, loops)
-                                     : Fold(Load(External(load, loops))));
-    }
-    const UOp value = Value(nest, loops);
+    const UOp value = Value(stage, loops);
     Local& local = locals_.emplace_back();
-    if (stage.is_member && last_reader_[position] == position && !value.reaches(Op::kReduce)) {
+    if (stage.is_column_sum) {
+      const UOp target = Index(ParamFor(sums), {loops.values(ColumnSumAddress(scores_, stage))});
+      kernel_.nests.push_back({loops.ranges, {Store(target, Load(target) + value)}});
+      written_.push_back(sums);
+    } else if (stage.is_member && last_reader_[position] == position &&
+               !value.reaches(Op::kReduce)) {
       // Nothing here reads it, so it goes straight to its place.
       const UOp target = External(store, loops);
       SortByStride(loops.ranges, IndexIndices(target)[0]);
@@ -156,12 +168,19 @@ class KernelBuilder {
     return {window->second.first, IndexConst(window->second.length)};
   }
 
+  static int64_t Stride(const ChainStage& stage, const UOp& range) {
+    const auto window = stage.windows.find(range);
+    return window != stage.windows.end() ? window->second.stride : 1;
+  }
+
   Loops Open(const ChainStage& stage, const Nest& nest) {
     UOps order = nest.ranges;
     SortByStride(order, AddressOf(nest.stores[0]));
     // Scores run along the inner side, and a member's results along whatever it does not block.
     std::erase(order, stage.blocked);
-    if (stage.is_member) {
+    if (stage.is_column_sum) {
+      order = ColumnSumAxes(scores_, stage);
+    } else if (stage.is_member) {
       order.insert(order.begin(), stage.blocked);
     } else {
       std::erase(order, stage.inner);
@@ -175,7 +194,7 @@ class KernelBuilder {
         continue;
       }
       const UOp loop = ranges_.New(count, RangeType(range));
-      loops.values.Replace(range, IndexAdd(first, loop));
+      loops.values.Replace(range, IndexAdd(first, IndexMul(loop, Stride(stage, range))));
       if (RangeType(range) == AxisType::kReduce) {
         loops.reduced.push_back(loop);
       } else {
@@ -206,25 +225,26 @@ class KernelBuilder {
     UOps offsets;
     for (const UOp& axis : local.axes) {
       const UOp& index = indices[std::ranges::find(axes, axis) - axes.begin()];
-      offsets.push_back(IndexSub(loops.values(index), Span(stage, axis).first));
+      const UOp offset = IndexSub(loops.values(index), Span(stage, axis).first);
+      offsets.push_back(IndexDiv(offset, Stride(stage, axis)));
     }
     return Fold(Load(GatedIndex(local.buffer, {Flatten(offsets, local.extents)},
                                 loops.values(IndexGate(AccessIndex(load))))));
   }
 
-  UOp Value(const Nest& nest, Loops& loops) const {
-    const UOp reduction = ReductionOf(nest);
-    if (!reduction) return loops.values(StoreValue(nest.stores[0]));
-    const UOp term = loops.values(ReduceValue(reduction));
-    UOp result = Reduce(ReduceOp(reduction), term, loops.reduced);
-    // No later pass splits these sums to keep them accurate. A contraction adds in blocks anyway,
-    // and so does a streamed sum.
-    if (ReduceOp(reduction) == Op::kAdd && !is_streamed() &&
-        !family::FindFactors(result, loops.ranges)) {
-      const DType type = SerialSumType(term.dtype(), MaxExtent(loops.reduced) / kSumLanes);
-      result = Cast(Reduce(Op::kAdd, Cast(term, type), loops.reduced), term.dtype());
+  // What the stage stores, at a point of its loops.
+  UOp Value(const ChainStage& stage, Loops& loops) {
+    const Nest& nest = scores_.nest(stage.nest);
+    for (const UOp& load : LoadsOf(nest)) {
+      const auto source = stage.sources.find(load);
+      loops.values.Replace(load, source != stage.sources.end()
+                                     ? LoadLocal(load, source->second, loops)
+                                     : Fold(Load(External(load, loops))));
     }
-    loops.values.Replace(reduction, result);
+    if (const UOp reduction = ReductionOf(nest)) {
+      const UOp term = loops.values(ReduceValue(reduction));
+      loops.values.Replace(reduction, Reduce(ReduceOp(reduction), term, loops.reduced));
+    }
     return loops.values(StoreValue(nest.stores[0]));
   }
 
@@ -267,17 +287,50 @@ class KernelBuilder {
   UOps written_;
 };
 
-}  // namespace
-
-bool SuitsEmitter(const Scores& scores, const Chain& chain) {
-  if (scores.policy().streamed_block_rows == 0) return true;
+// Builds the kernel with stand-ins for the states that it would add.
+std::optional<StreamedChain> AsStreamed(const Scores& scores, const Chain& chain) {
   KernelBuilder builder(scores, chain);
   if (const UnmaskedTerms terms = FindUnmaskedTerms(scores, chain); terms.begin || terms.end) {
     builder.SkipMaskedTerms(terms, UOps(terms.checks.size(), Alloc(0, dtypes::kInt32, 1)));
   }
-  for (size_t i = 0; i < chain.stages.size(); ++i) builder.AddStage(i, chain.stages[i].is_member);
-  const std::optional<StreamedChain> streamed = StreamedChain::Of(builder.kernel());
+  for (size_t i = 0; i < chain.stages.size(); ++i) {
+    const ChainStage& stage = chain.stages[i];
+    builder.AddStage(i, stage.is_member, BufferOf(scores.nest(stage.nest).stores[0]));
+  }
+  return StreamedChain::Of(builder.kernel());
+}
+
+// Adds the nests that clear a column sum and copy it out, and returns the state between them.
+UOp SurroundColumnSum(const Scores& scores, const ChainStage& stage, Memory& memory,
+                      std::vector<Nest>& nests) {
+  const Nest& nest = scores.nest(stage.nest);
+  const UOp& store = nest.stores[0];
+  const DType type = StoreValue(store).dtype();
+  const UOp zeros = memory.NewTemporary(type, MaxExtent(nest.ranges));
+  UOp sums = memory.NewState(memory.StorageId(zeros), 2);
+  const UOp address = ColumnSumAddress(scores, stage);
+  nests.push_back({ColumnSumAxes(scores, stage), {Store(Index(zeros, {address}), Const(type, 0))}});
+  nests.push_back({nest.ranges, {Store(AccessIndex(store), Load(Index(sums, {address})))}});
+  return sums;
+}
+
+}  // namespace
+
+bool CanStream(const Scores& scores, const Chain& chain) {
+  return AsStreamed(scores, chain).has_value();
+}
+
+bool SuitsEmitter(const Scores& scores, const Chain& chain) {
+  const SchedulePolicy& policy = scores.policy();
+  if (policy.streamed_block_rows == 0 && !chain.HasColumnSum()) return true;
+  const std::optional<StreamedChain> streamed = AsStreamed(scores, chain);
   if (!streamed) return false;
+  if (chain.HasColumnSum()) {
+    return !streamed->rounds_products &&
+           std::ranges::all_of(streamed->passes[0].scores, [&](const StreamedChain::Scores& each) {
+             return each.of_row.dtype().bytes() >= policy.column_sums_from_bytes;
+           });
+  }
   const double rows = Iterations({streamed->block, streamed->row});
   return rows >= kEnoughStreamedRows || Iterations({streamed->column}) <= kMostColumnsPerRow * rows;
 }
@@ -296,7 +349,8 @@ std::vector<Nest> ChainToNests(const Scores& scores, const Chain& chain, const U
   for (size_t i = 0; i < chain.stages.size(); ++i) {
     const ChainStage& stage = chain.stages[i];
     builder.AddStage(
-        i, stage.is_member && wanted.contains(BufferOf(scores.nest(stage.nest).stores[0])));
+        i, stage.is_member && wanted.contains(BufferOf(scores.nest(stage.nest).stores[0])),
+        stage.is_column_sum ? SurroundColumnSum(scores, stage, work.memory, nests) : UOp());
   }
   nests.push_back(std::move(builder).Finish());
   return nests;

@@ -11,6 +11,8 @@
 #include "engine/ir/accessors.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/attention/chain_kernel.h"
+#include "engine/schedule/attention/column_sums.h"
+#include "engine/schedule/attention/inline_masks.h"
 #include "engine/schedule/attention/masked_terms.h"
 #include "engine/schedule/fusion/clusters.h"
 #include "engine/schedule/nests/effects.h"
@@ -20,15 +22,15 @@
 namespace uopd {
 namespace {
 
-// A forward pass and a backward one by each side. Scores that are needed in more turns than that,
-// as in an iterative solver, are cheaper to store.
+// A forward pass and a backward one by each side, besides a bias's gradient. Scores that are needed
+// in more turns than that, as in an iterative solver, are cheaper to store.
 constexpr int kMostComputations = 3;
 
 // Gathers the uses of scores, and the nests that follow from them, into chains.
 class ChainFinder {
  public:
-  ChainFinder(const Workspace& work, Scores& scores)
-      : work_(work), scores_(scores), clusters_(work.memory) {}
+  ChainFinder(const Workspace& work, Scores& scores, const ColumnSumHosts& hosts)
+      : work_(work), scores_(scores), hosts_(hosts), clusters_(work.memory) {}
 
   // None if that showed some scores to be unfusable. They are then excluded.
   std::optional<std::vector<Chain>> Run() && {
@@ -39,8 +41,12 @@ class ChainFinder {
     std::vector<int> computations(work_.nests.size());
     for (std::optional<Chain>& chain : chains_) {
       if (!chain) continue;
+      const bool is_bias = std::ranges::any_of(chain->stages, [&](const ChainStage& stage) {
+        return stage.is_member && stage.inner && scores_.UseBy(stage.nest)->keeps_both;
+      });
       for (const ChainStage& stage : chain->stages) {
-        if (++computations[stage.nest] > kMostComputations) unfusable_.push_back(stage.nest);
+        if (!is_bias && ++computations[stage.nest] > kMostComputations)
+          unfusable_.push_back(stage.nest);
       }
       chains.push_back(*std::move(chain));
     }
@@ -49,11 +55,18 @@ class ChainFinder {
   }
 
  private:
+  std::optional<Chain> Alone(size_t nest) const {
+    const auto host = hosts_.find(nest);
+    if (host == hosts_.end()) return Chain::Of(scores_, nest);
+    Chain chain = host->second;
+    return chain.TryAddColumnSum(scores_, nest) ? std::optional(std::move(chain)) : std::nullopt;
+  }
+
   void Place(size_t nest) {
     std::optional<Chain> alone;
     if (scores_.UseBy(nest) != nullptr) {
-      alone = Chain::Of(scores_, nest);
-      if (alone && !SuitsEmitter(scores_, *alone)) alone.reset();
+      alone = Alone(nest);
+      if (alone && (!HasSeparateOutputs(*alone) || !SuitsEmitter(scores_, *alone))) alone.reset();
       if (!alone) unfusable_.push_back(nest);
     }
     const UOps reads = alone ? Inputs(*alone) : StatesRead(work_.nests[nest]);
@@ -84,7 +97,11 @@ class ChainFinder {
     if (!chains_[cluster] || !clusters_.CanJoin(cluster)) return false;
     Chain chain = *chains_[cluster];
     const size_t before = chain.stages.size();
-    if (!chain.TryAdd(scores_, nest) || !HasSeparateOutputs(chain)) return false;
+    const bool fits =
+        hosts_.contains(nest) ? chain.TryAddColumnSum(scores_, nest) : chain.TryAdd(scores_, nest);
+    if (!fits || !HasSeparateOutputs(chain)) return false;
+    // A follower saves less than streaming does.
+    if (!alone && !CanStream(scores_, chain) && CanStream(scores_, *chains_[cluster])) return false;
     // Unrelated attention over the same inputs gains nothing from sharing a kernel.
     const bool shares_scores = !alone || chain.stages.size() < before + alone->stages.size();
     if (!shares_scores || !SuitsEmitter(scores_, chain)) return false;
@@ -118,11 +135,18 @@ class ChainFinder {
 
   const Workspace& work_;
   Scores& scores_;
+  const ColumnSumHosts& hosts_;
   Clusters clusters_;
   std::vector<std::optional<Chain>> chains_;  // By cluster; none for a nest that stays as it is.
   absl::flat_hash_map<size_t, std::vector<int>> computed_in_;  // The clusters that have each nest.
   std::vector<size_t> unfusable_;
 };
+
+std::vector<Chain> FindChains(const Workspace& work, Scores& scores, const ColumnSumHosts& hosts) {
+  while (true) {
+    if (auto chains = ChainFinder(work, scores, hosts).Run()) return *std::move(chains);
+  }
+}
 
 }  // namespace
 
@@ -132,14 +156,16 @@ absl::Status FuseAttention(Workspace& work) {
     return absl::OkStatus();
   }
   UOPD_RETURN_IF_ERROR(OrderNests(work));
+  if (InlineMasks(work)) UOPD_RETURN_IF_ERROR(OrderNests(work));
   for (Nest& nest : work.nests) CompareAsIndices(nest);
   Scores scores(work);
-  std::optional<std::vector<Chain>> chains;
-  while (!chains) chains = ChainFinder(work, scores).Run();
+  std::vector<Chain> chains = FindChains(work, scores, {});
+  if (const ColumnSumHosts hosts = FindColumnSumHosts(scores, chains); !hosts.empty())
+    chains = FindChains(work, scores, hosts);
 
   std::vector<bool> is_fused(work.nests.size());
   UOpSet wanted;
-  for (const Chain& chain : *chains) {
+  for (const Chain& chain : chains) {
     for (const ChainStage& stage : chain.stages) {
       is_fused[stage.nest] = true;
       const Nest& nest = work.nests[stage.nest];
@@ -155,7 +181,7 @@ absl::Status FuseAttention(Workspace& work) {
     nests.push_back(work.nests[i]);
     for (const UOp& state : StatesRead(work.nests[i])) wanted.insert(state);
   }
-  for (const Chain& chain : *chains) {
+  for (const Chain& chain : chains) {
     std::ranges::move(ChainToNests(scores, chain, wanted, work), std::back_inserter(nests));
   }
   work.nests = std::move(nests);

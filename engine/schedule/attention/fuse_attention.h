@@ -16,8 +16,8 @@ namespace uopd {
 //   out[q, e] = sum(k, p[q, k] * v[k, e])
 //
 // Reductions along the other side, such as the gradients of keys and values, get a second kernel
-// that computes the scores again. Memory is then linear in the length. No op changes, so results
-// differ only by the order within sums. Terms that a mask rules out are skipped (masked_terms.h).
+// that computes the scores again, unless the policy lets the two be one (column_sums.h). Memory is
+// then linear in the length. Terms that a mask rules out are skipped (masked_terms.h).
 //
 // Takes nests of one store each. Afterwards each such kernel is one nest, which later passes treat
 // as they do a hand-written one. The nests are in no particular order.

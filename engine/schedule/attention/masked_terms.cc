@@ -66,13 +66,6 @@ Fact Constant(double value) {
           std::isfinite(value) ? std::log2(std::max(std::abs(value), 1.0)) : kUnbounded};
 }
 
-// `identity` after an op with `other` that keeps it, or makes it NaN.
-std::optional<Fact> Absorb(const Fact& identity, const Fact& other) {
-  const std::optional<Checks> checks = other.ChecksForUniformity();
-  if (!checks) return std::nullopt;
-  return Fact{.kind = identity.kind, .checks = Both(identity.checks, *checks)};
-}
-
 // Values below 2^this are far from overflow: adding one to a finite float32 leaves it finite.
 double SafeBits(DType type) {
   if (type.scalar() == ScalarType::kFloat16) return 15;
@@ -83,7 +76,7 @@ double SafeBits(DType type) {
 class MaskedEnd {
  public:
   MaskedEnd(const Scores& scores, const Chain& chain, bool is_upper)
-      : scores_(scores), chain_(chain), is_upper_(is_upper) {}
+      : scores_(scores), chain_(chain), is_upper_(is_upper), forbids_nan_(chain.HasColumnSum()) {}
 
   // The bound of the terms that are needed, or null if some reduction needs them all.
   UOp Find(Checks& checks) {
@@ -187,9 +180,17 @@ class MaskedEnd {
     return is_upper_ == (sign < 0);
   }
 
+  // `identity` after an op with `other` that keeps it, or makes it NaN.
+  std::optional<Fact> Absorb(const Fact& identity, const Fact& other) const {
+    if (forbids_nan_ && !other.is_bounded() && other.kind != Kind::kZero) return std::nullopt;
+    const std::optional<Checks> checks = forbids_nan_ ? other.checks : other.ChecksForUniformity();
+    if (!checks) return std::nullopt;
+    return Fact{.kind = identity.kind, .checks = Both(identity.checks, *checks)};
+  }
+
   // The fact about a float op whose result is zero or minus infinity again, up to NaN.
-  static std::optional<Fact> KeptIdentity(const ChainStage& stage, const UOp& node,
-                                          absl::Span<const Fact> operands) {
+  std::optional<Fact> KeptIdentity(const ChainStage& stage, const UOp& node,
+                                   absl::Span<const Fact> operands) const {
     if (operands.empty()) return std::nullopt;
     const Fact& a = operands.front();
     const Fact& b = operands.back();
@@ -208,6 +209,8 @@ class MaskedEnd {
         return is_lowest ? std::optional(Fact{.kind = Kind::kZero, .checks = a.checks})
                          : std::nullopt;
       case Op::kAdd:
+        if (is_lowest && b.kind == a.kind)
+          return Fact{.kind = a.kind, .checks = Both(a.checks, b.checks)};
         if (b.kind == Kind::kMinusInfinity) return Absorb(b, a);
         [[fallthrough]];
       case Op::kSub:
@@ -216,7 +219,8 @@ class MaskedEnd {
         if (b.kind == Kind::kZero) return Absorb(b, a);
         return is_zero || (is_lowest && scales) ? Absorb(a, b) : std::nullopt;
       case Op::kFdiv:
-        if ((is_zero && b.is_same()) || (is_lowest && scales)) return Absorb(a, b);
+        if ((is_zero && b.is_same() && !forbids_nan_) || (a.is_identity() && scales))
+          return Absorb(a, b);
         if (!is_zero || !IsCheckable(stage, node.source(1))) return std::nullopt;
         return Fact{.kind = Kind::kZero, .checks = Both(a.checks, {{node.source(1), true}})};
       default:
@@ -256,6 +260,8 @@ class MaskedEnd {
   const Scores& scores_;
   const Chain& chain_;
   const bool is_upper_;
+  // A column sum has no masked term at each end to carry a NaN. The checks must rule those out.
+  const bool forbids_nan_;
   std::vector<Fact> results_;  // Of each stage so far.
   UOp bound_;
 };
@@ -291,7 +297,8 @@ UOp InputCheck::Fails() const {
 UnmaskedTerms FindUnmaskedTerms(const Scores& scores, const Chain& chain) {
   const UOp& size = RangeEnd(chain.stages[0].inner);
   if (std::ranges::any_of(chain.stages, [&](const ChainStage& stage) {
-        return stage.inner && RangeEnd(stage.inner) != size;
+        return stage.inner && (RangeEnd(stage.inner) != size ||
+                               (stage.is_member && scores.UseBy(stage.nest)->keeps_both));
       })) {
     return {};
   }

@@ -37,7 +37,8 @@ struct UnmaskedTerms {
 //
 // Provided that the checks pass, the terms of any one reduction before `begin` are all equal: to
 // its identity, or to NaN. So are those from `end` on. A block that keeps one term of each kind
-// therefore gives the results of the whole reductions, NaN included.
+// therefore gives the results of the whole reductions, NaN included. In a chain with a column
+// sum, none is NaN.
 UnmaskedTerms FindUnmaskedTerms(const Scores& scores, const Chain& chain);
 
 }  // namespace uopd

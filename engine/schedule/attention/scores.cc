@@ -93,6 +93,11 @@ const Scores::Use* Scores::UseBy(size_t number) const {
   return use && !facts_[SetOf(number)].is_excluded ? &*use : nullptr;
 }
 
+std::optional<std::array<UOp, 2>> Scores::SidesOf(size_t number) const {
+  if (const Use* use = UseBy(number)) return std::array{use->kept, use->reduced};
+  return AreFusable(number) ? std::optional(facts_[number].sides) : std::nullopt;
+}
+
 size_t Scores::SetOf(size_t number) const {
   while (facts_[number].set != number) number = facts_[number].set;
   return number;
@@ -113,11 +118,13 @@ std::optional<std::array<UOp, 2>> Scores::SidesRead(const UOp& load) const {
 
 Scores::Use Scores::DescribeUse(const Nest& nest, UOpSpan loads,
                                 const std::array<UOp, 2>& sides) const {
-  const size_t kept = Has(nest.ranges, sides[0]) ? 0 : 1;
-  Use use = {sides[kept], sides[1 - kept]};
+  const bool keeps_both = Has(nest.ranges, sides[0]) && Has(nest.ranges, sides[1]);
+  const UOp& address = AddressOf(nest.stores[0]);
+  const size_t kept = StrideOf(address, sides[0]) > StrideOf(address, sides[1]) ? 0 : 1;
+  Use use = {.kept = sides[kept], .reduced = sides[1 - kept], .keeps_both = keeps_both};
   for (const UOp& range : nest.ranges) {
     DependsOn moves(range);
-    if (range != use.kept &&
+    if (!Has(sides, range) &&
         std::ranges::any_of(loads, [&](const UOp& load) { return moves(load); })) {
       use.batch.push_back(range);
     }
@@ -137,6 +144,8 @@ void Scores::Classify(size_t number) {
     const size_t first = std::min(SetOf(number), SetOf(*producer));
     const size_t second = std::max(SetOf(number), SetOf(*producer));
     facts_[second].set = first;
+    facts_[first].joins_contractions |=
+        facts_[second].joins_contractions || (first != second && second != number);
     facts_[first].is_excluded |= facts_[second].is_excluded;
   }
   if (read.empty()) {
@@ -144,7 +153,9 @@ void Scores::Classify(size_t number) {
     if (sides) facts.sides = *sides;
     return;
   }
-  if (facts.axes.empty()) return Exclude(number);
+  const bool may_be_bias = facts_[SetOf(number)].joins_contractions && !IsUnfusable(own) &&
+                           own.stores.size() == 1 && own.hints.empty();
+  if (facts.axes.empty() && !may_be_bias) return Exclude(number);
 
   UOps loads = LoadsOf(own);
   std::erase_if(loads, [&](const UOp& load) { return !read.contains(BufferOf(load)); });
@@ -157,10 +168,14 @@ void Scores::Classify(size_t number) {
 
   const auto kept =
       std::ranges::count_if(*sides, [&](const UOp& side) { return Has(own.ranges, side); });
-  if (kept == 2 && !ReductionOf(own)) {
+  const bool is_temporary = !facts.axes.empty();
+  const bool reduces = StoreValue(own.stores[0]).is(Op::kReduce) && !family::FindBucketSum(own);
+  const bool is_bias_gradient =
+      kept == 2 && may_be_bias &&
+      (!ReductionOf(own) || (reduces && !family::FindFactors(ReductionOf(own), own.ranges)));
+  if (kept == 2 && is_temporary && !ReductionOf(own)) {
     facts.sides = *sides;
-  } else if (kept == 1 && StoreValue(own.stores[0]).is(Op::kReduce) &&
-             !family::FindBucketSum(own)) {
+  } else if ((kept == 1 && is_temporary && reduces) || is_bias_gradient) {
     facts.use = DescribeUse(own, loads, *sides);
   } else {
     Exclude(number);

@@ -18,13 +18,16 @@ namespace uopd {
 // - any elementwise function of scores.
 //
 // Scores that are computed from one another form a set. A set is fusable if every other use of it
-// is a reduction along one side that keeps the other, as a softmax or a product with values is.
+// is a reduction along one side that keeps the other, as a softmax or a product with values is. A
+// set that joins several contractions, as a backward pass does, may also give a bias's gradient.
 class Scores {
  public:
   struct Use {
     UOp kept;     // The nest's range along the side that it keeps.
     UOp reduced;  // Its range along the other side.
     UOps batch;   // Its other kept ranges that pick among scores, the outermost first.
+    // It keeps `reduced` too, and only stores the scores or sums them over some of the batch.
+    bool keeps_both = false;
   };
 
   // `work` has ordered nests of one store each, and must outlive this.
@@ -51,6 +54,9 @@ class Scores {
   // How the nest reduces fusable scores; null if it does not.
   const Use* UseBy(size_t number) const;
 
+  // The nest's ranges along both sides of the fusable scores that it computes or uses, if any.
+  std::optional<std::array<UOp, 2>> SidesOf(size_t number) const;
+
   // Makes the set that this nest computes or uses unfusable.
   void Exclude(size_t number) { facts_[SetOf(number)].is_excluded = true; }
 
@@ -61,6 +67,7 @@ class Scores {
     std::optional<Use> use;
     size_t set = 0;  // An earlier member of its set, or itself.
     bool is_excluded = false;
+    bool joins_contractions = false;
   };
 
   void Classify(size_t number);

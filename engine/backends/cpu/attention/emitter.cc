@@ -7,11 +7,29 @@
 #include "engine/backends/cpu/contraction/plan.h"
 #include "engine/backends/cpu/loops/emitter.h"
 #include "engine/backends/cpu/loops/plan.h"
+#include "engine/ir/accessors.h"
+#include "engine/ir/build.h"
+#include "engine/kernel/serial_sum_type.h"
 #include "engine/loops/builder/nest_builder.h"
 #include "engine/symbolic/ranges.h"
 
 namespace uopd {
 namespace {
+
+// No pass has split a row's sum to keep it accurate, so a long one is added in a wider type.
+Nest WithAccurateSum(Nest nest) {
+  constexpr int64_t kFewestLanes = 16;
+  const UOp sum = ReductionOf(nest);
+  if (!sum || ReduceOp(sum) != Op::kAdd) return nest;
+  const DType type = SerialSumType(sum.dtype(), MaxExtent(ReduceRanges(sum)) / kFewestLanes);
+  const UOp wide = Reduce(Op::kAdd, Cast(ReduceValue(sum), type), ReduceRanges(sum));
+  nest.stores = LoopBindings().With(sum, Cast(wide, sum.dtype()))(nest.stores);
+  return nest;
+}
+
+bool Accepts(const AnalyzedKernel& kernel, const CompileOptions& /*options*/) {
+  return kernel.Is<family::Attention>() && kernel.serial_blocks == 1;
+}
 
 absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOptions& options,
                                Steps& steps) {
@@ -26,8 +44,9 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
       EmitTiles(builder, nest, plan);
       cycles += plan.task_cycles * plan.block_count();
     } else {
-      const LoopPlan plan = PlanLoops(nest, Iterations({kernel.row}), target, steps);
-      EmitLoops(builder, nest, plan);
+      const Nest accurate = WithAccurateSum(nest);
+      const LoopPlan plan = PlanLoops(accurate, Iterations({kernel.row}), target, steps);
+      EmitLoops(builder, accurate, plan);
       cycles += plan.cycles;
     }
   }
@@ -45,7 +64,6 @@ constexpr Step kSteps[] = {{steps::kDirect},     {steps::kPrefetch},
 
 }  // namespace
 
-constinit const Emitter kCpuAttentionEmitter = {"blocks of scores", AcceptsAll<family::Attention>,
-                                                kSteps, Lower};
+constinit const Emitter kCpuAttentionEmitter = {"rows of scores", Accepts, kSteps, Lower};
 
 }  // namespace uopd

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "engine/backends/cpu/contraction/register_tile.h"
 #include "engine/backends/cpu/loops/plan.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
@@ -126,20 +127,10 @@ PackingCosts ChoosePackings(TilePlan& plan, DType type, Steps& steps) {
   return costs;
 }
 
-// The cycles that a register tile takes for one term, on a core with two multiply-add and two load
-// pipes, and a latency of four.
-double TileCycles(const CpuTarget& target, int rows, int vectors) {
-  // With 64-byte vectors, tiles two wide were measured 15% slower than those three to six wide.
-  const bool is_wide = target.vector_bytes >= 64;
-  const double broadcasts = is_wide ? 1.15 * rows : 0;
-  return std::max({rows * vectors / 2.0, (rows + vectors) / 2.0, broadcasts, 4.0}) +
-         (is_wide ? 0.06 : 0.03) * rows + 0.15 * vectors;
-}
-
-// The same for the plan's tile and instructions. AMX takes 16 cycles for each of four squares.
+// The cycles that the plan's tile takes for one term. AMX takes 16 cycles for each of four squares.
 double TermCycles(const TilePlan& plan, const CpuTarget& target) {
   if (plan.pairs == PairProducts::kMatrices) return 4.0 * 16 / kSquareTerms;
-  return TileCycles(target, plan.tile_rows, plan.tile_vectors) /
+  return TileCycles(target, {plan.tile_rows, plan.tile_vectors}) /
          (plan.pairs == PairProducts::kVectors ? 2 : 1);
 }
 
@@ -149,25 +140,10 @@ void ChooseTile(TilePlan& plan, const CpuTarget& target, Steps& steps, int spare
     plan.tile_vectors = 2;
     return;
   }
-  constexpr int kMostRows = 12;
-  constexpr int kMostVectors = 6;
-  double best = std::numeric_limits<double>::infinity();
-  for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
-    const int most_rows =
-        std::min(kMostRows, (target.vector_registers - spare_registers) / vectors - 1);
-    for (int rows = 1; rows <= most_rows; ++rows) {
-      const double cycles =
-          TileCycles(target, rows, vectors) *
-          static_cast<double>(CeilDiv(plan.m.max_size(), rows)) *
-          static_cast<double>(CeilDiv(plan.n.max_size(), int64_t{vectors} * plan.lanes));
-      if (cycles >= best) continue;
-      best = cycles;
-      plan.tile_rows = rows;
-      plan.tile_vectors = vectors;
-    }
-  }
-  plan.tile_rows = static_cast<int>(steps.Choose(steps::kTileRows, plan.tile_rows, 16));
-  plan.tile_vectors = static_cast<int>(steps.Choose(steps::kTileVectors, plan.tile_vectors, 8));
+  const RegisterTile best = BestRegisterTile(
+      target, plan.m.max_size(), CeilDiv(plan.n.max_size(), plan.lanes), spare_registers);
+  plan.tile_rows = static_cast<int>(steps.Choose(steps::kTileRows, best.rows, 16));
+  plan.tile_vectors = static_cast<int>(steps.Choose(steps::kTileVectors, best.vectors, 8));
 }
 
 // The thread count is not known until the program runs, so this favours few without starving many.
