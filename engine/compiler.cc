@@ -32,8 +32,8 @@ namespace {
 
 std::string KeyContext(absl::string_view kind, const CompileOptions& options) {
   return absl::StrCat(kind, " compiler=", CompilerFingerprint(),
-                      options.target.backend->ToolchainVersion(), " target=", options.target.name,
-                      " stable_sigmoid=", options.stable_sigmoid,
+                      options.target.backend->ToolchainVersion(options.target),
+                      " target=", options.target.name, " stable_sigmoid=", options.stable_sigmoid,
                       " allow_custom_code=", options.allow_custom_code, " tf32=", options.tf32);
 }
 

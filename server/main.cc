@@ -8,6 +8,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/strings/str_cat.h"
+#include "engine/backends/cuda/nvrtc.h"
 #include "engine/fingerprint.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/available_cpus.h"
@@ -62,6 +63,7 @@ ABSL_FLAG(bool, allow_custom_code, false,
 ABSL_FLAG(int, compile_jobs, 0, "Compiler processes. 0 means one for each available CPU.");
 ABSL_FLAG(Period, compile_timeout, {absl::Minutes(2)}, "Most time to plan, or compile one kernel.");
 ABSL_FLAG(ByteSize, compile_memory, {int64_t{4} << 30}, "Most memory for the same.");
+ABSL_FLAG(std::string, nvrtc_dir, "", "A folder to search first for NVRTC, with its subfolders.");
 ABSL_FLAG(bool, trace_rules, false, "Log each rewrite rule as it fires.");
 ABSL_FLAG(bool, verify, false,
           "Check the compiler's work after every stage, which slows compiles.");
@@ -217,7 +219,8 @@ absl::StatusOr<DaemonOptions> OptionsFromFlags() {
                     .step_timeout = absl::GetFlag(FLAGS_compile_timeout).duration,
                     .step_bytes = absl::GetFlag(FLAGS_compile_memory).bytes,
                     .trace_rules = absl::GetFlag(FLAGS_trace_rules),
-                    .verify = absl::GetFlag(FLAGS_verify)},
+                    .verify = absl::GetFlag(FLAGS_verify),
+                    .nvrtc_dir = absl::GetFlag(FLAGS_nvrtc_dir)},
       .programs = {.limits = {.nodes = absl::GetFlag(FLAGS_max_nodes),
                               .rank = absl::GetFlag(FLAGS_max_rank),
                               .buffer_bytes = max_tensor_bytes,
@@ -249,7 +252,8 @@ void PrepareForManyClients() {
 }
 
 void Main(int argc, char** argv) {
-  if (argc >= 2 && absl::string_view(argv[1]) == kCompilerProcessFlag) {
+  if (argc >= 3 && absl::string_view(argv[1]) == kCompilerProcessFlag) {
+    SearchForNvrtcIn(argv[2]);
     const auto has = [&](absl::string_view flag) {
       return std::count(argv, argv + argc, flag) > 0;
     };
@@ -264,6 +268,7 @@ void Main(int argc, char** argv) {
   }
   const absl::StatusOr<DaemonOptions> options = OptionsFromFlags();
   if (!options.ok()) ExitWithError(kExitBadFlags, options.status().message());
+  SearchForNvrtcIn(options->compilers.nvrtc_dir);
   PrepareForManyClients();
   // No other user may write the cache's files, whatever mask was inherited.
   umask(umask(0) | S_IWGRP | S_IWOTH);

@@ -26,7 +26,7 @@ class Backend {
   virtual std::vector<Target> Targets() const = 0;
 
   // Names whatever else takes part in compiling, such as a vendor's compiler. Part of every key.
-  virtual std::string ToolchainVersion() const { return ""; }
+  virtual std::string ToolchainVersion(const Target& /*target*/) const { return ""; }
 
   virtual SchedulePolicy Policy(const Target& target) const = 0;
 

@@ -121,9 +121,14 @@ absl::Status CheckWmma(UOpSpan operands, const WmmaArg& arg) {
   if (arg.m < 1 || arg.n < 1 || arg.k < 1 || arg.threads < 1) {
     return Invalid("m, n, k and threads must be positive");
   }
+  const auto is_fp8 = [](ScalarType type) {
+    return DType(type).is_float() && DType(type).bytes() == 1;
+  };
   for (int i = 0; i < 3; ++i) {
-    if (!IsElement(operands[i]) ||
-        operands[i].dtype().scalar() != (i < 2 ? arg.input : arg.output)) {
+    const ScalarType type = operands[i].dtype().scalar();
+    // The second factor of an fp8 tile may be of another fp8 type.
+    const bool mixes = i == 1 && is_fp8(type) && is_fp8(arg.input);
+    if (!IsElement(operands[i]) || (type != (i < 2 ? arg.input : arg.output) && !mixes)) {
       return Expected("an operand", i < 2 ? "of the tile's input type" : "of its output type",
                       operands[i]);
     }

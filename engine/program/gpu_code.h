@@ -6,8 +6,8 @@
 namespace uopd {
 
 inline constexpr char kGpuEntry[] = "uopd_kernel";
-// CUDA only, and only if GpuLaunchShape::has_unaligned_entry. It is launched instead of kGpuEntry
-// when a buffer is not on a 16-byte boundary.
+// Only in CUDA programs that release 0.1 stored, if GpuLaunchShape::has_unaligned_entry. It is
+// launched instead of kGpuEntry when a buffer is not on a 16-byte boundary.
 inline constexpr char kGpuUnalignedEntry[] = "uopd_unaligned_kernel";
 
 }  // namespace uopd

@@ -58,7 +58,8 @@ class Executable {
 
   // Like Run, but only queues the launches on `stream`, the caller's CUstream in the device's
   // primary context. `arena` holds the intermediates: at least program().arena_bytes, aligned
-  // to 64. It and the buffers must last until the stream gets there. UNIMPLEMENTED unless
+  // to 64, and for each buffer that is not on a 16-byte boundary, room for a copy, rounded up to
+  // 256 bytes. It and the buffers must last until the stream gets there. UNIMPLEMENTED unless
   // can_enqueue().
   virtual absl::Status Enqueue(absl::Span<const Region> /*buffers*/,
                                absl::Span<const int64_t> /*variables*/, Region /*arena*/,
@@ -89,6 +90,9 @@ class Device {
 
   // The hardware's name, such as "NVIDIA H100 80GB HBM3". Tuned kernels are kept under it.
   virtual std::string model() const { return target().name; }
+
+  // The size of its own memory. 0 for a CPU, which has the host's.
+  virtual int64_t memory_bytes() const { return 0; }
 
   // Whether its Regions are ordinary memory of this process, so that any pointer can be an
   // argument.

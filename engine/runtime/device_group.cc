@@ -269,6 +269,12 @@ class DeviceGroup final : public Device {
   std::string model() const override { return shared_->members[0]->model(); }
   bool uses_host_memory() const override { return shared_->uses_host_memory(); }
 
+  int64_t memory_bytes() const override {
+    int64_t bytes = 0;
+    for (const std::unique_ptr<Device>& member : shared_->members) bytes += member->memory_bytes();
+    return bytes;
+  }
+
   absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
     return AllocateOn(0, bytes);
   }

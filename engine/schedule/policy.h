@@ -7,17 +7,25 @@ namespace uopd {
 
 // All that the scheduler knows of a target. Each back end gives its own values.
 struct SchedulePolicy {
-  // A Concat of many parts is stored, with a kernel for each part. Otherwise the kernel that uses
-  // it tests every part for each element.
-  bool stores_long_concats = false;
-
   // Sums of the bucket-sum family are left whole for an emitter that sorts their terms. Otherwise
   // they become scatters.
   bool keeps_bucket_sums = false;
 
-  // A kernel is given only the part of each buffer that it reaches, so equal work on different
-  // slices is one kernel. Its buffers are then aligned only to their elements.
-  bool narrows_buffers = false;
+  // A scatter of many terms, or with few independent points, sorts its terms by their targets, and
+  // each target sums its own. Otherwise each point adds all its terms in order.
+  bool sorts_scatters = false;
+
+  // Long scans are cut into parts until there are about this many, for terms that lie along memory
+  // and across it. 0 leaves them whole.
+  int64_t scans_along_memory = 0;
+  int64_t scans_across_memory = 0;
+
+  // Whether vector accesses must be aligned. Each kernel then says how its buffers are
+  // (kernel/buffer_alignment.h).
+  bool aligns_vectors = false;
+
+  // The most buffers that a scheduled kernel may take. 0 for any number.
+  int64_t most_buffers = 0;
 
   // Large products and convolutions go to a vendor's library. Their operands are stored as plain
   // arrays, images with their channels last, and only the library's own epilogues are fused.

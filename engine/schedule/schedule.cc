@@ -18,6 +18,7 @@
 #include "engine/schedule/devices/split_devices.h"
 #include "engine/schedule/formulas/inline_formulas.h"
 #include "engine/schedule/formulas/layout.h"
+#include "engine/schedule/formulas/limit_buffers.h"
 #include "engine/schedule/formulas/rangeify.h"
 #include "engine/schedule/fusion/fuse_points.h"
 #include "engine/schedule/fusion/fuse_rows.h"
@@ -44,6 +45,7 @@ constexpr SchedulePass kWholeGraphPasses[] = {
 constexpr SchedulePass kDevicePasses[] = {
     {"rangeify", Rangeify, VerifyFormulas},
     {"inline_formulas", InlineFormulas, VerifyFormulas},
+    {"limit_buffers", LimitBuffers, VerifyFormulas},
     {"choose_layouts", ChooseLayouts, VerifyNests},
     {"find_serial_sums", FindSerialSums, VerifyNests},
     {"fuse_attention", FuseAttention, VerifyNests},

@@ -12,7 +12,8 @@
 
 namespace uopd {
 
-// With this as its first argument, the daemon's program is a compiler process.
+// With this as its first argument, the daemon's program is a compiler process. The second is the
+// daemon's --nvrtc_dir.
 inline constexpr char kCompilerProcessFlag[] = "--internal_compiler_process";
 inline constexpr char kTraceRulesFlag[] = "--trace_rules";
 inline constexpr char kVerifyFlag[] = "--verify";

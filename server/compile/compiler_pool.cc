@@ -29,7 +29,7 @@ constexpr absl::Duration kAbandonedGrace = absl::Seconds(1);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> StartCompiler(const CompilerPool::Options& options) {
-  std::vector<std::string> arguments = {"uopd-compiler", kCompilerProcessFlag};
+  std::vector<std::string> arguments = {"uopd-compiler", kCompilerProcessFlag, options.nvrtc_dir};
   if (options.trace_rules) arguments.emplace_back(kTraceRulesFlag);
   if (options.verify) arguments.emplace_back(kVerifyFlag);
   return ChildProcess::Spawn(kThisProgram, std::move(arguments));

@@ -29,7 +29,8 @@ class CompilerPool {
     absl::Duration step_timeout;
     int64_t step_bytes = 0;
     bool trace_rules = false;
-    bool verify = false;  // See CompileOptions.
+    bool verify = false;    // See CompileOptions.
+    std::string nvrtc_dir;  // See SearchForNvrtcIn.
   };
 
   // Starts the first few processes, so that they load while the daemon does.

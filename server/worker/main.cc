@@ -37,7 +37,7 @@ ABSL_FLAG(std::string, binary_cache, "",
           "A folder for what OpenCL builds. By default, $XDG_CACHE_HOME/uopd-worker.");
 ABSL_FLAG(int, threads, 0, "Threads for a program. 0 means one for each available CPU.");
 ABSL_FLAG(std::string, name, "", "Its name in `uop workers`. By default, the host's.");
-ABSL_FLAG(uopd::ByteSize, memory_limit, {}, "Most memory in buffers. 0 means all there is.");
+ABSL_FLAG(uopd::ByteSize, memory_limit, {}, "Most memory in buffers. 0 means all the device has.");
 ABSL_FLAG(std::string, token_file, "", "A file that holds a token with the worker role.");
 ABSL_FLAG(std::string, tls_ca, "", "The authority that signed the daemon's certificate (PEM).");
 ABSL_FLAG(std::string, tls_cert, "", "This worker's certificate, for mutual TLS (PEM).");
@@ -106,7 +106,6 @@ absl::StatusOr<Attachment::Options> OptionsFromFlags() {
   if (options.threads == 0) options.threads = AvailableCpus();
   if (options.name.empty()) options.name = HostName();
   if (!IsUtf8(options.name)) return absl::InvalidArgumentError("--name must be UTF-8 text");
-  if (options.memory_limit == 0) options.memory_limit = AvailableMemory();
   UOPD_ASSIGN_OR_RETURN(options.token, ReadTokenFile(absl::GetFlag(FLAGS_token_file)));
   UOPD_ASSIGN_OR_RETURN(options.tls_ca, ReadCertificates(absl::GetFlag(FLAGS_tls_ca)));
   UOPD_ASSIGN_OR_RETURN(options.tls_identity, ReadTlsIdentity(absl::GetFlag(FLAGS_tls_cert),
@@ -144,6 +143,8 @@ void Main(int argc, char** argv) {
     ExitWithError(absl::IsInvalidArgument(device.status()) ? kExitBadFlags : 1,
                   device.status().message());
   }
+  if (options->memory_limit == 0) options->memory_limit = (*device)->memory_bytes();
+  if (options->memory_limit == 0) options->memory_limit = AvailableMemory();
   Attachment attachment(*std::move(options), **device);
   std::thread([&attachment] {
     for (int signal = 0; signal == 0 || signal == SIGHUP;) signal = AwaitSignal(absl::Hours(1));

@@ -7,6 +7,7 @@
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
+  slices    Compile times for sm_90 of an unrolled RNN and of long concatenations
   tuning    The single kernels, and then the jobs, before and after a minute of tuning
   gpu       The jobs and the single kernels on an NVIDIA GPU, beside PyTorch
 
@@ -24,7 +25,17 @@ import json
 import sys
 from pathlib import Path
 
-from tests.bench import attention, compare, compile_times, gpu, in_process, machine, traffic, tuning
+from tests.bench import (
+    attention,
+    compare,
+    compile_times,
+    gpu,
+    gpu_compile,
+    in_process,
+    machine,
+    traffic,
+    tuning,
+)
 from tests.bench.contestant import FRAMEWORKS
 from tests.bench.jobs import DISTILGPT2, NAMES, SIZES, Job
 from tests.bench.kernels import KERNELS
@@ -38,6 +49,7 @@ CHOICES = {
     "kernels": KERNELS,
     "profile": [*NAMES, *KERNELS],
     "compile": NAMES,
+    "slices": gpu_compile.CASES,
     "tuning": [*KERNELS, *NAMES],
     "gpu": [*NAMES, *KERNELS, *gpu.PRODUCTS],
 }
@@ -123,6 +135,8 @@ def main():
             report, correct = tuning.run(options.names, options)
         case "compile":
             report, correct = compile_times.run(options.jobs.values(), options), True
+        case "slices":
+            report, correct = gpu_compile.run(options.names, options), True
         case "gpu":
             limits, report, correct = gpu.run(options.names, options.jobs, options)
     path = options.json or machine.ROOT / "dist/bench" / f"{options.suite}.json"

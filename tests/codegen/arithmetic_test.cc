@@ -171,7 +171,7 @@ std::vector<Shape> Shapes() {
       for (const int lanes : {1, 2, 5, 7, 24, 32}) shapes.push_back({target, lanes});
     }
     shapes.push_back({*ParseTarget("opencl"), 2});
-    if (const Target cuda = *ParseTarget("sm_90"); !cuda.backend->ToolchainVersion().empty())
+    if (const Target cuda = *ParseTarget("sm_90"); !cuda.backend->ToolchainVersion(cuda).empty())
       shapes.push_back({cuda, 2});
   }
   return shapes;

@@ -111,7 +111,7 @@ TEST(CudaTest, OnlyAnAlignedPositionIsAccessedAsAVector) {
 
 TEST(CudaTest, KernelsCompileToCubins) {
   const Target target = *ParseTarget("sm_80");
-  if (target.backend->ToolchainVersion().empty()) {
+  if (target.backend->ToolchainVersion(target).empty()) {
     EXPECT_THAT(std::string(Generate(SuffixSums(), target).status().message()),
                 HasSubstr("needs NVRTC"));
     GTEST_SKIP() << "NVRTC is not on the library path";

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.pytorch.agreement import Twins, assert_close, check, outputs_and_gradients, randn
+from uopd.torch.lowerings import sorting
 
 UNARY = """
     tanh sigmoid expm1 log1p sinh cosh asin acos atan asinh acosh atanh erf log10 rsqrt sign round
@@ -386,3 +387,16 @@ def test_a_symbolic_integer_may_choose_an_ops_formula(name):
     twins = Twins(WITH_A_SYMBOLIC_INTEGER[name], dynamic=True)
     for n in (2, 3, 0):
         twins.check(torch.randn(3, 3), n)
+
+
+@pytest.mark.parametrize("limits", ["cpu", "cuda"])
+def test_a_top_k_merges_only_what_it_keeps(monkeypatch, limits):
+    monkeypatch.setitem(sorting._LIMITS, "cpu", sorting._LIMITS[limits])
+    x, k = (
+        torch.randint(500, (2, 2100 if limits == "cpu" else 300)).float(),
+        70 if limits == "cpu" else 5,
+    )
+    values, positions = torch.compile(lambda x: x.topk(k), backend="uopd")(x)
+    expected = x.sort(descending=True, stable=True)
+    assert torch.equal(values, expected.values[:, :k])
+    assert torch.equal(positions, expected.indices[:, :k])

@@ -185,7 +185,7 @@ int uopd_run(const uopd_program* program, void* const* buffers, const int64_t* s
 }
 
 int uopd_submit(const uopd_program* program, void* const* buffers, const int64_t* extents,
-                const int64_t* variables, void* arena, void* stream) {
+                const int64_t* variables, void* arena, int64_t arena_bytes, void* stream) {
   return uopd::Report([&]() -> absl::Status {
     if (program == nullptr || !uopd::IsArray(buffers, std::ssize(program->parameters)) ||
         !uopd::IsArray(extents, std::ssize(program->parameters)) ||
@@ -200,7 +200,7 @@ int uopd_submit(const uopd_program* program, void* const* buffers, const int64_t
     const absl::Span<const int64_t> values(variables, program->variables.size());
     const uopd::Executable& executable = *program->executable;
     if (!executable.can_enqueue()) return executable.Run(regions, values);
-    return executable.Enqueue(regions, values, {arena, program->description.arena_bytes}, stream);
+    return executable.Enqueue(regions, values, {arena, arena_bytes}, stream);
   });
 }
 

@@ -90,10 +90,11 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
 // parameters and variables. The caller promises that, with these variables, the graph uses nothing
 // past a buffer's first `extents` bytes. The rest is never written, and need exist only if the
 // graph reads the buffer and does not shrink it as docs/ir.md describes. On CUDA the program is
-// queued on `stream` and not waited for, and `arena` is device memory of its arena_bytes, on a
-// 64-byte boundary. Other devices ignore both.
+// queued on `stream` and not waited for, and `arena` is device memory on a 64-byte boundary. It
+// needs the program's arena_bytes, and the bytes of each buffer that is not on a 16-byte boundary,
+// rounded up to 256. Other devices ignore the arena and the stream.
 int uopd_submit(const struct uopd_program* program, void* const* buffers, const int64_t* extents,
-                const int64_t* variables, void* arena, void* stream);
+                const int64_t* variables, void* arena, int64_t arena_bytes, void* stream);
 
 // Accepts null. No run of the program may be in progress.
 void uopd_free(struct uopd_program* program);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import os
 import struct
 import threading
@@ -95,7 +96,7 @@ def library() -> ctypes.CDLL:
     loaded.uopd_device_model.restype = c_char_p
     loaded.uopd_describe.restype = POINTER(_Description)
     loaded.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
-    loaded.uopd_submit.argtypes = (c_void_p, c_char_p, c_char_p, c_char_p, c_void_p, c_void_p)
+    loaded.uopd_submit.argtypes = (c_void_p, *[c_char_p] * 3, c_void_p, c_int64, c_void_p)
     return loaded
 
 
@@ -216,8 +217,20 @@ class Submitter:
         self._variables = struct.Struct(f"{variable_count}q").pack
         self._extents = struct.pack(f"{len(extents)}q", *extents)
 
+    def copy_bytes(self, addresses: Sequence[int]) -> int:
+        """What a CUDA run's arena needs besides the program's own, to align these buffers."""
+        if math.gcd(16, *addresses) == 16:
+            return 0
+        pairs = zip(self._program.parameters, addresses, strict=False)
+        return sum(-(-each.bytes // 256) * 256 for each, address in pairs if address % 16)
+
     def submit(
-        self, addresses: Sequence[int], variables: Sequence[int], arena: int = 0, stream: int = 0
+        self,
+        addresses: Sequence[int],
+        variables: Sequence[int],
+        arena: int = 0,
+        arena_bytes: int = 0,
+        stream: int = 0,
     ) -> None:
         """A CPU runs it now. CUDA queues it on `stream`, with its intermediates in `arena`.
 
@@ -225,7 +238,13 @@ class Submitter:
         """
         program, buffers = self._program, self._addresses(*addresses)
         if code := self._submit(
-            program._handle, buffers, self._extents, self._variables(*variables), arena, stream
+            program._handle,
+            buffers,
+            self._extents,
+            self._variables(*variables),
+            arena,
+            arena_bytes,
+            stream,
         ):
             raise failure(code)
         program._count_run()

@@ -49,9 +49,15 @@ class Settings:
         """`target` applies only to its own kind of device, as one process may use several kinds."""
 
         def kind(target: str) -> str:
-            return next((gpu for gpu in ("sm_", "opencl") if target.startswith(gpu)), "cpu")
+            is_cuda = target.startswith(("sm_", "compute_"))
+            return "cuda" if is_cuda else "opencl" if target.startswith("opencl") else "cpu"
 
-        return self.target if self.target and kind(self.target) == kind(best) else best
+        if not self.target or kind(self.target) != kind(best):
+            return best
+        # The driver decides which NVRTC may compile, whatever the architecture.
+        if best.endswith("-cuda12"):
+            return self.target.removesuffix("-cuda12") + "-cuda12"
+        return self.target
 
 
 def current() -> Settings:

@@ -55,6 +55,25 @@ def nvrtc_variables() -> dict[str, str]:
     return {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
 
 
+def nvrtc_folders() -> list[Path]:
+    """Where this process would find NVRTC: on its library path, and in pip's packages."""
+    packages = (folder for each in sys.path for folder in Path(each).glob("nvidia/*/lib"))
+    named = map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    return [each.resolve() for each in (*named, *packages) if any(each.glob("libnvrtc.so.*"))]
+
+
+def _share_nvrtc(links: Path) -> None:
+    """Links this process's NVRTC into the daemon's --nvrtc_dir, whoever started the daemon.
+
+    The daemon takes the first that suits, so a name that sorts last keeps its earlier choices.
+    """
+    links.mkdir(exist_ok=True)
+    known = {link.resolve() for link in links.iterdir()}
+    for folder in dict.fromkeys(nvrtc_folders()):
+        if folder not in known:
+            (links / f"{time.time_ns()}-{threading.get_native_id()}").symlink_to(folder)
+
+
 def ensure_running() -> bool:
     """Returns once the daemon listens: true if it did not at first.
 
@@ -62,6 +81,7 @@ def ensure_running() -> bool:
     """
     try:
         folder = _private_folder()
+        _share_nvrtc(folder / "nvrtc")
         if _is_listening(folder):
             return False
         with _starting, open(folder / "start.lock", "wb") as lock:
@@ -104,6 +124,7 @@ def _start(folder: Path) -> None:
         str(find_program("uopd")),
         f"--listen={address()}",
         f"--cache_dir={caches / 'uopd-user' / socket.gethostname()}",
+        f"--nvrtc_dir={folder / 'nvrtc'}",
         f"--idle_timeout={_IDLE_TIMEOUT}",
     ]
     log = folder / "daemon.log"
@@ -129,7 +150,6 @@ def _run_until_listening(command: list[str], log: Path, deadline: float) -> int 
             stdout=output,
             stderr=output,
             cwd="/",
-            env=os.environ | nvrtc_variables(),
             start_new_session=True,
         )
     while not _is_listening(log.parent):

@@ -53,9 +53,7 @@ class Cpu : public Backend {
   }
 
   SchedulePolicy Policy(const Target& target) const override {
-    return {.stores_long_concats = true,
-            .keeps_bucket_sums = true,
-            .narrows_buffers = true,
+    return {.keeps_bucket_sums = true,
             .row_bytes = 2 << 20,
             .least_fused_scores_bytes = target.As<CpuTarget>().l3_bytes,
             // Only the emitter that holds whole rows has the instructions for pairs of bfloat16.

@@ -5,8 +5,8 @@
 
 namespace uopd {
 
-// NVIDIA GPUs. A kernel's code is a cubin. Generate fails with FAILED_PRECONDITION if NVRTC is not
-// installed.
+// NVIDIA GPUs. A kernel's code is a cubin, or PTX for a portable target. Generate fails with
+// FAILED_PRECONDITION if no NVRTC that suits the target is installed.
 const Backend& CudaBackend();
 
 }  // namespace uopd

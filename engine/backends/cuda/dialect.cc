@@ -1,6 +1,7 @@
 #include "engine/backends/cuda/dialect.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "engine/backends/cuda/tensor_cores.h"
@@ -40,33 +41,40 @@ typedef unsigned u32; typedef unsigned long long u64;
 #define SHARED(p) ((u32)__cvta_generic_to_shared(p))
 INLINE float widen_half(u16 x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 INLINE u16 narrow_half(float x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
-INLINE u16 narrow_bfloat(float x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
-INLINE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 INLINE double maximum(double a, double b) { return a != a || a > b ? a : b; }
-INLINE u32 tf32(float x) { u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x)); return y; }
 INLINE u32 pair(u16 low, u16 high) { return low | (u32)high << 16; }
-template <typename T, int N, bool kAligned>
-struct alignas(kAligned ? sizeof(T) * N : sizeof(T)) Lanes { T at[N]; };
-template <int kBytes, int kPiece>
+INLINE u32 quad(u8 a, u8 b, u8 c, u8 d) { return a | (u32)b << 8 | (u32)c << 16 | (u32)d << 24; }
+template <typename T, int N>
+struct alignas(sizeof(T) * N) Lanes { T at[N]; };
+extern __shared__ __align__(16) char shared[];
+)cuda";
+
+constexpr char kAmperePrelude[] =
+    R"cuda(INLINE u16 narrow_bfloat(float x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+INLINE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+INLINE u32 tf32(float x) { u32 y; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x)); return y; }
+template <int kBytes>
 INLINE void copy(char* to, const char* from, bool gate) {
-  if constexpr (kPiece == 16) {
+  if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"(SHARED(to)), "l"(__cvta_generic_to_global(from)), "r"(gate ? 16 : 0) : "memory");
-  } else if constexpr (kPiece >= 4) {
-    _Pragma("unroll 1") for (int i = 0; i < kBytes; i += kPiece) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
-                   :: "r"(SHARED(to + i)), "l"(__cvta_generic_to_global(from + i)), "n"(kPiece),
-                      "r"(gate ? kPiece : 0) : "memory");
-    }
   } else {
-    _Pragma("unroll 1") for (int i = 0; i < kBytes; ++i) to[i] = gate ? from[i] : 0;
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 :: "r"(SHARED(to)), "l"(__cvta_generic_to_global(from)), "n"(kBytes),
+                    "r"(gate ? kBytes : 0) : "memory");
   }
 }
-extern __shared__ __align__(16) char shared[];
+)cuda";
+
+constexpr char kTuringPrelude[] =
+    R"cuda(INLINE u16 narrow_bfloat(float x) { u32 b = float_bits(x); return x != x ? 0x7fff : (b + 0x7fff + (b >> 16 & 1)) >> 16; }
+INLINE float maximum(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
 )cuda";
 
 class CudaDialect : public CDialect {
  public:
+  explicit CudaDialect(GpuTarget target) : target_(std::move(target)) {}
+
   std::string Source(const CFunction& function) const override {
     // Only what nothing writes is restrict, because that lets accesses move across a barrier.
     const std::string parameters = CArguments(
@@ -75,18 +83,11 @@ class CudaDialect : public CDialect {
           return StrCat("char* ", function.buffers_may_change[i] ? "p" : "__restrict__ p", i);
         },
         "i64 ");
-    const std::string arguments = CArguments(function, [](size_t i) { return StrCat("p", i); }, "");
-    const auto entry = [&](const char* name, const char* is_aligned) {
-      return StrCat("extern \"C\" __global__ void __launch_bounds__(", function.threads,
-                    function.prefers_registers ? ", 1" : "", ") ", name, parameters, " {\n  body<",
-                    is_aligned, ">", arguments, ";\n}\n");
-    };
-    return StrCat(kPrelude, function.data, "template <bool kAligned>\nINLINE void body", parameters,
-                  " {\n", function.body, "}\n", entry(kGpuEntry, "true"),
-                  needs_alignment_ ? entry(kGpuUnalignedEntry, "false") : "");
+    return StrCat(kPrelude, target_.has_bfloat16 ? kAmperePrelude : kTuringPrelude, function.data,
+                  "extern \"C\" __global__ void __launch_bounds__(", function.threads,
+                  function.prefers_registers ? ", 1" : "", ") ", kGpuEntry, parameters, " {\n",
+                  function.body, "}\n");
   }
-
-  bool HasUnalignedEntry() const override { return needs_alignment_; }
 
   int VectorBytes(const CValue& address) const override {
     return static_cast<int>(address.multiple);
@@ -110,23 +111,24 @@ class CudaDialect : public CDialect {
     const int64_t element = type.Vec(1).bytes();
     const int64_t bytes = type.bytes();
     const int64_t piece = std::max(element, std::min({bytes & -bytes, to.multiple, from.multiple}));
-    if (piece < 4) return false;
-    needs_alignment_ |= piece > element;
+    if (piece < 4 || !target_.has_async_copies) return false;
     for (int64_t first = 0; first < bytes; first += piece) {
-      out.Line("copy<", piece, ", kAligned ? ", piece, " : ", element, ">(", to[0], " + ", first,
-               ", ", from[0], " + ", first, ", ", gate, ");");
+      out.Line("copy<", piece, ">(", to[0], " + ", first, ", ", from[0], " + ", first, ", ", gate,
+               ");");
     }
     return true;
   }
 
   void AwaitCopies(CWriter& out, int64_t pending) const override {
+    if (!target_.has_async_copies) return;
     out.Line(R"(asm volatile("cp.async.commit_group; cp.async.wait_group )", pending,
              R"(;" ::: "memory");)");
   }
 
-  absl::StatusOr<Lanes> MultiplyAdd(CWriter& out, const WmmaArg& tile, const CValue& a,
-                                    const CValue& b, const CValue& c) const override {
-    return WriteMma(out, tile, a, b, c);
+  absl::StatusOr<Lanes> MultiplyAdd(CWriter& out, const WmmaArg& tile, ScalarType b_type,
+                                    const CValue& a, const CValue& b,
+                                    const CValue& c) const override {
+    return WriteMma(out, target_, tile, b_type, a, b, c);
   }
 
   absl::StatusOr<Lanes> LoadMatrices(CWriter& out, const CValue& address,
@@ -144,18 +146,17 @@ class CudaDialect : public CDialect {
   }
 
  private:
-  std::string Lvalue(const CVector& vector) {
-    needs_alignment_ |= vector.is_global;
-    return StrCat("*(Lanes<", CMemoryType(vector.element), ", ", vector.width,
-                  vector.is_global ? ", kAligned>*)" : ", true>*)", vector.first);
+  static std::string Lvalue(const CVector& vector) {
+    return StrCat("*(Lanes<", CMemoryType(vector.element), ", ", vector.width, ">*)", vector.first);
   }
 
-  // The body depends on `kAligned`: that every buffer starts on a 16-byte boundary.
-  bool needs_alignment_ = false;
+  const GpuTarget target_;
 };
 
 }  // namespace
 
-std::unique_ptr<CDialect> NewCudaDialect() { return std::make_unique<CudaDialect>(); }
+std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target) {
+  return std::make_unique<CudaDialect>(target);
+}
 
 }  // namespace uopd

@@ -4,12 +4,13 @@
 #include <memory>
 
 #include "engine/backends/gpu/render/c_dialect.h"
+#include "engine/backends/gpu/target.h"
 
 namespace uopd {
 
-// CUDA C with inline PTX. Vector accesses must be aligned, so a kernel that makes them in global
-// memory gets a second entry point, which accesses one element at a time.
-std::unique_ptr<CDialect> NewCudaDialect();
+// CUDA C with inline PTX, of the instructions that `target` has. Vector accesses are only as wide
+// as their addresses are provably aligned.
+std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target);
 
 }  // namespace uopd
 

@@ -5,16 +5,23 @@
 
 #include "absl/status/statusor.h"
 
-// NVIDIA's run-time compiler, loaded on first use. Thread-safe.
+// NVIDIA's run-time compiler, loaded on first use. Each `target` is the name of a CUDA target, and
+// gets the first NVRTC that knows its architecture and whose code its drivers load. That choice
+// then lasts, but a failure does not. Thread-safe.
 
 namespace uopd {
 
-// Such as "nvrtc 13.2"; empty if it is not installed.
-std::string NvrtcVersion();
+// Has `folder` and its subfolders searched first. Next come the library path, pip's packages beside
+// this program's own, and the CUDA toolkits in /usr/local.
+void SearchForNvrtcIn(std::string folder);
 
-// `architecture` is such as "sm_90". FAILED_PRECONDITION if NVRTC is not installed.
-absl::StatusOr<std::string> CompileToCubin(const std::string& source,
-                                           const std::string& architecture);
+// Such as "nvrtc 13.2"; empty if none suits.
+std::string NvrtcVersion(const std::string& target);
+
+// A cubin, or PTX for a portable target. `is_specific` allows the instructions that only the
+// target's own architecture has, as "sm_90a" does. FAILED_PRECONDITION if no NVRTC suits.
+absl::StatusOr<std::string> CompileCuda(const std::string& source, const std::string& target,
+                                        bool is_specific = false);
 
 }  // namespace uopd
 

@@ -1,42 +1,92 @@
 #include "engine/backends/cuda/tensor_cores.h"
 
+#include <cstddef>
+
 #include "absl/strings/str_join.h"
+#include "absl/types/span.h"
 
 namespace uopd {
+namespace {
 
 using absl::StrCat;
+using Lanes = std::vector<std::string>;
 
-absl::StatusOr<std::vector<std::string>> WriteMma(CWriter& out, const WmmaArg& tile,
-                                                  const CValue& a, const CValue& b,
-                                                  const CValue& c) {
-  const bool is_tf32 = tile.input == ScalarType::kFloat32;
-  const bool is_half = tile.input == ScalarType::kFloat16;
-  const size_t per_register = is_tf32 ? 1 : 2;
-  if ((!is_tf32 && !is_half && tile.input != ScalarType::kBFloat16) ||
-      tile.output != ScalarType::kFloat32 || tile.m != 16 || tile.n != 8 ||
-      tile.k != (is_tf32 ? 8 : 16) || a.lanes.size() != 4 * per_register ||
-      b.lanes.size() != 2 * per_register || c.lanes.size() != 4) {
-    return absl::InvalidArgumentError(
-        "tensor cores take 16 x 8 x 16 tiles, or 16 x 8 x 8 of float32");
+// PTX's name for a type that the target's tensor cores multiply; null for any other.
+const char* FactorType(ScalarType type, const GpuTarget& target) {
+  switch (type) {
+    case ScalarType::kFloat16:
+      return "f16";
+    case ScalarType::kBFloat16:
+      return target.has_bfloat16 ? "bf16" : nullptr;
+    case ScalarType::kFloat32:
+      return target.has_bfloat16 ? "tf32" : nullptr;
+    case ScalarType::kFloat8E4M3:
+      return target.has_fp8 ? "e4m3" : nullptr;
+    case ScalarType::kFloat8E5M2:
+      return target.has_fp8 ? "e5m2" : nullptr;
+    default:
+      return nullptr;
   }
-  std::vector<std::string> inputs;
-  for (const CValue* operand : {&a, &b}) {
-    for (size_t i = 0; i < operand->lanes.size(); i += per_register) {
-      const std::string& low = operand->lanes[i];
-      inputs.push_back(is_tf32 ? StrCat(R"("r"(tf32()", low, "))")
-                               : StrCat(R"("r"(pair()", low, ", ", operand->lanes[i + 1], "))"));
-    }
+}
+
+// A fragment's lanes as 32-bit words.
+Lanes Words(const CValue& fragment, size_t per_word) {
+  const char* pack = per_word == 1 ? "tf32(" : per_word == 2 ? "pair(" : "quad(";
+  Lanes words;
+  for (size_t i = 0; i < fragment.lanes.size(); i += per_word) {
+    const auto lanes = absl::MakeConstSpan(fragment.lanes).subspan(i, per_word);
+    words.push_back(StrCat(pack, absl::StrJoin(lanes, ", "), ")"));
   }
-  std::vector<std::string> sums;
-  std::vector<std::string> outputs;
-  for (const std::string& lane : c.lanes) {
-    sums.push_back(out.Declare("float", lane));
-    outputs.push_back(StrCat(R"("+f"()", sums.back(), ")"));
+  return words;
+}
+
+// One mma.sync of `depth` terms, which adds to the variables `sums`.
+void WriteOne(CWriter& out, int depth, const std::string& types, const Lanes& a, const Lanes& b,
+              const Lanes& sums) {
+  const auto operands = [](const char* constraint, const Lanes& lanes) {
+    return StrCat("\"", constraint, "\"(", absl::StrJoin(lanes, StrCat("), \"", constraint, "\"(")),
+                  ")");
+  };
+  out.Line(R"(asm volatile("mma.sync.aligned.m16n8k)", depth, ".row.col.f32.", types,
+           ".f32 {%0, %1, %2, %3}, ",
+           b.size() == 2 ? "{%4, %5, %6, %7}, {%8, %9}" : "{%4, %5}, {%6}",
+           R"(, {%0, %1, %2, %3};" : )", operands("+f", sums), " : ", operands("r", a), ", ",
+           operands("r", b), ");");
+}
+
+}  // namespace
+
+absl::StatusOr<Lanes> WriteMma(CWriter& out, const GpuTarget& target, const WmmaArg& tile,
+                               ScalarType b_type, const CValue& a, const CValue& b,
+                               const CValue& c) {
+  const char* a_name = FactorType(tile.input, target);
+  const char* b_name = FactorType(b_type, target);
+  if (a_name == nullptr || b_name == nullptr) {
+    return absl::InvalidArgumentError(StrCat("the tensor cores of ", target.name, " do not take ",
+                                             ScalarTypeName(a_name ? b_type : tile.input)));
   }
-  const char* type = is_tf32 ? "tf32" : is_half ? "f16" : "bf16";
-  out.Line(R"(asm volatile("mma.sync.aligned.m16n8k)", tile.k, ".row.col.f32.", type, ".", type,
-           R"(.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : )",
-           absl::StrJoin(outputs, ", "), " : ", absl::StrJoin(inputs, ", "), ");");
+  const int per_word = 4 / DType(tile.input).bytes();
+  if (tile.output != ScalarType::kFloat32 || tile.m != 16 || tile.n != 8 ||
+      tile.k != 8 * per_word || std::ssize(a.lanes) != tile.k / 2 ||
+      std::ssize(b.lanes) != tile.k / 4 || c.lanes.size() != 4) {
+    return absl::InvalidArgumentError("tensor cores take 16 x 8 tiles, with 32 bytes of terms");
+  }
+  const Lanes left = Words(a, per_word);
+  const Lanes right = Words(b, per_word);
+  const std::string types = StrCat(a_name, ".", b_name);
+  // Tensor cores keep only about 14 bits of a sum of fp8 products, so they get no running total.
+  const bool adds_apart = per_word == 4;
+  Lanes sums;
+  for (const std::string& lane : c.lanes)
+    sums.push_back(out.Declare("float", adds_apart ? "0" : lane));
+  if (target.has_bfloat16) {
+    WriteOne(out, tile.k, types, left, right, sums);
+  } else {
+    // sm_75 has only tiles of 8 terms, whose fragments are the halves of these.
+    WriteOne(out, tile.k / 2, types, {left[0], left[1]}, {right[0]}, sums);
+    WriteOne(out, tile.k / 2, types, {left[2], left[3]}, {right[1]}, sums);
+  }
+  for (int i = 0; adds_apart && i < 4; ++i) out.Line(sums[i], " += ", c[i], ";");
   return sums;
 }
 

@@ -6,14 +6,17 @@
 
 #include "absl/status/statusor.h"
 #include "engine/backends/gpu/render/c_writer.h"
+#include "engine/backends/gpu/target.h"
 #include "engine/ir/arg.h"
 
 // Warp-wide instructions, as PTX in CUDA C. Each returns the lanes of its result.
 
 namespace uopd {
 
-// INVALID_ARGUMENT for a tile that mma.sync does not have.
-absl::StatusOr<std::vector<std::string>> WriteMma(CWriter& out, const WmmaArg& tile,
+// The type of `b` differs from the tile's only among fp8 types. INVALID_ARGUMENT for a tile that
+// the target's tensor cores do not have.
+absl::StatusOr<std::vector<std::string>> WriteMma(CWriter& out, const GpuTarget& target,
+                                                  const WmmaArg& tile, ScalarType b_type,
                                                   const CValue& a, const CValue& b,
                                                   const CValue& c);
 

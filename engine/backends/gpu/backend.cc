@@ -8,9 +8,11 @@
 #include "engine/backends/gpu/contraction/emitter.h"
 #include "engine/backends/gpu/hand_written/emitter.h"
 #include "engine/backends/gpu/loops/emitter.h"
+#include "engine/backends/gpu/ragged_sum/emitter.h"
 #include "engine/backends/gpu/render/render_c.h"
 #include "engine/backends/gpu/scan/emitter.h"
 #include "engine/backends/gpu/scatter/emitter.h"
+#include "engine/backends/gpu/threads/sizing.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build_kernel.h"
 #include "engine/loops/to_instructions.h"
@@ -25,6 +27,7 @@ constexpr const Emitter* kEmitters[] = {
     &kGpuContractionEmitter,  //
     &kGpuScanEmitter,         //
     &kGpuScatterEmitter,      //
+    &kGpuRaggedSumEmitter,    //
     &kGpuLoopEmitter,
 };
 
@@ -63,9 +66,17 @@ std::vector<Target> GpuBackend::Targets() const {
 }
 
 SchedulePolicy GpuBackend::Policy(const Target& target) const {
-  // Buffers are not narrowed, because vector accesses count on their alignment.
-  return {// A block keeps half of its memory for reductions, and leaves room for other blocks.
-          .row_bytes = std::min<int64_t>(target.As<GpuTarget>().local_bytes / 2, 64 << 10),
+  const auto& gpu = target.As<GpuTarget>();
+  const auto threads = static_cast<int64_t>(kEnoughThreads);
+  return {.sorts_scatters = true,
+          // A warp shares a scan along memory, where there are warps.
+          .scans_along_memory = gpu.compute_capability > 0 ? 2 * threads / kWarpThreads : threads,
+          .scans_across_memory = threads,
+          .aligns_vectors = gpu.compute_capability > 0,
+          // OpenCL promises 128 arguments. A buffer takes two, and a variable one.
+          .most_buffers = 56,
+          // A block keeps half of its memory for reductions, and leaves room for other blocks.
+          .row_bytes = std::min<int64_t>(gpu.local_bytes / 2, 64 << 10),
           // Smaller scores stay in the cache, and give too few blocks of rows to fill the device.
           .least_fused_scores_bytes = 16 << 20,
           .streamed_block_rows = 128,
@@ -82,7 +93,7 @@ absl::Span<const Emitter* const> GpuBackend::Emitters() const { return kEmitters
 absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest,
                                             const CompileOptions& options) const {
   const auto& gpu = options.target.As<GpuTarget>();
-  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect()));
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect(gpu)));
   UOPD_ASSIGN_OR_RETURN(std::string payload, Build(std::move(rendered.source), gpu));
   return Kernel{.name = nest.name,
                 .code = std::move(payload),
@@ -96,7 +107,8 @@ absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest,
 
 absl::StatusOr<Listings> GpuBackend::Describe(const LoopNest& nest,
                                               const CompileOptions& options) const {
-  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect()));
+  const auto& gpu = options.target.As<GpuTarget>();
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect(gpu)));
   return Listings{{"Source", std::move(rendered.source)}};
 }
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/backends/backend.h"
@@ -27,19 +28,18 @@ class GpuBackend : public Backend {
                                     const CompileOptions& options) const override;
 
  protected:
-  // `targets` lives for ever.
-  GpuBackend(DeviceKind device, absl::Span<const GpuTarget> targets)
-      : device_(device), targets_(targets) {}
+  GpuBackend(DeviceKind device, std::vector<GpuTarget> targets)
+      : device_(device), targets_(std::move(targets)) {}
 
  private:
   // For rendering one kernel.
-  virtual std::unique_ptr<CDialect> NewDialect() const = 0;
+  virtual std::unique_ptr<CDialect> NewDialect(const GpuTarget& target) const = 0;
 
   // Turns rendered source into the code that the runtime loads.
   virtual absl::StatusOr<std::string> Build(std::string source, const GpuTarget& target) const = 0;
 
   DeviceKind device_;
-  absl::Span<const GpuTarget> targets_;
+  std::vector<GpuTarget> targets_;
 };
 
 }  // namespace uopd

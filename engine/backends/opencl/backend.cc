@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "engine/backends/gpu/backend.h"
 #include "engine/backends/opencl/dialect.h"
@@ -9,14 +10,14 @@
 namespace uopd {
 namespace {
 
-constexpr GpuTarget kTargets[] = {
-    // The smallest limits that GPUs commonly have.
-    {.name = "opencl", .local_bytes = 32 << 10, .max_threads = 256, .emulates_warps = true},
-};
+std::vector<GpuTarget> OpenClTargets() {
+  // The smallest limits that GPUs commonly have.
+  return {{.name = "opencl", .local_bytes = 32 << 10, .max_threads = 256, .emulates_warps = true}};
+}
 
 class OpenCl : public GpuBackend {
  public:
-  OpenCl() : GpuBackend(DeviceKind::kOpenCl, kTargets) {}
+  OpenCl() : GpuBackend(DeviceKind::kOpenCl, OpenClTargets()) {}
 
   absl::StatusOr<Listings> Disassemble(const Kernel& kernel,
                                        const Target& /*target*/) const override {
@@ -24,7 +25,9 @@ class OpenCl : public GpuBackend {
   }
 
  private:
-  std::unique_ptr<CDialect> NewDialect() const override { return NewOpenClDialect(); }
+  std::unique_ptr<CDialect> NewDialect(const GpuTarget& /*target*/) const override {
+    return NewOpenClDialect();
+  }
 
   absl::StatusOr<std::string> Build(std::string source,
                                     const GpuTarget& /*target*/) const override {

@@ -37,11 +37,17 @@ absl::StatusOr<std::shared_ptr<CudaContext>> CudaContext::Open(int ordinal) {
   UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetAttribute, &shared_bytes,
                                  CudaDriver::kMaxSharedBytesPerBlockOptIn, device));
   self->limits_ = {.threads = threads, .local_bytes = shared_bytes};
+  UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDriverGetVersion, &self->driver_version_));
+  UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceTotalMem, &self->memory_bytes_, device));
+  int has_pools = 0;
+  UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetAttribute, &has_pools,
+                                 CudaDriver::kMemoryPoolsSupported, device));
   UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDevicePrimaryCtxRetain, &self->context_, device));
   UOPD_RETURN_IF_ERROR(self->With([&] {
     UOPD_RETURN_IF_ERROR(
         UOPD_CUDA(driver, cuStreamCreate, &self->stream_, CudaDriver::kStreamNonBlocking));
     UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuMemAllocHost, &self->pinned_, kPinnedBytes));
+    if (has_pools == 0) return absl::OkStatus();
     UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetDefaultMemPool, &self->pool_, device));
     // By default a pool gives its free memory back at every synchronization.
     uint64_t keep = UINT64_MAX;
@@ -78,13 +84,18 @@ absl::Status CudaContext::With(absl::FunctionRef<absl::Status()> work) {
 
 absl::StatusOr<uint64_t> CudaContext::Allocate(int64_t bytes) const {
   uint64_t address = 0;
-  UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuMemAllocFromPoolAsync, &address,
-                                 std::max<int64_t>(bytes, 1), pool_, stream_));
+  const size_t size = std::max<int64_t>(bytes, 1);
+  UOPD_RETURN_IF_ERROR(
+      pool_ != nullptr ? UOPD_CUDA(driver_, cuMemAllocFromPoolAsync, &address, size, pool_, stream_)
+                       : UOPD_CUDA(driver_, cuMemAlloc, &address, size));
   return address;
 }
 
 absl::Status CudaContext::Free(uint64_t address) const {
-  return address != 0 ? UOPD_CUDA(driver_, cuMemFreeAsync, address, stream_) : absl::OkStatus();
+  if (address == 0) return absl::OkStatus();
+  if (pool_ != nullptr) return UOPD_CUDA(driver_, cuMemFreeAsync, address, stream_);
+  UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuStreamSynchronize, stream_));
+  return UOPD_CUDA(driver_, cuMemFree, address);
 }
 
 absl::Status CudaContext::Upload(uint64_t address, absl::Span<const char> bytes) const {

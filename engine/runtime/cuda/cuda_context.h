@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_RUNTIME_CUDA_CUDA_CONTEXT_H_
 #define UOPD_ENGINE_RUNTIME_CUDA_CUDA_CONTEXT_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -14,7 +15,8 @@
 
 namespace uopd {
 
-// A device's primary context, with one stream, a memory pool and a pinned buffer for transfers.
+// A device's primary context, with one stream, a pinned buffer for transfers, and a memory pool if
+// the device has those: most virtual GPUs do not.
 class CudaContext {
  public:
   static absl::StatusOr<std::shared_ptr<CudaContext>> Open(int ordinal);
@@ -24,8 +26,9 @@ class CudaContext {
 
   const CudaDriver& driver() const { return driver_; }
   const std::string& name() const { return name_; }
-  int major() const { return major_; }
-  int minor() const { return minor_; }
+  int compute_capability() const { return 10 * major_ + minor_; }
+  int driver_major() const { return driver_version_ / 1000; }  // Its version of CUDA.
+  int64_t memory_bytes() const { return static_cast<int64_t>(memory_bytes_); }
   const GpuLimits& limits() const { return limits_; }
 
   // Runs `work` with the context current and exclusive use of the stream. After a fatal error, even
@@ -48,6 +51,8 @@ class CudaContext {
   std::string name_;
   int major_ = 0;
   int minor_ = 0;
+  int driver_version_ = 0;
+  size_t memory_bytes_ = 0;
   GpuLimits limits_;
   void* context_ = nullptr;
   void* stream_ = nullptr;

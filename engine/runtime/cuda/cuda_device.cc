@@ -4,10 +4,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "engine/program/cuda_architectures.h"
 #include "engine/program/gpu_code.h"
 #include "engine/program/status_macros.h"
 #include "engine/program/validate.h"
 #include "engine/runtime/argument_checker.h"
+#include "engine/runtime/cuda/aligned_copies.h"
 #include "engine/runtime/cuda/cuda_context.h"
 #include "engine/runtime/cuda/cuda_replays.h"
 #include "engine/runtime/gpu_limits.h"
@@ -95,25 +97,34 @@ class CudaExecutable final : public Executable {
   absl::Status Run(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
                    std::vector<LaunchTime>* profile) const override {
     UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
+    const AlignedCopies copies(program_, buffers);
     return context_->With([&]() -> absl::Status {
-      UOPD_ASSIGN_OR_RETURN(const uint64_t arena, context_->Arena(program_.arena_bytes));
-      const Arguments arguments = Gather(buffers, variables, arena);
-      if (profile != nullptr) return RunWithEvents(arguments, *profile);
-      UOPD_RETURN_IF_ERROR(EnqueueAll(arguments, context_->stream()));
-      return UOPD_CUDA(driver_, cuStreamSynchronize, context_->stream());
+      void* const stream = context_->stream();
+      UOPD_ASSIGN_OR_RETURN(const uint64_t memory,
+                            context_->Arena(copies.bytes() + program_.arena_bytes));
+      UOPD_RETURN_IF_ERROR(copies.Around(driver_, memory, stream, [&](auto aligned) {
+        const Arguments arguments = Gather(aligned, variables, memory + copies.bytes());
+        return profile != nullptr ? RunWithEvents(arguments, *profile)
+                                  : EnqueueAll(arguments, stream);
+      }));
+      return UOPD_CUDA(driver_, cuStreamSynchronize, stream);
     });
   }
 
   absl::Status Enqueue(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
                        Region arena, void* stream) const override {
     UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
-    if (arena.bytes < program_.arena_bytes || AddressOf(arena) % 64 != 0) {
-      return absl::InvalidArgumentError(absl::StrCat("the arena must have ", program_.arena_bytes,
-                                                     " bytes, and start at a multiple of 64"));
+    const AlignedCopies copies(program_, buffers);
+    if (const int64_t needed = copies.bytes() + program_.arena_bytes;
+        arena.bytes < needed || AddressOf(arena) % 64 != 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the arena must have ", needed, " bytes, and start at a multiple of 64"));
     }
     return context_->With([&] {
       ran_on_other_streams_ = true;
-      return EnqueueAll(Gather(buffers, variables, AddressOf(arena)), stream);
+      return copies.Around(driver_, AddressOf(arena), stream, [&](auto aligned) {
+        return EnqueueAll(Gather(aligned, variables, AddressOf(arena) + copies.bytes()), stream);
+      });
     });
   }
 
@@ -233,6 +244,7 @@ class CudaDevice final : public Device {
 
   const TargetId& target() const override { return target_; }
   std::string model() const override { return context_->name(); }
+  int64_t memory_bytes() const override { return context_->memory_bytes(); }
 
   absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
     return CudaAllocation::Make(context_, bytes);
@@ -240,7 +252,8 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<Executable>> Load(Program program) override {
     UOPD_RETURN_IF_ERROR(ValidateProgram(program));
-    if (program.target != target_) {
+    const CudaArchitecture* architecture = FindCudaArchitecture(program.target.name);
+    if (architecture == nullptr || !architecture->RunsOn(context_->compute_capability())) {
       return absl::FailedPreconditionError(absl::StrCat("the program is for ", program.target.name,
                                                         ", but this GPU is ", target_.name));
     }
@@ -248,7 +261,13 @@ class CudaDevice final : public Device {
     UOPD_ASSIGN_OR_RETURN(DeviceConstants constants, UploadConstants(*this, program));
     auto executable =
         std::make_unique<CudaExecutable>(context_, std::move(program), std::move(constants));
-    UOPD_RETURN_IF_ERROR(executable->Load());
+    const absl::Status loaded = executable->Load();
+    if (absl::IsInternal(loaded) && executable->program().target != target_) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the driver refused a program for ", executable->program().target.name,
+                       "; compile it for ", target_.name, ": ", loaded.message()));
+    }
+    UOPD_RETURN_IF_ERROR(loaded);
     return executable;
   }
 
@@ -261,13 +280,17 @@ class CudaDevice final : public Device {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal) {
   UOPD_ASSIGN_OR_RETURN(std::shared_ptr<CudaContext> context, CudaContext::Open(ordinal));
-  if (context->major() != 8 && context->major() != 9) {
-    return absl::FailedPreconditionError(absl::StrCat("cuda:", ordinal, " has compute capability ",
-                                                      context->major(), ".", context->minor(),
-                                                      ", and uopd compiles only for 8 and 9"));
+  const int capability = context->compute_capability();
+  if (context->driver_major() < 12) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the NVIDIA driver is for CUDA ", context->driver_major(), ", and uopd needs 12 or later"));
   }
-  // A cubin runs on every later GPU of its major version.
-  TargetId target = {absl::StrCat("sm_", context->major(), "0"), DeviceKind::kCuda};
+  TargetId target = {BestCudaTarget(capability, context->driver_major()), DeviceKind::kCuda};
+  if (target.name.empty()) {
+    return absl::FailedPreconditionError(absl::StrCat("cuda:", ordinal, " has compute capability ",
+                                                      capability / 10, ".", capability % 10,
+                                                      ", and uopd needs 7.5 or later"));
+  }
   return std::make_unique<CudaDevice>(std::move(context), std::move(target));
 }
 

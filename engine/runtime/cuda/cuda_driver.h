@@ -13,6 +13,8 @@
 #define UOPD_CUDA_FUNCTIONS(X)                                                                   \
   X(cuInit, cuInit, (unsigned flags))                                                            \
   X(cuGetErrorName, cuGetErrorName, (int error, const char** name))                              \
+  X(cuDriverGetVersion, cuDriverGetVersion, (int* version))                                      \
+  X(cuDeviceTotalMem, cuDeviceTotalMem_v2, (size_t* bytes, int device))                          \
   X(cuDeviceGet, cuDeviceGet, (int* device, int ordinal))                                        \
   X(cuDeviceGetName, cuDeviceGetName, (char* name, int size, int device))                        \
   X(cuDeviceGetAttribute, cuDeviceGetAttribute, (int* value, int attribute, int device))         \
@@ -29,6 +31,10 @@
   X(cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync,                                            \
     (uint64_t* address, size_t bytes, void* pool, void* stream))                                 \
   X(cuMemFreeAsync, cuMemFreeAsync, (uint64_t address, void* stream))                            \
+  X(cuMemAlloc, cuMemAlloc_v2, (uint64_t* address, size_t bytes))                                \
+  X(cuMemFree, cuMemFree_v2, (uint64_t address))                                                 \
+  X(cuMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2,                                                     \
+    (uint64_t to, uint64_t from, size_t bytes, void* stream))                                    \
   X(cuMemsetD8Async, cuMemsetD8Async,                                                            \
     (uint64_t address, unsigned char value, size_t bytes, void* stream))                         \
   X(cuMemAllocHost, cuMemAllocHost_v2, (void** memory, size_t bytes))                            \
@@ -65,6 +71,7 @@ struct CudaDriver {
   static constexpr int kComputeCapabilityMajor = 75;
   static constexpr int kComputeCapabilityMinor = 76;
   static constexpr int kMaxSharedBytesPerBlockOptIn = 97;
+  static constexpr int kMemoryPoolsSupported = 115;
   static constexpr unsigned kStreamNonBlocking = 1;
   static constexpr int kPoolReleaseThreshold = 4;
   static constexpr int kMaxDynamicSharedBytes = 8;

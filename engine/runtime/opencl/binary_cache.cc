@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <iterator>
+#include <map>
 #include <system_error>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
@@ -28,6 +31,12 @@ std::string Heading(absl::string_view recipe) {
   return absl::StrCat("uopd binary 1 ", recipe.size(), "\n", recipe);
 }
 
+// Whether `name` is that of a binary or of its draft. A user may keep other files in the folder.
+bool IsOwnFile(absl::string_view name) {
+  return name.find_first_not_of("0123456789abcdef") == kDigits &&
+         absl::StartsWith(name.substr(kDigits), ".bin");
+}
+
 }  // namespace
 
 std::string BinaryCache::PathOf(absl::string_view recipe) const {
@@ -44,6 +53,8 @@ std::optional<std::string> BinaryCache::Get(absl::string_view recipe) const {
       rest.substr(0, kDigits) != Checksum(rest.substr(kDigits))) {
     return std::nullopt;
   }
+  std::filesystem::last_write_time(PathOf(recipe), std::filesystem::file_time_type::clock::now(),
+                                   error);
   return std::string(rest.substr(kDigits));
 }
 
@@ -57,6 +68,27 @@ void BinaryCache::Put(absl::string_view recipe, absl::string_view binary) const 
   file.close();
   if (file) std::filesystem::rename(draft, PathOf(recipe), error);
   std::filesystem::remove(draft, error);
+  // Trimming reads the whole folder, so it waits for a sixteenth of the size to be written.
+  bytes_until_trim_ -= std::ssize(recipe) + std::ssize(binary);
+  if (bytes_until_trim_ >= 0) return;
+  bytes_until_trim_ = most_bytes_ / 16;
+  Trim();
+}
+
+void BinaryCache::Trim() const {
+  namespace fs = std::filesystem;
+  std::multimap<fs::file_time_type, std::pair<fs::path, int64_t>, std::greater<>> latest_first;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
+    const auto bytes = static_cast<int64_t>(entry->file_size(error));
+    if (error || !IsOwnFile(entry->path().filename().string())) continue;
+    latest_first.insert({entry->last_write_time(error), {entry->path(), bytes}});
+  }
+  int64_t total = 0;
+  for (const auto& [time, file] : latest_first) {
+    total += file.second;
+    if (total > most_bytes_) fs::remove(file.first, error);
+  }
 }
 
 }  // namespace uopd

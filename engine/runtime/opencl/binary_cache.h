@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_RUNTIME_OPENCL_BINARY_CACHE_H_
 #define UOPD_ENGINE_RUNTIME_OPENCL_BINARY_CACHE_H_
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -10,11 +11,13 @@
 namespace uopd {
 
 // A folder of the binaries that an OpenCL driver built, one to a file. Processes may share the
-// folder. A file that is damaged or cannot be written costs only a rebuild.
+// folder. A file that is damaged or cannot be written costs only a rebuild. The binaries that were
+// used least recently are deleted to keep it near its size. Not thread-safe.
 class BinaryCache {
  public:
   // An empty `folder` keeps nothing.
-  explicit BinaryCache(std::string folder) : folder_(std::move(folder)) {}
+  explicit BinaryCache(std::string folder, int64_t most_bytes = int64_t{1} << 30)
+      : folder_(std::move(folder)), most_bytes_(most_bytes) {}
 
   bool enabled() const { return !folder_.empty(); }
 
@@ -24,8 +27,11 @@ class BinaryCache {
 
  private:
   std::string PathOf(absl::string_view recipe) const;
+  void Trim() const;
 
   std::string folder_;
+  int64_t most_bytes_;
+  mutable int64_t bytes_until_trim_ = 0;  // Of this object's writes.
 };
 
 }  // namespace uopd

@@ -113,6 +113,7 @@ absl::Status OpenClContext::Describe() {
   UOPD_ASSIGN_OR_RETURN(driver_, text(CL_DRIVER_VERSION));
   UOPD_RETURN_IF_ERROR(number(CL_DEVICE_LOCAL_MEM_SIZE, limits_.local_bytes));
   UOPD_RETURN_IF_ERROR(number(CL_DEVICE_MAX_WORK_GROUP_SIZE, limits_.threads));
+  UOPD_RETURN_IF_ERROR(number(CL_DEVICE_GLOBAL_MEM_SIZE, memory_bytes_));
   int64_t floats = 0;
   UOPD_RETURN_IF_ERROR(number(CL_DEVICE_SINGLE_FP_CONFIG, floats));
   build_options_ = "-cl-std=CL1.2 -w";

@@ -67,6 +67,7 @@ class OpenClContext {
   cl_command_queue queue() const { return queue_.get(); }
   const std::string& name() const { return name_; }
   const GpuLimits& limits() const { return limits_; }
+  int64_t memory_bytes() const { return memory_bytes_; }
 
   // Returns a buffer with unspecified contents.
   absl::StatusOr<OpenClHandle<cl_mem>> NewBuffer(int64_t bytes) const;
@@ -89,6 +90,7 @@ class OpenClContext {
   std::string driver_;
   std::string build_options_;
   GpuLimits limits_;
+  int64_t memory_bytes_ = 0;
 };
 
 }  // namespace uopd

@@ -245,6 +245,7 @@ class OpenClDevice final : public Device {
 
   const TargetId& target() const override { return target_; }
   std::string model() const override { return shared_->context.name(); }
+  int64_t memory_bytes() const override { return shared_->context.memory_bytes(); }
 
   absl::StatusOr<std::unique_ptr<Allocation>> Allocate(int64_t bytes) override {
     return OpenClAllocation::Make(shared_, bytes);

@@ -1,7 +1,6 @@
 #include "engine/schedule/assembly/split_kernels.h"
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,12 +10,13 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/ir/traverse.h"
+#include "engine/kernel/buffer_alignment.h"
 #include "engine/kernel/kernel_ast.h"
 #include "engine/kernel/partial_buffers.h"
 #include "engine/program/status_macros.h"
+#include "engine/schedule/assembly/narrow_buffers.h"
 #include "engine/schedule/nests/effects.h"
 #include "engine/schedule/prefetch.h"
-#include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
 
 namespace uopd {
@@ -73,7 +73,8 @@ absl::Status CheckOverlap(const Write& custom, const Memory& memory) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<SplitKernel> SplitOffCustom(const FusedKernel& kernel, const Memory& memory) {
+absl::StatusOr<SplitKernel> SplitOffCustom(const FusedKernel& kernel, const Memory& memory,
+                                           const SchedulePolicy& policy) {
   const Write& custom = kernel.nests[0].custom;
   if (absl::Status status = CheckOverlap(custom, memory); !status.ok()) return status;
   SplitKernel split;
@@ -82,58 +83,22 @@ absl::StatusOr<SplitKernel> SplitOffCustom(const FusedKernel& kernel, const Memo
   }
   const UOp ast = ToAst(kernel);
   Numbering slots;
-  UOpMap variables;
+  UOpMap replacements;
   for (const UOp& node : Toposort(ast)) {
-    if (node.is(Op::kDefineVar)) variables[node] = Renumbered(node, slots);
-  }
-  split.variables = slots.values();
-  split.ast = Substitute(ast, variables);
-  return split;
-}
-
-// Narrows each buffer to the part that the kernel can access, so that the same work on another
-// slice is the same kernel.
-void NarrowBuffers(FusedKernel& kernel, SplitKernel& split) {
-  struct Reach {
-    int64_t first = INT64_MAX;
-    int64_t last = 0;
-  };
-  std::vector<Reach> reaches(split.buffers.size());
-  UOps indices;
-  for (const Nest& nest : kernel.nests) {
-    for (const UOp& index : NodesOf(nest.stores, Op::kIndex)) {
-      const UOp& buffer = IndexBuffer(index);
-      if (!buffer.is(Op::kParam) || buffer.dtype().ptr_size() == 0) continue;
-      const int64_t end = buffer.dtype().ptr_size() - 1;
-      Reach& reach = reaches[ParamSlot(buffer)];
-      reach.first =
-          std::min(reach.first, std::clamp<int64_t>(IndexIndices(index)[0].vmin(), 0, end));
-      reach.last = std::max(reach.last, std::clamp<int64_t>(IndexIndices(index)[0].vmax(), 0, end));
-      indices.push_back(index);
+    if (node.is(Op::kDefineVar)) replacements[node] = Renumbered(node, slots);
+    if (node.is(Op::kParam) && policy.aligns_vectors) {
+      replacements[node] =
+          WithAlignment(node, KnownAlignment(split.buffers[ParamSlot(node)], memory));
     }
   }
-  std::optional<Simplifier> narrow;
-  for (const UOp& index : indices) {
-    const UOp& buffer = IndexBuffer(index);
-    const int32_t slot = ParamSlot(buffer);
-    const int32_t alias_group = buffer.arg_as<ParamArg>().alias_group;
-    const auto [first, last] = reaches[slot];
-    if (last - first + 1 == buffer.dtype().ptr_size()) continue;
-    if (!narrow) narrow.emplace();
-    split.buffers[slot].offset = first;
-    // Any Index within this one's address or gate comes earlier, and has been replaced.
-    const UOp part = Param(slot, buffer.dtype().base(), last - first + 1, alias_group);
-    narrow->Replace(index, GatedIndex(part.WithTag(buffer.tag()),
-                                      {IndexAdd((*narrow)(IndexIndices(index)[0]), -first)},
-                                      (*narrow)(IndexGate(index))));
-  }
-  if (!narrow) return;
-  for (Nest& nest : kernel.nests) nest.stores = (*narrow)(nest.stores);
+  split.variables = slots.values();
+  split.ast = Substitute(ast, replacements);
+  return split;
 }
 
 absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory,
                                            const SchedulePolicy& policy) {
-  if (kernel.nests[0].custom.value) return SplitOffCustom(kernel, memory);
+  if (kernel.nests[0].custom.value) return SplitOffCustom(kernel, memory, policy);
   Simplifier renumber;
   Numbering variables;
   Numbering storages;
@@ -168,7 +133,7 @@ absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memo
   for (const Nest& nest : kernel.nests) {
     numbered.nests.push_back({renumber(nest.ranges), renumber(nest.stores), nest.hints});
   }
-  if (policy.narrows_buffers) NarrowBuffers(numbered, split);
+  NarrowBuffers(numbered, absl::MakeSpan(split.buffers), memory, policy);
   split.ast = ToAst(numbered);
   return split;
 }

@@ -21,11 +21,11 @@ class Joiner {
     for (const std::vector<Transfer>& round : rounds) {
       const std::vector<Launch> exchanges = AdvanceAll();
       for (const Transfer& transfer : round) {
-        UOPD_ASSIGN_OR_RETURN(const int32_t kernel, CopyKernel(transfer.bytes));
+        const BufferRef& source = exchanges[transfer.from].buffers[transfer.from_position];
+        UOPD_ASSIGN_OR_RETURN(const int32_t kernel, CopyKernel(transfer.bytes, MayAlias(source)));
         joined_.program.launches.push_back(
             {.kernel = kernel,
-             .buffers = {exchanges[transfer.to].buffers[transfer.to_position],
-                         exchanges[transfer.from].buffers[transfer.from_position]},
+             .buffers = {exchanges[transfer.to].buffers[transfer.to_position], source},
              .round = round_,
              .device = transfer.to,
              .source_device = transfer.from,
@@ -87,15 +87,23 @@ class Joiner {
     return number->second;
   }
 
-  // The number of a kernel that copies `bytes` bytes from its second buffer to its first.
-  absl::StatusOr<int32_t> CopyKernel(int64_t bytes) {
-    if (!copies_.contains(bytes)) {
-      const UOp copy = Assign(Param(0, dtypes::kUInt8, bytes), Param(1, dtypes::kUInt8, bytes));
+  bool MayAlias(const BufferRef& ref) const {
+    return ref.space == BufferRef::Space::kParameter &&
+           joined_.program.parameters[ref.index].alias_group != 0;
+  }
+
+  // The number of a kernel that copies `bytes` bytes from its second buffer to its first. A source
+  // with an alias group may be unaligned.
+  absl::StatusOr<int32_t> CopyKernel(int64_t bytes, bool source_may_alias) {
+    const auto [copy, is_new] = copies_.try_emplace({bytes, source_may_alias});
+    if (is_new) {
+      const UOp source = Param(1, dtypes::kUInt8, bytes, source_may_alias ? 1 : 0);
       UOPD_ASSIGN_OR_RETURN(const Schedule schedule,
-                            ScheduleGraph(Sink({copy}), policy_, {.verify = false}));
-      copies_[bytes] = Number(schedule.kernels[0]);
+                            ScheduleGraph(Sink({Assign(Param(0, dtypes::kUInt8, bytes), source)}),
+                                          policy_, {.verify = false}));
+      copy->second = Number(schedule.kernels[0]);
     }
-    return copies_[bytes];
+    return copy->second;
   }
 
   std::vector<Schedule> devices_;
@@ -104,7 +112,7 @@ class Joiner {
   int32_t round_ = 0;
   Schedule joined_;
   absl::flat_hash_map<UOp, int32_t> numbers_;
-  absl::flat_hash_map<int64_t, int32_t> copies_;  // By size.
+  absl::flat_hash_map<std::pair<int64_t, bool>, int32_t> copies_;  // By CopyKernel's arguments.
 };
 
 }  // namespace

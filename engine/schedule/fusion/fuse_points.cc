@@ -119,7 +119,8 @@ absl::Status FusePoints(Workspace& work) {
     const auto joins = [&](int cluster) {
       Nest& host = hosts[cluster];
       if (IsUnfusable(host) || MaxExtent(host.ranges) != MaxExtent(nest.ranges) ||
-          !clusters.CanJoin(cluster) || !TryJoin(nest, host, memory)) {
+          !clusters.CanJoin(cluster) || !HaveFewEnoughBuffers({&host, 1}, nest, work.policy) ||
+          !TryJoin(nest, host, memory)) {
         return false;
       }
       clusters.Join(cluster);

@@ -69,6 +69,7 @@ bool TryShape(Candidate& candidate, const RowSpace::Shape& shape, double iterati
 
 bool TryAppend(Candidate& candidate, const Nest& nest, Workspace& work) {
   if (candidate.nests.size() == kMaxNests || !candidate.takes_more) return false;
+  if (!HaveFewEnoughBuffers(candidate.nests, nest, work.policy)) return false;
   candidate.nests.push_back(nest);
   double longest = 0;
   double longest_reduction = 0;

@@ -125,8 +125,6 @@ UOpSet ConcatsToStore(const UOps& nodes) {
 
 class Preparer {
  public:
-  explicit Preparer(const SchedulePolicy& policy) : stores_concats_(policy.stores_long_concats) {}
-
   absl::Status Survey(const UOps& nodes) {
     for (const UOp& node : nodes) {
       if (!node.is(kTensorLevel) || node.dtype().lanes() > 1) {
@@ -138,7 +136,7 @@ class Preparer {
         for (const UOp& argument : CallArguments(node)) NeedStorage(argument);
       }
     }
-    if (stores_concats_) concats_ = ConcatsToStore(nodes);
+    concats_ = ConcatsToStore(nodes);
     return absl::OkStatus();
   }
 
@@ -207,7 +205,6 @@ class Preparer {
     return After(whole, copies);
   }
 
-  const bool stores_concats_;
   // These sets hold nodes of the input graph, so rules look up `original_`, not what they match.
   UOpSet stored_;
   UOpSet concats_;
@@ -247,7 +244,7 @@ absl::Status Prepare(Workspace& work) {
     work.graph = AsOneKernel(work.graph);
     nodes = OuterNodes(work.graph);
   }
-  Preparer preparer(work.policy);
+  Preparer preparer;
   if (absl::Status status = preparer.Survey(nodes); !status.ok()) return status;
   if (work.graph.reaches(kDropped |
                          OpSet{Op::kAlloc, Op::kContiguous, Op::kBitcast, Op::kConcat})) {

@@ -77,4 +77,13 @@ bool Overwrites(const Nest& nest, const UOp& state) {
 
 bool IsUnfusable(const Nest& nest) { return nest.custom.value || HasSerialRange(nest); }
 
+bool HaveFewEnoughBuffers(absl::Span<const Nest> nests, const Nest& another,
+                          const SchedulePolicy& policy) {
+  if (policy.most_buffers == 0) return true;
+  UOps stores = another.stores;
+  for (const Nest& nest : nests)
+    stores.insert(stores.end(), nest.stores.begin(), nest.stores.end());
+  return std::ssize(NodesOf(stores, Op::kAlloc)) <= policy.most_buffers;
+}
+
 }  // namespace uopd

@@ -1,12 +1,16 @@
 #include "engine/schedule/nests/serial_sums.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/kernel/families/bucket_sum.h"
+#include "engine/kernel/ragged_sum.h"
 #include "engine/kernel/serial_sum_type.h"
+#include "engine/schedule/nests/sorted_scatter.h"
+#include "engine/schedule/nests/split_scans.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -48,6 +52,23 @@ bool TryScan(Nest& nest, RangeFactory& ranges) {
   return false;
 }
 
+// Makes `nest` total its terms without a serial range, if that suits a device of many threads.
+bool TryParallelScatter(Nest& nest, const KeyedTerms& keyed, Workspace& work) {
+  // Up to this many outputs that share their keys, testing each key for each costs less than a
+  // sort.
+  constexpr double kMostTests = 256;
+  // Terms that a thread may add in order: if there are many independent points, and if not.
+  constexpr double kManyPoints = 1 << 15;
+  const int64_t most_in_order = Iterations(keyed.others) >= kManyPoints ? 1024 : 32;
+  if (MaxExtent(keyed.terms) <= most_in_order) return false;
+  const double batch = Footprint(keyed.key, keyed.others);
+  if (Iterations(nest.ranges) / batch <= kMostTests) return true;
+  if (!CanSort(keyed)) return false;
+  nest.stores = {Store(AccessIndex(nest.stores[0]), SortedTotal(keyed, work))};
+  nest.hints.push_back({std::string(kRaggedHint), 1});
+  return true;
+}
+
 // If `nest` is a scatter, adds one nest that zeroes a temporary and one that accumulates into it,
 // and makes `nest` copy the result.
 void TryScatter(Nest& nest, Workspace& work) {
@@ -60,7 +81,8 @@ void TryScatter(Nest& nest, Workspace& work) {
   UOps outputs = nest.ranges;
   UOp address = AddressOf(nest.stores[0]);
   UOp gate;
-  double saving = 1;
+  UOps rows;
+  UOp key = IndexConst(0);
   for (const UOp& output : nest.ranges) {
     for (const UOp& condition : UOps(term.conditions)) {
       const UOp index = SolveFor(output, condition);
@@ -74,20 +96,28 @@ void TryScatter(Nest& nest, Workspace& work) {
       term.value = Instantiate(term.value, {output}, {index}, inside);
       address = Instantiate(address, {output}, {index}, inside);
       gate = Conjoin(gate, inside);
-      saving *= Iterations({output});
+      key = Instantiate(IndexAdd(IndexMul(key, MaxExtent(output)), output), {output}, {index},
+                        inside);
+      rows.push_back(output);
       break;
     }
   }
-  if (saving < kLeastLength) return;
+  if (MaxExtent(rows) < kLeastLength) return;
+  const UOp value = ZeroUnless(AllOf(term.conditions), term.value);
+  const UOps terms = Concatenated(ReduceRanges(reduce), {});
+  if (work.policy.sorts_scatters &&
+      TryParallelScatter(nest, {op, terms, rows, outputs, key, gate, value}, work)) {
+    return;
+  }
 
   const int64_t size = BufferOf(nest.stores[0]).dtype().ptr_size();
-  const DType type = SerialSumType(reduce.dtype(), MaxExtent(ReduceRanges(reduce)));
+  const DType type = SerialSumType(reduce.dtype(), MaxExtent(terms));
   const UOp zeros = work.memory.NewTemporary(type, size);
   const UOp sums = work.memory.NewState(work.memory.StorageId(zeros), 2);
   const UOp element = work.ranges.New(size);
   work.nests.push_back({{element}, {Store(Index(zeros, {element}), Const(type, 0))}});
-  const UOp addend = Cast(ZeroUnless(AllOf(term.conditions), term.value), type);
-  work.nests.push_back({Concatenated(outputs, ReduceRanges(reduce)),
+  const UOp addend = Cast(value, type);
+  work.nests.push_back({Concatenated(outputs, terms),
                         {Store(GatedIndex(sums, {address}, gate),
                                Alu(op, {Load(GatedIndex(zeros, {address}, gate)), addend}))}});
   const UOp total = Load(Index(sums, {AddressOf(nest.stores[0])}));
@@ -98,7 +128,9 @@ void TryScatter(Nest& nest, Workspace& work) {
 
 absl::Status FindSerialSums(Workspace& work) {
   for (Nest& nest : TakeNests(work)) {
-    if (ReductionOf(nest) && !TryScan(nest, work.ranges)) TryScatter(nest, work);
+    if (ReductionOf(nest)) {
+      TryScan(nest, work.ranges) ? SplitScan(nest, work) : TryScatter(nest, work);
+    }
     work.nests.push_back(std::move(nest));
   }
   return absl::OkStatus();

@@ -17,7 +17,8 @@ namespace uopd {
 //                                                     for r in order: s[x[r]] += a[r]
 //                                                     for i: t[i] = s[i]
 //
-// A bucket sum (see kernel/families/bucket_sum.h) is left alone if the policy keeps those.
+// A bucket sum (see kernel/families/bucket_sum.h) is left alone if the policy keeps those. The
+// policy may also have a scan split (split_scans.h), and a scatter sorted (sorted_scatter.h).
 //
 // Afterwards the rules for nests still hold (VerifyNests), and a nest may have serial ranges.
 absl::Status FindSerialSums(Workspace& work);

@@ -13,7 +13,14 @@ from uopd.torch.sizes import Bounds, Size, Sizes, Symbol, constants, normalize
 from uopd.v1 import graph_pb2 as pb
 from uopd.v1.graph_pb2 import Node
 
+FP8_TYPES = {
+    torch.float8_e4m3fn: pb.FLOAT8_E4M3,
+    torch.float8_e5m2: pb.FLOAT8_E5M2,
+    torch.float8_e4m3fnuz: pb.FLOAT8_E4M3_FNUZ,
+    torch.float8_e5m2fnuz: pb.FLOAT8_E5M2_FNUZ,
+}
 WIRE_TYPES = {
+    **FP8_TYPES,
     torch.bool: pb.BOOL,
     torch.int8: pb.INT8,
     torch.uint8: pb.UINT8,
@@ -31,12 +38,17 @@ WIRE_TYPES = {
 _TORCH_TYPES = {wire: dtype for dtype, wire in WIRE_TYPES.items()}
 SIGNED_TYPES = {x.itemsize: x for x in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
+# Whether eager casts too large a number to the type's largest. Releases of PyTorch differ.
+_SATURATES = {
+    dtype: math.isfinite(torch.tensor(1e30, device="cpu").to(dtype).item()) for dtype in FP8_TYPES
+}
+
 Operand: TypeAlias = Any  # An Expr, a Python number or a Size.
 
 
 def compute_type(dtype: torch.dtype) -> torch.dtype:
-    """16-bit floats are for storage: each op works in float32 and rounds its result."""
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+    """Narrow floats are for storage: each op works in float32 and rounds its result."""
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
 
 
 def lowest(dtype: torch.dtype) -> float:
@@ -126,7 +138,8 @@ class Expr:
     def to(self, dtype: torch.dtype) -> Expr:
         if dtype == self.dtype:
             return self
-        return Expr(self.graph, self.graph.builder.cast(self.value, WIRE_TYPES[dtype]), self.shape)
+        x = _overflowing_as_eager(self.to(torch.float32), dtype) if dtype in FP8_TYPES else self
+        return Expr(self.graph, self.graph.builder.cast(x.value, WIRE_TYPES[dtype]), self.shape)
 
     def widen(self) -> Expr:
         return self.to(compute_type(self.dtype))
@@ -370,6 +383,17 @@ def _elementwise(op: Node.Op, *operands: Expr) -> Expr:
             shape = broadcast(shape, operand.shape)
     values = [(x if x.shape == shape else x.conform(shape)).value for x in operands]
     return Expr(graph, graph.builder.elementwise(op, *values), shape)
+
+
+def _overflowing_as_eager(x: Expr, dtype: torch.dtype) -> Expr:
+    """Readies float32 for a cast to fp8, in which the compiler saturates every finite number."""
+    info = torch.finfo(dtype)
+    if _SATURATES[dtype]:
+        return x.maximum(info.min).minimum(info.max)
+    step = 2.0 ** math.floor(math.log2(info.max)) * (0.125 if "e4m3" in str(dtype) else 0.25)
+    tie = info.max + step / 2
+    overflows = abs(x) >= tie if info.max / step % 2 else abs(x) > tie
+    return overflows.where(x * math.inf, x)
 
 
 def _differ_in_form(a: Size, b: Size) -> bool:

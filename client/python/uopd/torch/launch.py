@@ -62,18 +62,18 @@ class CudaLauncher:
         self.program = client.compile_on(device, translation.graph, tf32=bool(place.tf32)).loaded
         with _loaded_lock:
             _loaded[self.program] = self._ordinal, weakref.ref(self)
-        self._arena = ((self.program.arena_bytes,), (1,), torch.uint8)
 
     def launch(self, submitter: Submitter, addresses: list[int], variables: Sequence[int]) -> None:
         if torch._C._cuda_isCurrentStreamCapturing():
             _captured.add(self.program)
         # The caching allocator lends a freed block only to later work on the same stream.
-        arena = self.allocate(*self._arena)
+        arena_bytes = self.program.arena_bytes + submitter.copy_bytes(addresses)
+        arena = self.allocate((arena_bytes,), (1,), torch.uint8)
         seed = self.allocate((), (), torch.int64).random_() if self._is_random else None
         passed = self.allocate((), (), torch.bool) if self._failure else None
         extras = [0 if x is None else x.data_ptr() for x in (seed, passed)]
         stream = torch._C._cuda_getCurrentRawStream(self._ordinal)
-        submitter.submit(addresses + extras, variables, arena.data_ptr(), stream)
+        submitter.submit(addresses + extras, variables, arena.data_ptr(), arena_bytes, stream)
         if passed is not None:
             torch._assert_async(passed, self._failure)
 

@@ -16,9 +16,10 @@ from uopd.errors import UnsupportedError
 from uopd.graph import Value
 from uopd.torch import movement
 from uopd.torch.contractions import ContractionCounter
-from uopd.torch.expr import SIGNED_TYPES, WIRE_TYPES, Expr, Graph
+from uopd.torch.expr import FP8_TYPES, SIGNED_TYPES, WIRE_TYPES, Expr, Graph
 from uopd.torch.lowerings import Call, Result, find_lowering, indexing
 from uopd.torch.lowerings.complex_numbers import COMPLEX_LOWERINGS, PART_TYPES, Complex, from_pairs
+from uopd.torch.lowerings.fp8 import takes_fp8
 from uopd.torch.nodes import (
     aten,
     base_of,
@@ -49,7 +50,9 @@ def check_supported(node: fx.Node) -> None:
         if tensor.device.type not in ("cpu", "cuda"):
             raise UnsupportedNode(node, f"on {tensor.device.type}")
         is_pair = tensor.dtype in PART_TYPES and node.target in COMPLEX_LOWERINGS
-        if not (is_pair or tensor.dtype in WIRE_TYPES):
+        if not (is_pair or tensor.dtype in WIRE_TYPES) or (
+            tensor.dtype in FP8_TYPES and not (is_mutation(node) or takes_fp8(node.target))
+        ):
             raise UnsupportedNode(node, f"for {tensor.dtype}")
         if tensor.layout != torch.strided:
             raise UnsupportedNode(node, "for tensors that are not plainly strided")

@@ -22,7 +22,8 @@ class GpuTileLowering {
         plan_(plan),
         tiles_(builder_.NewLocal(plan.storage, int64_t{plan.stages} * plan.stage_size())),
         a_(tiles_, plan, plan.rows, plan.a_copy, 0),
-        b_(tiles_, plan, plan.columns, plan.b_copy, plan.TileSize(plan.rows, plan.a_copy)) {}
+        b_(DefineLocal(ParamSlot(tiles_), plan.StorageOf(plan.b), tiles_.dtype().ptr_size()), plan,
+           plan.columns, plan.b_copy, plan.TileSize(plan.rows, plan.a_copy)) {}
 
   LoopNest Run(const GpuTarget& target) && {
     // Blocks that run together cover a few rows of tiles, and so share both factors in cache.
@@ -117,8 +118,8 @@ class GpuTileLowering {
       const LoopBindings point =
           axis.At(IndexAdd(first, line), plan_.k.At(IndexAdd(first_term, term), batch));
       return Vectorizer(vector).Store(
-          Store(Index(tiles_, {tile.Address(IndexMod(step, plan_.stages), line, term)}),
-                Cast(ZeroUnless(gate, point(gated)), plan_.storage)));
+          Store(Index(tile.buffer(), {tile.Address(IndexMod(step, plan_.stages), line, term)}),
+                Cast(ZeroUnless(gate, point(gated)), plan_.StorageOf(factor))));
     };
     if (IndexLess(first_term, plan_.k.size()).vmax() == 0) return {};
     constexpr int kMostWaiting = 32;

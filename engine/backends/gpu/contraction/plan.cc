@@ -17,23 +17,11 @@ constexpr int kMostSide = 256;
 constexpr int kLeastWarpSide = 16;
 constexpr int kMostSumBytes = 512;  // For a thread: half of its registers.
 
-// The 16-bit float that `factor` is, or is a cast of; null if there is none.
-UOp AsHalf(const UOp& factor) {
+// The float of 8 or 16 bits that `factor` is, or is a cast of; null if there is none.
+UOp AsNarrow(const UOp& factor) {
   const UOp value =
       factor.is(Op::kCast) && factor.dtype() == dtypes::kFloat32 ? factor.source(0) : factor;
-  return value.dtype() == dtypes::kFloat16 || value.dtype() == dtypes::kBFloat16 ? value : UOp();
-}
-
-void ChooseStorage(GpuTilePlan& plan, const GpuTarget& target, bool tf32) {
-  if (!target.has_tensor_cores || plan.sums != dtypes::kFloat32) return;
-  const UOp a = AsHalf(plan.a);
-  const UOp b = AsHalf(plan.b);
-  if (a && b && a.dtype() == b.dtype()) {
-    plan.a = a;
-    plan.b = b;
-    plan.storage = a.dtype();
-  }
-  plan.tensor_cores = tf32 || plan.storage != plan.sums;
+  return value.dtype().is_float() && value.dtype().bytes() <= 2 ? value : UOp();
 }
 
 GpuTilePlan::Copy PlanCopy(const UOp& factor, const Axis& outer, const GpuTilePlan& plan,
@@ -47,10 +35,44 @@ GpuTilePlan::Copy PlanCopy(const UOp& factor, const Axis& outer, const GpuTilePl
   GpuTilePlan::Copy copy;
   copy.along_depth =
       std::pair(cycles(plan.k), stride(plan.k)) < std::pair(cycles(outer), stride(outer));
-  copy.lanes = WidestLanes(loads, copy.along_depth ? plan.k : outer, plan.storage.bytes());
-  copy.is_direct = target.has_tensor_cores && factor.is(Op::kLoad) &&
-                   factor.dtype() == plan.storage && copy.lanes * plan.storage.bytes() >= 4;
+  const Axis& inner = copy.along_depth ? plan.k : outer;
+  copy.lanes = WidestLanes(loads, inner, plan.storage.bytes());
+  // Bytes that are only copied can fill a whole access.
+  if (plan.storage.bytes() == 1 && factor.is(Op::kLoad) && ArePlain(loads, inner, plan.run())) {
+    copy.lanes = plan.run();
+  }
+  copy.is_direct = target.has_async_copies && factor.is(Op::kLoad) &&
+                   factor.dtype() == plan.StorageOf(factor) &&
+                   copy.lanes * plan.storage.bytes() >= 4;
   return copy;
+}
+
+// Whether tensor cores can take an fp8 factor as it is. They load no 8-bit fragment transposed.
+bool SuitsFp8Cores(const UOp& factor, const Axis& outer, const GpuTilePlan& plan,
+                   const GpuTarget& target) {
+  return target.has_fp8 &&
+         (factor.dtype() == dtypes::kFloat8E4M3 || factor.dtype() == dtypes::kFloat8E5M2) &&
+         PlanCopy(factor, outer, plan, target).along_depth;
+}
+
+void ChooseStorage(GpuTilePlan& plan, const GpuTarget& target, bool tf32) {
+  if (!target.has_tensor_cores || plan.sums != dtypes::kFloat32) return;
+  plan.tensor_cores = tf32 && target.has_bfloat16;
+  const UOp a = AsNarrow(plan.a);
+  const UOp b = AsNarrow(plan.b);
+  if (!a || !b) return;
+  // Either 16-bit type holds every fp8 value.
+  const DType wider = (a.dtype().bytes() == 2 ? a : b).dtype();
+  DType storage = wider.bytes() == 2 ? wider : dtypes::kFloat16;
+  if (b.dtype().bytes() == 2 && b.dtype() != storage) return;
+  if (storage == dtypes::kBFloat16 && !target.has_bfloat16) return;
+  if (SuitsFp8Cores(a, plan.m, plan, target) && SuitsFp8Cores(b, plan.n, plan, target)) {
+    storage = a.dtype();
+  }
+  plan.a = Cast(a, storage);
+  plan.b = storage.bytes() == 1 ? b : Cast(b, storage);
+  plan.storage = storage;
+  plan.tensor_cores = true;
 }
 
 void HalveBlock(GpuTilePlan& plan) { (plan.rows >= plan.columns ? plan.rows : plan.columns) /= 2; }

@@ -42,6 +42,10 @@ struct GpuTilePlan : family::Contraction {
   int output_lanes = 1;
 
   int threads() const { return rows / warp_rows * (columns / warp_columns) * kWarpThreads; }
+  // The type in which `a` or `b` is in local memory. Two fp8 factors each keep their own.
+  DType StorageOf(const UOp& factor) const {
+    return storage.bytes() == 1 ? factor.dtype() : storage;
+  }
   // Terms in one access.
   int run() const { return kGpuAccessBytes / storage.bytes(); }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/backends/gpu/threads/warp.h"
+#include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/symbolic/index.h"
 
@@ -168,17 +169,18 @@ class WarpProduct : public BlockProduct {
   }
 
   void MultiplySlice(int slice) {
-    const auto terms = [&](const UOp& words) {
-      return UOp::Make(Op::kBitcast,
-                       plan_.storage.Vec(words.dtype().bytes() / plan_.storage.bytes()), {words});
+    const auto terms = [&](const LocalTile& tile, const UOp& words) {
+      const DType type = tile.buffer().dtype().base();
+      return UOp::Make(Op::kBitcast, type.Vec(words.dtype().bytes() / type.bytes()), {words});
     };
     UOps left;
     UOps right;
     for (const UOp& kept : fragments_[slice % 2]) {
       if (std::ssize(left) < rows_ / 16) {
-        left.push_back(terms(Load(kept)));
+        left.push_back(terms(a_, Load(kept)));
       } else {
-        for (const int first : {0, 2}) right.push_back(terms(Gep(Load(kept), {first, first + 1})));
+        for (const int first : {0, 2})
+          right.push_back(terms(b_, Gep(Load(kept), {first, first + 1})));
       }
     }
     warp_.MultiplyAdd(left, right, totals_);
@@ -205,8 +207,14 @@ class WarpProduct : public BlockProduct {
     auto [own_line, own_term] = corner(IndexMod(IndexDiv(thread_, 8), 4));
     UOp& across = tile.along_depth() ? own_line : own_term;
     across = IndexAdd(across, IndexMod(thread_, 8));
-    return warp_.LoadMatrices(tile.buffer(), tile.Address(stage, own_line, own_term),
-                              !tile.along_depth());
+    const UOp address = tile.Address(stage, own_line, own_term);
+    if (plan_.storage.bytes() == 2) {
+      return warp_.LoadMatrices(tile.buffer(), address, !tile.along_depth());
+    }
+    // A pair of consecutive fp8 terms moves as one 16-bit value.
+    const UOp pairs = DefineLocal(ParamSlot(tile.buffer()), dtypes::kUInt16,
+                                  tile.buffer().dtype().ptr_size() / 2);
+    return warp_.LoadMatrices(pairs, IndexDiv(address, 2), false);
   }
 
   NestBuilder& builder_;

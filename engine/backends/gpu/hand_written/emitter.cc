@@ -13,8 +13,9 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
                                Steps& /*steps*/) {
   const auto multiply_add = [&](const UOp& thread, const UOp& a, const UOp& b, const UOp& total) {
     NestBuilder builder;
-    Warp(builder, thread, options.target.As<GpuTarget>().emulates_warps)
-        .MultiplyAdd({a}, {b}, {total});
+    const auto& target = options.target.As<GpuTarget>();
+    const bool has_type = target.has_bfloat16 || a.dtype().scalar() == ScalarType::kFloat16;
+    Warp(builder, thread, target.emulates_warps || !has_type).MultiplyAdd({a}, {b}, {total});
     return std::move(builder).Finish().body;
   };
   return LoopNestFromKernelGraph(kernel.As<family::HandWritten>().sink,

@@ -17,7 +17,6 @@ struct CVector {
   DType element;
   int width = 0;
   std::string first;  // A pointer to the first element.
-  bool is_global = false;
 };
 
 // A kernel's statements, and what they need around them.
@@ -46,9 +45,6 @@ class CDialect {
   //   widen_half, narrow_half and narrow_bfloat.
   virtual std::string Source(const CFunction& function) const = 0;
 
-  // Whether Source has a second entry point, for buffers that are not on a 16-byte boundary.
-  virtual bool HasUnalignedEntry() const { return false; }
-
   // The most bytes that one access at `address` can move.
   virtual int VectorBytes(const CValue& address) const = 0;
   virtual Lanes LoadVector(CWriter& out, const CVector& vector) = 0;
@@ -70,8 +66,8 @@ class CDialect {
   // Warp-wide instructions, which only a target that does not emulate them is asked for. See
   // loops/intrinsic.h.
   virtual absl::StatusOr<Lanes> MultiplyAdd(CWriter& /*out*/, const WmmaArg& /*tile*/,
-                                            const CValue& /*a*/, const CValue& /*b*/,
-                                            const CValue& /*c*/) const {
+                                            ScalarType /*b_type*/, const CValue& /*a*/,
+                                            const CValue& /*b*/, const CValue& /*c*/) const {
     return NoWarps();
   }
   virtual absl::StatusOr<Lanes> LoadMatrices(CWriter& /*out*/, const CValue& /*address*/,

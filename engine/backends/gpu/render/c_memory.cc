@@ -17,8 +17,7 @@ CVector VectorAt(const CAccess& access, int lane, int width) {
   const CValue& address = *access.address;
   return {access.dtype.Vec(1), width,
           StrCat("((", address.space, " ", CMemoryType(access.dtype), "*)", address[0], " + ",
-                 access.indices != nullptr ? (*access.indices)[lane] : StrCat(lane), ")"),
-          IsIn(address, "GLOBAL")};
+                 access.indices != nullptr ? (*access.indices)[lane] : StrCat(lane), ")")};
 }
 
 std::string Guard(const CAccess& access, int lane) {

@@ -13,6 +13,7 @@
 #include "engine/backends/gpu/render/c_writer.h"
 #include "engine/backends/gpu/render/unroll.h"
 #include "engine/ir/accessors.h"
+#include "engine/kernel/buffer_alignment.h"
 #include "engine/loops/intrinsic.h"
 #include "engine/program/status_macros.h"
 
@@ -72,7 +73,6 @@ class Renderer {
                                             changing_.contains(kEveryBuffer));
     }
     result_.source = dialect_.Source(function);
-    result_.shape.has_unaligned_entry = dialect_.HasUnalignedEntry();
     return std::move(result_);
   }
 
@@ -125,8 +125,9 @@ class Renderer {
       case Kind::kParameter:
         result_.shape.buffers = std::max<int32_t>(result_.shape.buffers, immediate + 1);
         if (instruction.node.arg_as<ParamArg>().alias_group != 0) changing_.insert(immediate);
-        value = {
-            .lanes = {StrCat("p", immediate)}, .multiple = kVectorAlignment, .space = "GLOBAL"};
+        value = {.lanes = {StrCat("p", immediate)},
+                 .multiple = AlignmentOf(instruction.node),
+                 .space = "GLOBAL"};
         break;
       case Kind::kScratch:
         value = {.lanes = {StrCat("(shared + ", immediate, ")")},
@@ -285,9 +286,10 @@ class Renderer {
         break;
       case Op::kWmma: {
         UOPD_ASSIGN_OR_RETURN(
-            value.lanes,
-            dialect_.MultiplyAdd(out_, instruction.node.arg_as<WmmaArg>(), *Operand(instruction, 0),
-                                 *Operand(instruction, 1), *Operand(instruction, 2)));
+            value.lanes, dialect_.MultiplyAdd(out_, instruction.node.arg_as<WmmaArg>(),
+                                              code_[instruction.operands[1]].dtype.scalar(),
+                                              *Operand(instruction, 0), *Operand(instruction, 1),
+                                              *Operand(instruction, 2)));
         break;
       }
       case Op::kCustom:

@@ -17,6 +17,7 @@ namespace {
 struct ScanPlan {
   int threads = 0;
   int lanes = 1;  // Neighbouring scans that a thread runs together.
+  int terms = 1;  // Consecutive terms that a warp's thread takes at once.
   int group = 1;  // Threads that share a scan: one, or a warp.
 };
 
@@ -30,6 +31,9 @@ ScanPlan PlanScan(const AnalyzedKernel& kernel, const GpuTarget& target, Steps& 
                            (load && StrideOf(AddressOf(load), serial.back()) < kFewestNeighbours);
   if (target.has_tensor_cores && suits_warps && serial.size() == 1) {
     plan.group = kWarpThreads;
+    plan.terms = PowerOfTwoWithin(
+        Iterations(serial) / kWarpThreads, 1,
+        WidestLanes(Concatenated(LoadsOf(nest), nest.stores), LastAxis(serial), 1));
   } else if (Iterations(points) > kEnoughThreads) {
     const int lanes = PointLanes(nest, points, kEnoughThreads);
     plan.lanes = steps.ChoosePowerOfTwo(steps::kLanes, lanes, 1, lanes);
@@ -44,7 +48,7 @@ class ScanLowering {
         plan_(plan),
         serial_(SerialRanges(nest)),
         points_(ParallelRanges(nest), plan.lanes),
-        terms_(serial_, 1),
+        terms_(serial_, plan.terms),
         block_(builder_.Tasks({CeilDiv(points_.count() * plan.group, plan.threads)})[0]),
         thread_(builder_.Threads(plan.threads)),
         number_(IndexAdd(IndexMul(block_, plan.threads), thread_)),
@@ -68,25 +72,38 @@ class ScanLowering {
     });
   }
 
-  // Each lane takes a term, and then the sums of 1, 2, 4, 8 and 16 lanes before it.
+  // Each thread scans its own vector of terms, and then takes in the totals of the 1, 2, 4, 8 and
+  // 16 threads before it.
   void ScanByWarp(const UOp& scan, const GpuPlace& point) {
     const Op op = ReduceOp(scan);
     const UOp lane = warp_.Lane();
-    Accumulator earlier(builder_, scan, 1);
+    // `own`, combined with `totals` of the thread that is `distance` earlier, if there is one.
+    const auto with_earlier = [&](const UOp& totals, int distance, const UOp& own) {
+      const UOp before = warp_.Shuffle(totals, IndexMax(IndexAdd(lane, -distance), IndexConst(0)));
+      return Where(IndexLess(lane, IndexConst(distance)), own, Alu(op, {before, own}));
+    };
+    Accumulator carry(builder_, scan, 1);
     builder_.Loop(terms_.WarpChunks(), [&](const UOp& chunk) {
       const GpuPlace term = terms_.LocateInChunk(builder_, chunk, lane, point.bindings);
       const UOp exists = Conjoin(point.exists, term.exists);
-      Accumulator own(builder_, scan, 1);
-      builder_.If(exists, [&] { own.Add(Vectorizer().Vector(term.bindings(ReduceValue(scan)))); });
-      UOp sum = own.Lanewise();
-      for (int distance = 1; distance < kWarpThreads; distance *= 2) {
-        const UOp before = warp_.Shuffle(sum, IndexMax(IndexAdd(lane, -distance), IndexConst(0)));
-        sum = Where(IndexLess(lane, IndexConst(distance)), sum, Alu(op, {before, sum}));
-      }
+      Accumulator own(builder_, scan, plan_.terms);
       builder_.If(exists, [&] {
-        earlier.Finish(nest_, term.bindings, {}, Alu(op, {earlier.Lanewise(), sum}));
+        own.Add(Vectorizer(term.lanes).Vector(term.bindings(ReduceValue(scan))));
       });
-      earlier.Add(warp_.Shuffle(sum, IndexConst(kWarpThreads - 1)));
+      UOps sums = {plan_.terms > 1 ? Gep(own.Lanewise(), {0}) : own.Lanewise()};
+      for (int i = 1; i < plan_.terms; ++i) {
+        sums.push_back(Alu(op, {sums.back(), Gep(own.Lanewise(), {i})}));
+      }
+      UOp totals = sums.back();
+      for (int distance = 1; distance < kWarpThreads; distance *= 2) {
+        totals = with_earlier(totals, distance, totals);
+      }
+      const UOp start = with_earlier(totals, 1, carry.Lanewise());
+      for (UOp& sum : sums) sum = Alu(op, {start, sum});
+      builder_.If(exists, [&] {
+        carry.Finish(nest_, term.bindings, term.lanes, plan_.terms > 1 ? Vectorize(sums) : sums[0]);
+      });
+      carry.Add(warp_.Shuffle(totals, IndexConst(kWarpThreads - 1)));
     });
   }
 

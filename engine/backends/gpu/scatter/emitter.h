@@ -5,8 +5,8 @@
 
 namespace uopd {
 
-// Gives each target element one owner, a thread or a warp. Every owner reads all the indices, and
-// combines its own terms in order.
+// Gives each vector of independent points to one thread, which combines its terms in order. The
+// scheduler sorts the terms of any scatter for which that would be slow (sorted_scatter.h).
 extern const Emitter kGpuScatterEmitter;
 
 }  // namespace uopd

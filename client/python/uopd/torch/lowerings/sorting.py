@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,10 +17,17 @@ from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.sizes import Size, constants
 from uopd.v1.graph_pb2 import Node
 
-# Ranking compares every pair, and selecting passes over the axis for each of the k.
-_LONGEST_RANKED = 2048
-_MOST_SELECTED = 64
-_FIRST_RUN = 512
+
+class _Limits(NamedTuple):
+    ranked: int  # The longest axis that is sorted by comparing every pair.
+    selected: int  # The most elements that are found by a pass over the axis for each.
+    first_run: int  # The length of the ranked runs that merging starts from.
+
+
+# On a GPU each pass is several launches, and merging is cheap, as every element has a thread.
+_LIMITS = {"cpu": _Limits(2048, 64, 512), "cuda": _Limits(256, 4, 64)}
+# Only ranking works for a symbolic length. A longer one is compiled for each of its values.
+_LONGEST_SYMBOLIC = 2048
 _LONGEST_SCANNED = 128
 
 
@@ -59,9 +66,11 @@ def _count_while(holds: Callable[[Expr], Expr], count: Expr, most: int) -> Expr:
     return count
 
 
-def _merge_halves(keys: Expr, order: Expr) -> tuple[Expr, Expr]:
-    """Each place finds, by bisection, how many of the elements before it are the first half's."""
-    half, place = keys.shape[-1] // 2, keys.graph.positions(keys.shape, -1)
+def _merge_halves(keys: Expr, order: Expr, count: int) -> tuple[Expr, Expr]:
+    """Each of the first `count` places finds, by bisection, how many of the elements before it are
+    the first half's."""
+    half, shape = keys.shape[-1] // 2, (*keys.shape[:-1], min(keys.shape[-1], count))
+    place = keys.graph.positions(shape, -1)
 
     def at(index: Expr) -> Expr:
         return take_along(keys, index, -1)
@@ -70,38 +79,43 @@ def _merge_halves(keys: Expr, order: Expr) -> tuple[Expr, Expr]:
         rival = place - n
         return (n <= half) & (rival >= 0) & ((rival >= half) | (at(n - 1) <= at(half + rival)))
 
-    first = _count_while(first_half_gives, place.like(0).expand(keys.shape), half)
+    first = _count_while(first_half_gives, place.like(0).expand(shape), half)
     second = half + place - first
     is_first = (first < half) & ((second >= 2 * half) | (at(first) <= at(second)))
     source = is_first.where(first, second).stored()
     return at(source).stored(), take_along(order, source, -1).stored()
 
 
-def _order_by_merging(keys: Expr) -> Expr:
+def _order_by_merging(keys: Expr, count: int, run: int) -> Expr:
+    """Each run keeps only its first `count` elements, so a top-k halves its work at every level."""
     lead, length = keys.shape[:-1], 1 << (keys.shape[-1] - 1).bit_length()
     keys = keys.to(torch.int32) if keys.dtype == torch.bool else keys
     keys = movement.fill_around(keys, [0] * keys.rank, (*lead, length), torch.iinfo(keys.dtype).max)
-    keys = keys.split_axis(-1, (length // _FIRST_RUN, _FIRST_RUN)).stored()
-    order = _order_by_ranking(keys)
+    keys = keys.split_axis(-1, (length // run, run)).stored()
+    order = _order_by_ranking(keys).narrow(-1, 0, min(run, count))
     keys, order = (
         take_along(keys, order, -1).stored(),
-        order + keys.graph.positions(keys.shape, -2) * _FIRST_RUN,
+        order + keys.graph.positions(keys.shape, -2) * run,
     )
     while keys.shape[-2] > 1:
         pairs = (*lead, keys.shape[-2] // 2, keys.shape[-1] * 2)
-        keys, order = _merge_halves(keys.reshape(pairs), order.reshape(pairs))
+        keys, order = _merge_halves(keys.reshape(pairs), order.reshape(pairs), count)
     return order.merge_axes(-2, 2)
 
 
 def first_in_order(x: Expr, count: Size, descending: bool = False) -> Expr:
     """The positions of the first `count` elements of the last axis, by a stable sort."""
     keys = _keys(x, descending)
-    longest = x.graph.sizes.largest(x.shape[-1])
-    if longest <= _LONGEST_RANKED or constants(x.shape[-1:])[0] <= _LONGEST_RANKED:
+    length, limits = x.shape[-1], _LIMITS[x.graph.device.type]
+    stays_symbolic = (
+        not isinstance(length, int) and x.graph.sizes.largest(length) <= _LONGEST_SYMBOLIC
+    )
+    if stays_symbolic or constants([length])[0] <= limits.ranked:
         return _order_by_ranking(keys).narrow(-1, 0, count)
-    if constants([count])[0] <= _MOST_SELECTED:
+    (kept,) = constants([count])
+    if kept <= limits.selected:
         return _order_by_selecting(keys, count)
-    return _order_by_merging(keys).narrow(-1, 0, count)
+    return _order_by_merging(keys, kept, limits.first_run).narrow(-1, 0, count)
 
 
 @lowers(aten.topk)
