@@ -32,6 +32,20 @@ TEST(LargeLoops, SumsAcrossMemoryTakeAFewTermsAtATime) {
   }
 }
 
+TEST(LargeLoops, AVectorTimesAMatrixOfAModelsSizeIsExact) {
+  constexpr int64_t kRows = 768;
+  constexpr int64_t kColumns = 1031;
+  Job job;
+  const UOp matrix = job.Input({kRows, kColumns});
+  const UOp vector = Expand(job.Input({kRows, 1}), {kRows, kColumns});
+  const size_t out = job.Output(ReduceAway(Op::kAdd, vector * matrix, {0}));
+  job.Run();
+  Floats expected(kColumns);
+  for (int64_t i = 0; i < kRows * kColumns; ++i)
+    expected[i % kColumns] += job[0][i] * job[1][i / kColumns];
+  EXPECT_EQ(job[out], expected);
+}
+
 TEST(LargeLoops, SumsAlongMemoryTakeAFewRowsAtATime) {
   constexpr int64_t kRows = 4099;
   constexpr int64_t kColumns = 1031;

@@ -151,8 +151,8 @@ class Planner {
 
   // Each term of a sum across memory is a stream of its own, and hardware prefetches only a few.
   bool ReadsTooManyStreams(const LoopPlan& plan) const {
-    if (plan.vector_is_reduced || plan.vector.max_size() <= plan.lanes ||
-        iterations_ <= kCachedElements || MaxExtent(reduced_) <= 2 * kStreams ||
+    if (plan.vector_is_reduced || plan.vector.max_size() <= plan.lanes || !MayComeFromMemory() ||
+        MaxExtent(reduced_) <= 2 * kStreams ||
         !std::ranges::all_of(UOpSpan(reduced_).subspan(1), HasConstantExtent)) {
       return false;
     }
@@ -161,6 +161,15 @@ class Planner {
       return Footprint(load, both) == Iterations(both) &&
              StrideOf(AddressOf(load), reduced_.back()) > plan.lanes;
     });
+  }
+
+  // A matrix that fits the last cache need not be in it: a model's weights pass through once for
+  // each token. Streams make long tasks, though, so a small sum must have enough outputs.
+  bool MayComeFromMemory() const {
+    constexpr double kBeyondNearCaches = 1 << 19;
+    constexpr double kFewestOutputs = 4096;
+    return iterations_ > kCachedElements ||
+           (iterations_ >= kBeyondNearCaches && Iterations(parallel_) >= kFewestOutputs);
   }
 
   // Whether `range` is short, and moves some of a term's loads but not a large one.
