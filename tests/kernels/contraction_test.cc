@@ -108,6 +108,16 @@ TEST(Contraction, AnyStepsGiveTheSameSums) {
   }
 }
 
+TEST(Contraction, AFactorPackedInTransposedSquaresGivesTheSameSums) {
+  const std::vector<Target> targets = Tilings();
+  for (int64_t i = 1; i <= 8; ++i) {
+    const Hints hints = {
+        {"transpose_a", 2}, {"tile_rows", i}, {"block_rows", 15 * i}, {"block_depth", 11 * i}};
+    CheckProduct({i % 3 == 0 ? 131 : 136, 40, i % 2 == 0 ? 83 : 64, true, i > 4, hints},
+                 targets[i % targets.size()]);
+  }
+}
+
 TEST(Contraction, TilesThatStoreDirectlyAndPrefetchGiveTheSameSums) {
   for (int64_t i = 1; i <= 8; ++i) {
     const Hints hints = {{"direct", 2},

@@ -143,9 +143,9 @@ UOp GraphGenerator::Join(const UOp& x) {
 
 Hints GraphGenerator::Steps() {
   Hints hints;
-  for (const char* step :
-       {"lanes", "task_size", "tile_rows", "tile_vectors", "block_rows", "block_columns",
-        "block_depth", "pack_lanes", "lockstep", "direct", "prefetch", "interchange"}) {
+  for (const char* step : {"lanes", "task_size", "tile_rows", "tile_vectors", "block_rows",
+                           "block_columns", "block_depth", "pack_lanes", "lockstep", "direct",
+                           "prefetch", "interchange", "transpose_a"}) {
     if (draws_.Percent(40)) hints.push_back({step, draws_.Pick({1, 2, 3, 4, 5, 8, 16, 17})});
   }
   return hints;

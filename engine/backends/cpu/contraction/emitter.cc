@@ -315,6 +315,7 @@ constexpr Step kSteps[] = {{steps::kDirect},
                            {steps::kBlockRows},
                            {steps::kTileRows, OneLessOrMore},
                            {steps::kPackLanes},
+                           {steps::kTransposeA},
                            {steps::kStreaming}};
 
 }  // namespace

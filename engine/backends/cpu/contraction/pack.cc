@@ -1,5 +1,6 @@
 #include "engine/backends/cpu/contraction/pack.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -17,19 +18,26 @@ using Packing = TilePlan::Packing;
 // Keeps rows of a power-of-two length out of each other's cache sets.
 constexpr int64_t kSpareElements = 16;
 
-// A lowered store of `factor` for each lane of `position` along `axis`. Unless the axis is known to
-// hold them all, the lanes past its end load nothing.
+// `factor` as a `type`, at `position` along `axis`. Unless the axis is known to hold every such
+// position, those past its end load nothing.
+UOp ElementAt(DType type, const UOp& factor, const LoopBindings& bindings, const Axis& axis,
+              const UOp& position, bool all_exist) {
+  UOp value = Cast(factor, type);
+  if (!all_exist) {
+    // Even a load that is the same in every lane is gated, since no lane may exist.
+    const UOp gate = IndexLess(position, axis.size());
+    DependsOn moves(axis.ranges());
+    value = ReplaceLoads(
+        value, [&](const UOp& load) { return moves(load) ? WithGate(load, gate) : load; });
+  }
+  return axis.At(position, bindings)(value);
+}
+
+// A lowered store of that element for each lane of `position`.
 UOp CopyVector(const UOp& to, const UOp& factor, const LoopBindings& bindings, const Axis& axis,
                const UOp& position, const Lanes& lanes, bool all_exist) {
-  const DType type = to.dtype().base();
-  UOp value = Cast(factor, type);
-  if (all_exist) return Vectorizer(lanes).Store(Store(to, axis.At(position, bindings)(value)));
-  // Even a load that is the same in every lane is gated, since no lane may exist.
-  const UOp gate = IndexLess(position, axis.size());
-  DependsOn moves(axis.ranges());
-  value = ReplaceLoads(value,
-                       [&](const UOp& load) { return moves(load) ? WithGate(load, gate) : load; });
-  return Vectorizer(lanes).Store(Store(to, axis.At(position, bindings)(value)));
+  return Vectorizer(lanes).Store(
+      Store(to, ElementAt(to.dtype().base(), factor, bindings, axis, position, all_exist)));
 }
 
 // Covers the terms of `step` with whole vectors of `width`.
@@ -88,9 +96,14 @@ void PackedB::PackAcross(const DepthStep& step, const UOp& first_tile, const UOp
     builder_.Emit(std::move(stores));
   };
   if (plan_.taps == 1 && plan_.n.ranges().size() == 1) {
-    // Row by row, as it lies in memory.
-    builder_.Loop(step.depth, [&](const UOp& term) {
-      builder_.Loop(tiles, [&](const UOp& tile) { copy(tile, term); });
+    // Along the rows, as they lie in memory. Several at once keep more cache misses under way, but
+    // what a larger kernel multiplies is cached.
+    const int64_t rows = plan_.tasks == TilePlan::Tasks::kEachBlock ? 8 : 1;
+    builder_.Loop(PartCount(step.depth, rows), [&](const UOp& group) {
+      builder_.Loop(tiles, [&](const UOp& tile) {
+        builder_.Loop(rows > 1 ? PartLength(step.depth, group, rows) : IndexConst(1),
+                      [&](const UOp& i) { copy(tile, IndexAdd(IndexMul(group, rows), i)); });
+      });
     });
     return;
   }
@@ -183,14 +196,16 @@ PackedA::PackedA(NestBuilder& builder, const TilePlan& plan, DType type)
       shifts_last_strip_(plan.a_packing == Packing::kNone &&
                          plan.m.size().vmin() >= plan.tile_rows) {
   if (plan.a_packing == Packing::kNone) return;
-  if (plan.a_packing == Packing::kAlongDepth) {
+  if (plan.a_packing == Packing::kTransposed) side_ = std::min(plan.lanes, 8);
+  if (plan.a_packing != Packing::kAcrossDepth) {
     row_stride_ = RoundUp(plan.block_depth, plan.lanes) + kSpareElements;
     strip_stride_ = row_stride_ * plan.tile_rows;
   } else {
     term_stride_ = std::bit_ceil(static_cast<uint32_t>(plan.tile_rows));
     strip_stride_ = term_stride_ * plan.block_depth + kSpareElements;
   }
-  buffer_ = builder.NewLocal(type, plan.panel_strips() * strip_stride_);
+  buffer_ =
+      builder.NewLocal(type, plan.panel_strips() * strip_stride_ + 2 * (side_ - 1) * row_stride_);
 }
 
 UOp PackedA::At(const UOp& strip, const UOp& row, const UOp& term) const {
@@ -212,6 +227,8 @@ void PackedA::Pack(const DepthStep& step, const UOp& first_strip, const UOp& str
       CopyAlongDepth(builder_, plan_, step, plan_.lanes, plan_.a, plan_.m.At(position, step.batch),
                      [&](const UOp& term) { return At(IndexConst(0), row, term); });
     });
+  } else if (plan_.a_packing == Packing::kTransposed) {
+    PackTransposed(step, first_strip, strips);
   } else if (plan_.a_packing == Packing::kAcrossDepth) {
     const bool all_exist = term_stride_ == plan_.tile_rows && plan_.m.IsMultipleOf(plan_.tile_rows);
     builder_.Loop(step.depth, [&](const UOp& term) {
@@ -226,9 +243,39 @@ void PackedA::Pack(const DepthStep& step, const UOp& first_strip, const UOp& str
   }
 }
 
+// Squares start at multiples of their side, so that none straddles two heads or images.
+void PackedA::PackTransposed(const DepthStep& step, const UOp& first_strip, const UOp& strips) {
+  const bool all_exist = plan_.m.IsMultipleOf(side_);
+  const UOp first_row = FirstRow(first_strip);
+  const UOp rows = IndexAdd(IndexMod(first_row, side_), IndexMul(strips, plan_.tile_rows));
+  builder_.Loop(PartCount(step.depth, side_), [&](const UOp& square) {
+    const UOp term = IndexMul(square, side_);
+    builder_.Loop(PartCount(rows, side_), [&](const UOp& group) {
+      UOp source = IndexAdd(IndexDiv(first_row, side_), group);
+      if (all_exist) source = IndexMin(source, IndexAdd(IndexDiv(plan_.m.size(), side_), -1));
+      const Lanes lanes = builder_.NewLanes(side_);
+      const UOp row = LanePosition(IndexMul(source, side_), lanes);
+      UOps vectors;
+      for (int i = 0; i < side_; ++i) {
+        const UOp position = Clamped(IndexAdd(IndexAdd(step.first, term), i), plan_.k, side_);
+        vectors.push_back(Vectorizer(lanes).Vector(
+            ElementAt(type_, plan_.a, plan_.k.At(position, step.batch), plan_.m, row, all_exist)));
+      }
+      TransposeSquare(vectors);
+      for (int i = 0; i < side_; ++i) {
+        const UOp place = At(IndexConst(0), IndexAdd(IndexMul(group, side_), i), term);
+        vectors[i] =
+            Store(Index(buffer_, {Vectorizer().Vector(IndexIndices(place)[0])}), vectors[i]);
+      }
+      builder_.Emit(std::move(vectors));
+    });
+  });
+}
+
 UOp PackedA::Element(const DepthStep& step, const UOp& first_strip, const UOp& strip, int row,
                      const UOp& term) const {
-  if (plan_.a_packing != Packing::kNone) return Load(At(strip, IndexConst(row), term));
+  if (plan_.a_packing != Packing::kNone)
+    return Load(At(strip, IndexAdd(IndexMod(FirstRow(first_strip), side_), row), term));
   UOp position = IndexAdd(FirstRow(IndexAdd(first_strip, strip)), row);
   if (!shifts_last_strip_) position = Clamped(position, plan_.m, plan_.tile_rows);
   return plan_.m.At(position, plan_.k.At(IndexAdd(step.first, term), step.batch))(plan_.a);

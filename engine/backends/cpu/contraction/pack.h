@@ -60,12 +60,14 @@ class PackedA {
               const UOp& term) const;
 
  private:
+  void PackTransposed(const DepthStep& step, const UOp& first_strip, const UOp& strips);
   UOp At(const UOp& strip, const UOp& row, const UOp& term) const;
 
   NestBuilder& builder_;
   const TilePlan& plan_;
   DType type_;
   bool shifts_last_strip_;
+  int side_ = 1;  // Of a transposed square. The copy starts at a row that is a multiple of it.
   int64_t row_stride_ = 1;
   int64_t term_stride_ = 1;
   int64_t strip_stride_ = 0;

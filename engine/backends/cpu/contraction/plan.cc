@@ -298,6 +298,15 @@ bool PrefersDirect(const Nest& nest, const TilePlan& plan) {
          });
 }
 
+// Whether to pack A in transposed squares. They need no masks and a third of the accesses, but take
+// a few milliseconds longer to compile.
+bool PrefersTransposing(const TilePlan& plan) {
+  constexpr double kFewestProducts = 1 << 29;
+  return Iterations(plan.batch) * Iterations(plan.m.ranges()) * Iterations(plan.n.ranges()) *
+             Iterations(plan.k.ranges()) >=
+         kFewestProducts;
+}
+
 // Whether to prefetch B. If few rows share it, much of a task is spent waiting for it.
 bool PrefersPrefetch(const TilePlan& plan) {
   constexpr double kLeastPackingShare = 0.08;
@@ -314,7 +323,8 @@ double TilePlan::block_count() const {
 int64_t TilePlan::panel_strips() const {
   // Enough strips to use whole cache lines of A, or to fill the squares that pairs are packed in.
   constexpr int64_t kPanelRows = 48;
-  const bool needs_several = a_packing == Packing::kAcrossDepth || pairs == PairProducts::kVectors;
+  const bool needs_several = a_packing == Packing::kAcrossDepth ||
+                             a_packing == Packing::kTransposed || pairs == PairProducts::kVectors;
   return needs_several ? std::min(block_strips, CeilDiv(kPanelRows, tile_rows)) : 1;
 }
 
@@ -345,6 +355,11 @@ TilePlan PlanTiles(const Nest& nest, const family::Contraction& contraction, Til
   if (plan.a_packing == Packing::kAlongDepth &&
       CanBroadcastInPlace(plan, type, IndexConst(plan.block_depth))) {
     plan.a_packing = Packing::kNone;
+  }
+  if (plan.a_packing == Packing::kAcrossDepth && plan.pairs == PairProducts::kNone &&
+      (tasks == TilePlan::Tasks::kOne ||
+       steps.Switch(steps::kTransposeA, PrefersTransposing(plan)))) {
+    plan.a_packing = Packing::kTransposed;
   }
   plan.direct = plan.pairs == PairProducts::kNone && plan.n.IsMultipleOf(plan.lanes) &&
                 steps.Switch(steps::kDirect, PrefersDirect(nest, plan));

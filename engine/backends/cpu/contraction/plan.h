@@ -17,6 +17,8 @@ inline constexpr absl::string_view kTileRows = "tile_rows";        // Of a regis
 inline constexpr absl::string_view kTileVectors = "tile_vectors";  // Across a register tile.
 inline constexpr absl::string_view kPackLanes = "pack_lanes";      // Of the loads that pack B.
 inline constexpr absl::string_view kDirect = "direct";             // Switch: see TilePlan::direct.
+inline constexpr absl::string_view kTransposeA =
+    "transpose_a";  // Switch: see Packing::kTransposed.
 
 }  // namespace steps
 
@@ -31,6 +33,7 @@ struct TilePlan : family::Contraction {
     kNone,         // For A only: its elements are broadcast from where they are.
     kAlongDepth,   // In vectors along k.
     kAcrossDepth,  // In vectors along m or n.
+    kTransposed,   // For A only: in vectors along m, which are then transposed into rows.
   };
 
   // Whether each block is a task, or one task runs them all as a part of a larger kernel.
