@@ -1,7 +1,7 @@
 """Measures uopd, after checking its results. Exits with 1 if any result is wrong.
 
   jobs      The six jobs beside their peers: cold, warm, step and peak memory (the default)
-  pytorch   The same as torch.compile's backend, beside eager and Inductor, and with distilgpt2
+  pytorch   The same as torch.compile's backend, beside eager and Inductor, with distilgpt2 and Llama
   attention Long causal attention beside eager's fused op: step and added memory
   traffic   GPT-2's and Llama's training steps, compiled for sm_90: bytes moved and peak memory
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
@@ -37,13 +37,13 @@ from tests.bench import (
     tuning,
 )
 from tests.bench.contestant import FRAMEWORKS
-from tests.bench.jobs import DISTILGPT2, NAMES, SIZES, Job
+from tests.bench.jobs import NAMES, SIZES, TRANSFORMERS, Job
 from tests.bench.kernels import KERNELS
 
 PEERS = [name for name in FRAMEWORKS if name != "uopd"]
 CHOICES = {
     "jobs": NAMES,
-    "pytorch": [*NAMES, DISTILGPT2.name],
+    "pytorch": [*NAMES, *TRANSFORMERS],
     "attention": attention.CASES,
     "traffic": traffic.CASES,
     "kernels": KERNELS,
@@ -99,8 +99,8 @@ def parse():
         names += matches
     options.names = list(dict.fromkeys(names))
     sizes = {name: SIZES[options.size][name] for name in options.names if name in NAMES}
-    if DISTILGPT2.name in options.names:
-        sizes[DISTILGPT2.name] = DISTILGPT2.sizes
+    if options.suite == "pytorch":
+        sizes |= {name: TRANSFORMERS[name] for name in options.names if name in TRANSFORMERS}
     for name, _ in options.set:
         if not any(name in each for each in sizes.values()):
             parser.error(f"no chosen job has a size named {name}; they have {sizes}")

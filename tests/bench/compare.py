@@ -49,7 +49,7 @@ def measure(job, frameworks, options):
             if not options.steps_only:
                 figures[name]["warm"] = steps[0][0]
         for name in frameworks:
-            error = reference.disagreement(results[name], expected, job.trains)
+            error = reference.disagreement(results[name], expected, job.trains, job.autocasts)
             if name in OURS and "tinygrad" in results and not error:
                 error = reference.disagreement(results[name], results["tinygrad"], job.trains)
             if error:
@@ -66,6 +66,8 @@ def measure(job, frameworks, options):
                 "fastest_step": min(times[name]),
                 "peak_bytes": contestant.peak_bytes(),
             }
+            if "new_tokens" in job.sizes:
+                figures[name]["token"] = figures[name]["step"] / job.sizes["new_tokens"]
     return figures
 
 
@@ -74,11 +76,11 @@ def backend_ratios(figures):
     ours, inductor, found = figures.get("backend", {}), figures.get("inductor", {}), {}
     if "cold" in ours and "cold" in inductor:
         found["cold: inductor / backend"] = inductor["cold"] / ours["cold"]
-    peers = [
-        figures[name]["step"] for name in ("eager", "inductor") if "step" in figures.get(name, {})
-    ]
-    if "step" in ours and peers:
-        found["step: backend / best PyTorch"] = ours["step"] / min(peers)
+    peers = [figures[name] for name in ("eager", "inductor") if "step" in figures.get(name, {})]
+    for kind, key in (("step", "step"), ("peak", "peak_bytes")) if "step" in ours and peers else ():
+        found[f"{kind}: backend / best PyTorch"] = ours[key] / min(peer[key] for peer in peers)
+    if "step" in ours and "step" in inductor:
+        found["peak: backend / inductor"] = ours["peak_bytes"] / inductor["peak_bytes"]
     return found
 
 
@@ -101,7 +103,7 @@ def ratios(figures):
 
 
 def print_figures(report):
-    forms = {"cold": duration, "warm": duration, "step": duration, "peak_bytes": megabytes}
+    forms = dict.fromkeys(("cold", "warm", "step", "token"), duration) | {"peak_bytes": megabytes}
     print_table(
         [
             {"job, framework": f"{job}, {name}"}

@@ -24,6 +24,10 @@ class Job:
     def trains(self) -> bool:
         return self.name.endswith("_train")
 
+    @property
+    def autocasts(self) -> bool:
+        return "bfloat16" in self.name
+
     def arrays(self) -> Arrays:
         return _ARRAYS[self.name](np.random.default_rng(0), **self.sizes)
 
@@ -76,8 +80,14 @@ SIZES: dict[str, dict[str, dict[str, int]]] = {
     },
 }
 NAMES = tuple(SIZES["full"])
-# For PyTorch only, which downloads its weights.
-DISTILGPT2 = Job("distilgpt2_train", {"batch": 2, "tokens": 128})
+_LLAMA = {"batch": 1, "tokens": 2048, "width": 512, "heads": 8, "blocks": 4, "vocabulary": 32000}
+# The sizes of transformers' models, which only PyTorch runs. It downloads distilgpt2's weights.
+TRANSFORMERS = {
+    "distilgpt2_train": {"batch": 2, "tokens": 128},
+    "distilgpt2_generate": {"batch": 1, "tokens": 16, "new_tokens": 64},
+    "llama_train": _LLAMA,
+    "llama_bfloat16_train": _LLAMA,
+}
 
 
 def residual_blocks(width: int, blocks: int) -> Iterator[tuple[int, int, int]]:
@@ -168,8 +178,10 @@ def _gpt(
     return arrays
 
 
-def _text(rng: np.random.Generator, batch: int, tokens: int) -> Arrays:
-    return {name: _labels(rng, 50257, batch, tokens) for name in "xy"}
+def _text(
+    rng: np.random.Generator, batch: int, tokens: int, vocabulary: int = 50257, **_: int
+) -> Arrays:
+    return {name: _labels(rng, vocabulary, batch, tokens) for name in "xy"}
 
 
 def _resnet(
@@ -190,7 +202,7 @@ def _resnet(
 
 
 _ARRAYS: dict[str, Callable[..., Arrays]] = {
-    DISTILGPT2.name: _text,
+    **dict.fromkeys(TRANSFORMERS, _text),
     "matmul": _matmul,
     "softmax": _softmax,
     "mlp_train": _mlp,

@@ -29,14 +29,15 @@ def expected(job):
     return np.load(kept)
 
 
-def disagreement(results, reference, losses=False):
+def disagreement(results, reference, losses=False, has_bfloat16=False):
     """None if they agree, else a description."""
     results, reference = np.asarray(results), np.asarray(reference)
     if results.shape != reference.shape:
         return f"shape {results.shape} should be {reference.shape}"
     if losses:
         # Adam magnifies the rounding of tiny gradients, but only within its update's effect.
-        allowed = 2e-5 * np.abs(reference) + 0.02 * np.abs(reference - reference[0])
+        rounding = 2e-3 if has_bfloat16 else 2e-5
+        allowed = rounding * np.abs(reference) + 0.02 * np.abs(reference - reference[0])
     else:
         allowed = 1e-4 * (np.abs(reference) + np.abs(reference).mean())
     wrong = ~(np.abs(results - reference) <= allowed)

@@ -1,9 +1,9 @@
-"""The six jobs in PyTorch, and a pretrained language model, eager or under torch.compile."""
+"""The six jobs in PyTorch, and language models from transformers, eager or under torch.compile."""
 
 import torch
 from torch.nn import functional as F
 
-from tests.bench.jobs import DISTILGPT2, LEARNING_RATE, residual_blocks
+from tests.bench.jobs import LEARNING_RATE, residual_blocks
 
 
 def linear(w, name, x):
@@ -59,21 +59,56 @@ MODELS = {
 }
 
 
-def load_distilgpt2():
+def distilgpt2():
     """Without dropout, so that results compare."""
     from transformers import AutoModelForCausalLM
 
-    module = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    return lambda job, w, x: module(x, use_cache=False).logits, dict(module.named_parameters())
+    return AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+
+
+def llama(sizes):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=sizes["vocabulary"],
+        hidden_size=sizes["width"],
+        intermediate_size=sizes["width"] * 11 // 4,
+        num_hidden_layers=sizes["blocks"],
+        num_attention_heads=sizes["heads"],
+        max_position_embeddings=sizes["tokens"],
+    )
+    return LlamaForCausalLM(config)
+
+
+def generator(job, prompt, backend):
+    """Greedy `generate` with a static cache. It compiles the step for a token, not the prompt's."""
+    from transformers import CompileConfig
+
+    module, count = distilgpt2(), job.sizes["new_tokens"]
+    options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
+    options |= {"cache_implementation": "static", "pad_token_id": module.config.eos_token_id}
+    if backend:
+        config = options["compile_config"] = CompileConfig(True, backend=backend, mode=None)
+        config._compile_all_devices = True  # transformers otherwise compiles only for accelerators.
+    return lambda: module.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
 
 
 class Step:
     def __init__(self, job, arrays, backend=None, device="cpu"):
         weights = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
         x, y, model = weights.pop("x"), weights.pop("y", None), MODELS.get(job.name)
-        if job.name == DISTILGPT2.name:
-            model, weights = load_distilgpt2()
         self._optimizer = None
+        if job.name == "distilgpt2_generate":
+            self._forward = generator(job, x.long(), backend)
+            return
+        if model is None:
+            module = llama(job.sizes) if job.name.startswith("llama") else distilgpt2()
+            weights = dict(module.named_parameters())
+
+            def model(job, w, x):
+                return module(x, use_cache=False).logits
+
         if job.trains:
             y = y.long().flatten()
             trained = [w.requires_grad_() for name, w in weights.items() if "running" not in name]
@@ -83,6 +118,8 @@ class Step:
             output = model(job, weights, x)
             return F.cross_entropy(output.flatten(0, -2), y) if job.trains else output
 
+        if job.autocasts:
+            forward = torch.autocast(device, torch.bfloat16)(forward)
         self._forward = forward
         if backend:
             self._forward = torch.compile(forward, backend=backend, fullgraph=True)
