@@ -21,6 +21,8 @@ from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph, warn_of_eage
 from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
 from uopd.torch.logits import save_less_for_losses
 from uopd.torch.recompute import recompute_scores
+from uopd.torch.rematerialize import rematerialize
+from uopd.torch.stages import mark_activations
 from uopd.torch.tracing import check_dynamo_for, trace_like_eager
 from uopd.torch.unused_outputs import UnusedOutputs, has_only_built_in_gradients
 
@@ -112,6 +114,8 @@ class _Tracer:
     def _partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
         save_less_for_losses(joint, is_linear=self._may_prune)
         recompute_scores(joint)
+        rematerialize(joint)
+        mark_activations(joint.graph)
         forward, backward = partition_saving_draws(joint, *args, **options)
         if self._may_prune:
             self._unused.prepare(joint, backward)

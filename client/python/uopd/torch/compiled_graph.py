@@ -28,6 +28,7 @@ from uopd.torch.placement import (
     move_scalars_to_their_users,
     tf32_settings,
 )
+from uopd.torch.stages import find_stages
 from uopd.torch.translate import UnsupportedNode, check_supported
 from uopd.torch.unused_outputs import UnusedOutputs
 
@@ -50,7 +51,8 @@ def warn_of_eager(cause: str) -> None:
 class CompiledGraph:
     """An ATen graph. It compiles on its first call, when sizes are known.
 
-    The user gets the first `returned` of its outputs, by default all.
+    The user gets the first `returned` of its outputs, by default all. A call may empty its list of
+    arguments, so as to free each after its last use.
     """
 
     def __init__(
@@ -71,7 +73,7 @@ class CompiledGraph:
                 if key not in self._functions:
                     with unset_fake_temporarily():
                         self._functions[key] = self._partition(arguments).function()
-        return self._functions[key](*arguments)
+        return self._functions[key](arguments)
 
     def _partition(self, arguments: list[Any]) -> Partition:
         graph = self._module.graph
@@ -95,7 +97,8 @@ class CompiledGraph:
             if isinstance(x, torch.Tensor) and (is_tangent(node) or not has_values_in_memory(x))
         }
         returned = {node for node in self._returned if isinstance(node, fx.Node)}
-        roles, values = Roles(compiled, set(), suspect, returned), symbols.read(*arguments)
+        roles = Roles(compiled, set(), suspect, returned, find_stages(graph))
+        values = symbols.read(*arguments)
         while True:
             partition = Partition(self._module, symbols, roles)
             try:

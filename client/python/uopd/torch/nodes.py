@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -27,6 +28,19 @@ def tensors_of(node: fx.Node) -> list[torch.Tensor]:
     value = example(node)
     leaves = [value] if isinstance(value, torch.Tensor) else tree_leaves(value)
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def expected_value(number: Any) -> Any:
+    """In the call that was traced. None if it depends on data."""
+    return number.node.hint if isinstance(number, SYMBOLIC) else number
+
+
+def expected_bytes(node: fx.Node) -> int:
+    """Of its tensors' elements, in the call that was traced. 0 if that depends on data."""
+    return sum(
+        math.prod(expected_value(size) or 0 for size in x.shape) * x.dtype.itemsize
+        for x in tensors_of(node)
+    )
 
 
 def symbols_in(node: fx.Node) -> set[Symbol]:

@@ -115,6 +115,7 @@ class Roles(NamedTuple):
     exact: set[fx.Node]  # Nodes with sums that TF32 must not reach.
     suspect: Collection[fx.Node]  # Inputs whose values may not be in memory.
     returned: Collection[fx.Node]  # The outputs that the user gets. Others are saved or gradients.
+    stages: Collection[fx.Node]  # Nodes that start a program, so that arguments are freed first.
 
 
 class Partition:
@@ -134,13 +135,18 @@ class Partition:
         self._views: set[fx.Node] = set()
         self._has_eager_ops = False
 
-        for node in module.graph.find_nodes(op="placeholder"):
-            self._copy(node)
+        arguments = self._graph.placeholder("arguments")
+        for i, node in enumerate(module.graph.find_nodes(op="placeholder")):
+            self._copies[node] = self._graph.call_function(operator.getitem, (arguments, i))
+        if roles.stages:  # FX's code drops each value after its last use.
+            self._graph.call_method("clear", (arguments,))
         self._values: Any = ()
         if symbols.ranges:
             self._values = self._call(symbols.read, *self._copies.values())
         has_mutation = False
         for node in module.graph.nodes:
+            if node in roles.stages:
+                self._close_segment()
             if node in compiled and not self._is_view_elsewhere(node):
                 self._add_to_segment(node)
                 has_mutation |= is_mutation(node)
@@ -161,12 +167,12 @@ class Partition:
                 self._graph.erase_node(node)
         self._module = fx.GraphModule(module, self._graph)
 
-    def function(self) -> Callable[..., Any]:
+    def function(self) -> Callable[[list[Any]], Any]:
         forward = self._module.forward
 
-        def without_autocast(*arguments: Any) -> Any:
+        def without_autocast(arguments: list[Any]) -> Any:
             with torch._C._DisableAutocast():  # The graph has its casts already.
-                return forward(*arguments)
+                return forward(arguments)
 
         return without_autocast if self._has_eager_ops else forward
 

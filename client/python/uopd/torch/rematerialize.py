@@ -1,0 +1,202 @@
+"""Rewrites a joint graph so that backward recomputes elementwise results instead of saving them.
+
+Eager saves the operands of each op: for a GELU written by hand, five tensors. Here forward saves the
+GELU's input alone, and the rest are computed again inside the kernel that needs them.
+
+The user may write to any input or output that eager does not save, and gets an error for writing to
+one that it does. So backward goes on reading just those of them that it read before.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+import re
+from collections.abc import Collection, Iterator
+
+import torch
+from torch import fx
+from torch.utils.checkpoint import CheckpointPolicy
+
+from uopd.torch.min_cut import Options, cheapest_to_recompute
+from uopd.torch.nodes import (
+    aten,
+    base_of,
+    example,
+    expected_bytes,
+    expected_value,
+    is_complex,
+    is_lazy,
+    is_mutation,
+    is_number,
+    is_random,
+    is_tangent,
+    is_view,
+    tensors_of,
+)
+from uopd.torch.translate import UnsupportedNode, check_supported
+
+# Costs are in bytes of memory traffic. Holding a byte until backward costs this many of them: little,
+# unless eager's saved activations are large for the device. Above 1, even a product's operand is
+# recomputed, although backward must then store it.
+_HOLDING_COST, _HOLDING_COST_IF_LARGE = 0.25, 2.0
+_LARGE_BYTES = {"cpu": 1 << 27, "cuda": 1 << 31}
+_LEAST_BYTES = 1 << 15  # A graph that saves less is left as it is.
+_OP_COST, _TRANSCENDENTAL_COST = 1 / 16, 1 / 2  # For each element.
+_LONGEST_CHAIN = 24
+
+_COPIES = (aten._to_copy, aten.clone, aten.masked_fill, aten.tril, aten.triu, aten.cat)
+_CONSTANTS = (aten.arange, aten.full, aten.ones, aten.zeros, aten.scalar_tensor)
+_TRANSCENDENTAL = re.compile(
+    r"a?(sin|cos|tan)h?|atan2|exp.*|log(\d.*|it|addexp.*)?|erf.*|.*gamma|sigmoid|softplus"
+    r"|[gs]?[ei]lu|mish|special_.*"
+)
+_PRODUCTS = re.compile(r".*(mm|conv|attention).*")
+
+
+def rematerialize(joint: fx.GraphModule) -> None:
+    tags = {node.meta.get("recompute") for node in joint.graph.nodes}
+    if tags - {None, CheckpointPolicy.MUST_SAVE}:
+        return  # With an activation checkpoint, the user has chosen what to save.
+    forward = _Forward(joint.graph)
+    if forward.saved_bytes.total() < _LEAST_BYTES:
+        return
+    needed = [node for node in forward.readers if node not in forward.exposed]
+    if recomputed := cheapest_to_recompute(needed, forward.options_of):
+        _copy_into_backward(joint.graph, recomputed, forward.readers)
+        joint.recompile()
+
+
+def _name_of(node: fx.Node) -> str:
+    return getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
+
+
+def _is_product(node: fx.Node) -> bool:
+    return bool(_PRODUCTS.fullmatch(_name_of(node)))
+
+
+def _operands(node: fx.Node) -> list[fx.Node]:
+    """The tensors that it reads, itself or through views."""
+    return [base_of(x) for x in node.all_input_nodes if tensors_of(x)]
+
+
+def _users(node: fx.Node) -> Iterator[fx.Node]:
+    """Those that read its values, through any views."""
+    pending = [node]
+    while pending:
+        for user in pending.pop().users:
+            if is_view(user):
+                pending.append(user)
+            elif not is_number(user) or user.target is aten._local_scalar_dense.default:
+                yield user
+
+
+def _is_cheap(node: fx.Node) -> bool:
+    op = getattr(node.target, "overloadpacket", None)
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    if not (is_pointwise or op in _COPIES or op in _CONSTANTS) or "recompute" in node.meta:
+        return False
+    if not isinstance(example(node), torch.Tensor) or not expected_bytes(node):
+        return False
+    if is_random(node) or is_complex(node) or node.kwargs.get("pin_memory"):
+        return False
+    for source in node.all_input_nodes:
+        if is_lazy(source) or any(x.device != example(node).device for x in tensors_of(source)):
+            return False
+        if is_number(source) and expected_value(example(source)) is None:
+            return False
+    try:
+        check_supported(node)
+    except UnsupportedNode:
+        return False
+    return True
+
+
+class _Forward:
+    """What the forward part of a joint graph computes, and what backward reads of it."""
+
+    def __init__(self, graph: fx.Graph) -> None:
+        tagged = [x for x in graph.nodes if x.meta.get("partitioner_tag") == "is_forward"]
+        nodes = [x for x in graph.nodes if tagged and not x > tagged[-1] and not is_tangent(x)]
+        self._nodes = set(nodes)
+        self._written = {node.all_input_nodes[0] for node in filter(is_mutation, graph.nodes)}
+        self.exposed = {x for x in nodes if x.op != "call_function"}
+        self.exposed.update(map(base_of, graph.output_node().all_input_nodes))
+        # For each saved tensor, the backward nodes that read it or a view of it, and which they read.
+        self.readers: dict[fx.Node, list[tuple[fx.Node, fx.Node]]] = {}
+        for user in graph.nodes:
+            is_backward = not (user in self._nodes or user.op == "output" or is_mutation(user))
+            for source in user.all_input_nodes if is_backward and not is_number(user) else ():
+                if source in self._nodes and tensors_of(source):
+                    self.readers.setdefault(base_of(source), []).append((user, source))
+        self.saved_bytes: collections.Counter[str] = collections.Counter()
+        for node in self.readers.keys() - self.exposed:
+            self.saved_bytes[tensors_of(node)[0].device.type] += expected_bytes(node)
+        self._recomputable = self._find_recomputable(nodes)
+
+    def _find_recomputable(self, nodes: list[fx.Node]) -> set[fx.Node]:
+        """Not a value that waits in memory while a product runs, as a residual connection's does.
+
+        Backward would else recompute the residuals of all layers at once, before its first.
+        """
+        products: dict[fx.Node, int] = {}  # The most on any path to the node, itself excluded.
+        constants = set()
+        for node in nodes:
+            sources = [x for x in node.all_input_nodes if tensors_of(x)]
+            products[node] = max((products[x] + _is_product(x) for x in sources), default=0)
+            if node.op == "call_function" and constants.issuperset(sources) and not is_random(node):
+                constants.add(node)
+        # as_strided depends on where its argument lies in memory.
+        kept = {base_of(x) for x in nodes if x.target is aten.as_strided.default} | self.exposed
+        chains: dict[fx.Node, int] = {}
+        for node in nodes:
+            if node in kept or not _is_cheap(node):
+                continue
+            users = [x for x in _users(node) if x in self._nodes and not _is_product(x)]
+            waits = node not in constants and any(products[x] > products[node] for x in users)
+            length = 1 + max((chains.get(x, 0) for x in _operands(node)), default=0)
+            if not waits and length <= _LONGEST_CHAIN:
+                chains[node] = length
+        return set(chains)
+
+    def options_of(self, node: fx.Node) -> Options:
+        if node in self.exposed:
+            is_saved = node in self.readers and node not in self._written
+            return Options(0 if is_saved else math.inf, math.inf)
+        size, device = expected_bytes(node), tensors_of(node)[0].device.type
+        if node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE:
+            return Options(0, math.inf)
+        if not size and node not in self.readers:  # Its size may depend on data.
+            return Options(math.inf, math.inf)
+        readers = list(filter(_is_product, _users(node)))
+        is_stored_anyway = any(x in self._nodes for x in readers)
+        is_large = self.saved_bytes[device] >= _LARGE_BYTES.get(device, math.inf)
+        holding = _HOLDING_COST_IF_LARGE if is_large else _HOLDING_COST
+        to_save = round(size * (holding + (1 if is_stored_anyway else 2)))
+        if node not in self._recomputable:
+            return Options(to_save, math.inf)
+        is_dear = _TRANSCENDENTAL.fullmatch(_name_of(node))
+        work = size / example(node).itemsize * (_TRANSCENDENTAL_COST if is_dear else _OP_COST)
+        stores = 2 * size if any(x not in self._nodes for x in readers) else 0
+        return Options(to_save, 1 + round(work) + stores, _operands(node))
+
+
+def _copy_into_backward(
+    graph: fx.Graph,
+    recomputed: Collection[fx.Node],
+    readers: dict[fx.Node, list[tuple[fx.Node, fx.Node]]],
+) -> None:
+    """Each copy stands just before its first use, so that it lives no longer than it must."""
+    copies: dict[fx.Node, fx.Node] = {}
+    for user, source in sorted(use for node in recomputed for use in readers.get(node, ())):
+        missing, pending = set(), [source]
+        while pending:
+            node = pending.pop()
+            if node not in missing and node not in copies and base_of(node) in recomputed:
+                missing.add(node)
+                pending += node.all_input_nodes
+        with graph.inserting_before(user):
+            for node in sorted(missing):
+                copies[node] = graph.node_copy(node, lambda x: copies.get(x, x))
+                copies[node].meta["partitioner_tag"] = "is_backward"
+        user.replace_input_with(source, copies[source])
