@@ -38,7 +38,7 @@ absl::StatusOr<Entry> UnsealEntry(absl::string_view sealed) {
         absl::StrCat("the entry has format ", format, ", and this version reads ", kCacheFormat));
   }
   const auto kind = ConsumeInteger<EntryKind>(body);
-  if (kind < EntryKind::kProgram || kind > EntryKind::kTuning) {
+  if (kind < EntryKind::kProgram || kind > EntryKind::kTrace) {
     return absl::DataLossError("the entry is of an unknown kind");
   }
   return Entry{.kind = kind,

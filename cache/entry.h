@@ -17,7 +17,7 @@ namespace uopd {
 inline constexpr uint32_t kCacheFormat = 1;
 
 // The numbers are stored, and are the wire format's.
-enum class EntryKind : uint8_t { kProgram = 1, kKernel = 2, kTuning = 3 };
+enum class EntryKind : uint8_t { kProgram = 1, kKernel = 2, kTuning = 3, kTrace = 4 };
 
 struct Entry {
   EntryKind kind = EntryKind::kProgram;

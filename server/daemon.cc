@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "cache/cache.h"
 #include "engine/program/status_macros.h"
+#include "server/compile/trace_store.h"
 #include "server/dispatch/local_workers.h"
 #include "server/process/signals.h"
 #include "server/rpc/call_gate.h"
@@ -76,6 +77,7 @@ class Daemon {
             options.memory_cache_bytes, std::move(disk),
             options.shared_cache ? std::make_unique<SharedTier>(*options.shared_cache) : nullptr),
         programs_(options.programs, cache_, compilers_, metrics_),
+        traces_(cache_, metrics_),
         dispatcher_(options.dispatcher, metrics_),
         tuner_(programs_, cache_, compilers_, dispatcher_, local_workers_, metrics_),
         gate_(authenticator, metrics_) {
@@ -90,7 +92,7 @@ class Daemon {
 
   absl::Status Start(const std::string& worker_program) {
     Listener::Services services;
-    services.push_back(MakeDaemonService(gate_, programs_, dispatcher_, tuner_, metrics_,
+    services.push_back(MakeDaemonService(gate_, programs_, traces_, dispatcher_, tuner_, metrics_,
                                          options_.listener.max_message_bytes));
     services.push_back(MakeCacheAdminService(gate_, cache_));
     services.push_back(MakeWorkerPoolService(gate_, dispatcher_, local_workers_));
@@ -173,6 +175,7 @@ class Daemon {
   CompilerPool compilers_;
   Cache cache_;
   ProgramSource programs_;
+  TraceStore traces_;
   Dispatcher dispatcher_;
   LocalWorkers local_workers_;
   Tuner tuner_;

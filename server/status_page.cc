@@ -112,7 +112,7 @@ std::string Kernels(const std::vector<HotKernel>& kernels) {
 std::string StatusPage(const Metrics& metrics, Dispatcher& dispatcher, const History& history,
                        Cache& cache) {
   return absl::StrCat(kHead, HitRates(metrics.Values()), Workers(dispatcher.ListWorkers()),
-                      Misses(history.Misses()), Kernels(HotKernels(history, cache)));
+                      Misses(history.Misses()), Kernels(HotKernels(history.Requests(), cache)));
 }
 
 }  // namespace uopd

@@ -1,6 +1,7 @@
 #include "server/auth/authenticator.h"
 
 #include <openssl/sha.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -101,6 +102,18 @@ absl::StatusOr<uint8_t> Authenticator::RolesOf(const Credentials& credentials) c
   if (other_users_ == OtherUsers::kClient) return Bit(Role::kClient);
   return absl::PermissionDeniedError(
       "this daemon serves only the user who runs it; --other_users=client would admit others");
+}
+
+absl::StatusOr<std::string> Authenticator::IdentityOf(const Credentials& credentials) const {
+  const absl::string_view subject = certificates_required_ ? credentials.certificate_subject : "";
+  if (!token_file_.empty()) {
+    const absl::string_view token = absl::ClippedSubstr(credentials.authorization, kScheme.size());
+    return absl::StrCat("token ", Digest(token), subject);
+  }
+  if (!subject.empty()) return absl::StrCat("subject ", subject);
+  if (credentials.is_own_user) return absl::StrCat("user ", geteuid());
+  return absl::FailedPreconditionError(
+      "this call needs a token, a certificate with a subject, or the daemon's own user");
 }
 
 absl::Status Authenticator::Check(const Credentials& credentials, Role needed) const {

@@ -44,6 +44,11 @@ class Authenticator {
     return RolesOf(credentials).status();
   }
 
+  // Names a caller that has passed Check, alike on every daemon of a cluster: by its token and its
+  // certificate's subject, or else as the daemon's own user. FAILED_PRECONDITION for other users,
+  // who cannot be told apart.
+  absl::StatusOr<std::string> IdentityOf(const Credentials& credentials) const;
+
  private:
   absl::StatusOr<uint8_t> RolesOf(const Credentials& credentials) const;
 

@@ -40,7 +40,7 @@ void Describe(const Kernel& kernel, v1::KernelSummary& summary) {
 }
 
 absl::Status DescribeContents(const Entry& entry, v1::ShowEntryResponse& response) {
-  if (entry.kind == EntryKind::kTuning) return absl::OkStatus();
+  if (entry.kind == EntryKind::kTuning || entry.kind == EntryKind::kTrace) return absl::OkStatus();
   if (entry.kind == EntryKind::kKernel) {
     UOPD_ASSIGN_OR_RETURN(const Kernel kernel, DeserializeKernel(entry.payload));
     Describe(kernel, *response.add_kernels());

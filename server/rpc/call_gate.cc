@@ -46,6 +46,10 @@ bool CallGate::IsFromChild(const grpc::ServerContext& context) {
   return absl::StartsWith(context.peer(), "fd:");
 }
 
+absl::StatusOr<std::string> CallGate::IdentityOf(const grpc::ServerContext& context) const {
+  return authenticator_.IdentityOf(CredentialsOf(context));
+}
+
 std::string CallGate::IdOf(const grpc::ServerContext& context) {
   const absl::string_view given = Metadata(context, kRequestId);
   if (!given.empty()) return absl::CHexEscape(given.substr(0, kMaxIdBytes));

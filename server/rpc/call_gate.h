@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "cache/gave_up.h"
 #include "server/auth/authenticator.h"
@@ -45,6 +46,9 @@ class CallGate {
 
   grpc::Status Serve(grpc::ServerContext& context, const Method& method,
                      absl::FunctionRef<absl::Status(const AdmittedCall&)> handle);
+
+  // Of a call that is being served, as Authenticator::IdentityOf gives it.
+  absl::StatusOr<std::string> IdentityOf(const grpc::ServerContext& context) const;
 
   // Whether the caller is a child of this process, on a socket pair.
   static bool IsFromChild(const grpc::ServerContext& context);

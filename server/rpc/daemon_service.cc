@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "engine/program/status_macros.h"
 #include "server/compile/program_source.h"
+#include "server/compile/trace_store.h"
 #include "server/dispatch/dispatcher.h"
 #include "server/rpc/call_gate.h"
 #include "server/rpc/services.h"
@@ -21,10 +24,11 @@ constexpr int64_t kChunkBytes = 2 << 20;
 
 class DaemonService final : public v1::Daemon::Service {
  public:
-  DaemonService(CallGate& gate, ProgramSource& programs, Dispatcher& dispatcher, Tuner& tuner,
-                const Metrics& metrics, int64_t max_message_bytes)
+  DaemonService(CallGate& gate, ProgramSource& programs, TraceStore& traces, Dispatcher& dispatcher,
+                Tuner& tuner, const Metrics& metrics, int64_t max_message_bytes)
       : gate_(gate),
         programs_(programs),
+        traces_(traces),
         dispatcher_(dispatcher),
         tuner_(tuner),
         metrics_(metrics),
@@ -44,6 +48,34 @@ class DaemonService final : public v1::Daemon::Service {
                           v1::GetProgramResponse* response) override {
     return gate_.Serve(*context, {"GetProgram"}, [&](const AdmittedCall&) {
       return programs_.GetProgram(request->key(), *response);
+    });
+  }
+
+  grpc::Status ClaimTrace(Context* context, const v1::ClaimTraceRequest* request,
+                          grpc::ServerWriter<v1::ClaimTraceResponse>* writer) override {
+    const auto claim = [&](const AdmittedCall& call) -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(const std::string owner, gate_.IdentityOf(*context));
+      v1::ClaimTraceResponse response;
+      const auto on_claim = [&] {
+        response.set_claimed(true);
+        writer->Write(response);
+      };
+      UOPD_ASSIGN_OR_RETURN(const Blob trace,
+                            traces_.FindOrClaim(owner, request->key(), on_claim, call.gave_up));
+      if (trace != nullptr) {
+        response.set_trace(*trace);
+        writer->WriteLast(response, {});
+      }
+      return absl::OkStatus();
+    };
+    return gate_.Serve(*context, {.name = "ClaimTrace", .life = CallGate::Life::kPeer}, claim);
+  }
+
+  grpc::Status PutTrace(Context* context, const v1::PutTraceRequest* request,
+                        v1::PutTraceResponse* /*response*/) override {
+    return gate_.Serve(*context, {"PutTrace"}, [&](const AdmittedCall&) -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(const std::string owner, gate_.IdentityOf(*context));
+      return traces_.Put(owner, request->key(), request->trace());
     });
   }
 
@@ -135,14 +167,19 @@ class DaemonService final : public v1::Daemon::Service {
 
   grpc::Status Tune(Context* context, const v1::TuneRequest* request,
                     grpc::ServerWriter<v1::TunedKernel>* writer) override {
-    return gate_.Serve(*context, {"Tune", Role::kAdmin}, [&](const AdmittedCall& call) {
-      const absl::Duration budget = absl::Seconds(request->budget_seconds());
-      if (budget <= absl::ZeroDuration() || budget > absl::Hours(24)) {
-        return absl::InvalidArgumentError("the budget must be above 0 and at most 24 hours");
-      }
-      const auto report = [&](const v1::TunedKernel& kernel) { writer->Write(kernel); };
-      return tuner_.Tune(budget, report, call.gave_up);
-    });
+    return gate_.Serve(
+        *context, {"Tune", Role::kAdmin}, [&](const AdmittedCall& call) -> absl::Status {
+          const absl::Duration budget = absl::Seconds(request->budget_seconds());
+          if (budget <= absl::ZeroDuration() || budget > absl::Hours(24)) {
+            return absl::InvalidArgumentError("the budget must be above 0 and at most 24 hours");
+          }
+          const auto report = [&](const v1::TunedKernel& kernel) { writer->Write(kernel); };
+          std::optional<Key> program;
+          if (!request->program_key().empty()) {
+            UOPD_ASSIGN_OR_RETURN(program, Key::FromBytes(request->program_key()));
+          }
+          return tuner_.Tune(budget, program, report, call.gave_up);
+        });
   }
 
   grpc::Status Stats(Context* context, const v1::StatsRequest* /*request*/,
@@ -206,6 +243,7 @@ class DaemonService final : public v1::Daemon::Service {
 
   CallGate& gate_;
   ProgramSource& programs_;
+  TraceStore& traces_;
   Dispatcher& dispatcher_;
   Tuner& tuner_;
   const Metrics& metrics_;
@@ -215,10 +253,10 @@ class DaemonService final : public v1::Daemon::Service {
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeDaemonService(CallGate& gate, ProgramSource& programs,
-                                                 Dispatcher& dispatcher, Tuner& tuner,
-                                                 const Metrics& metrics,
+                                                 TraceStore& traces, Dispatcher& dispatcher,
+                                                 Tuner& tuner, const Metrics& metrics,
                                                  int64_t max_message_bytes) {
-  return std::make_unique<DaemonService>(gate, programs, dispatcher, tuner, metrics,
+  return std::make_unique<DaemonService>(gate, programs, traces, dispatcher, tuner, metrics,
                                          max_message_bytes);
 }
 

@@ -19,11 +19,13 @@ class Dispatcher;
 class LocalWorkers;
 class Metrics;
 class ProgramSource;
+class TraceStore;
 class Tuner;
 
 std::unique_ptr<grpc::Service> MakeDaemonService(CallGate& gate, ProgramSource& programs,
-                                                 Dispatcher& dispatcher, Tuner& tuner,
-                                                 const Metrics& metrics, int64_t max_message_bytes);
+                                                 TraceStore& traces, Dispatcher& dispatcher,
+                                                 Tuner& tuner, const Metrics& metrics,
+                                                 int64_t max_message_bytes);
 std::unique_ptr<grpc::Service> MakeCacheAdminService(CallGate& gate, Cache& cache);
 std::unique_ptr<grpc::Service> MakeWorkerPoolService(CallGate& gate, Dispatcher& dispatcher,
                                                      LocalWorkers& local_workers);

@@ -25,8 +25,8 @@ double EstimatedCycles(const Kernel& kernel) {
   return std::max(work, static_cast<double>(kernel.bytes_accessed) / kBytesPerCycle);
 }
 
-std::vector<HotKernel> HotKernels(const History& history, Cache& cache) {
-  std::vector<std::shared_ptr<History::Request>> requests = history.Requests();
+std::vector<HotKernel> HotKernels(std::vector<std::shared_ptr<History::Request>> requests,
+                                  Cache& cache) {
   requests.resize(std::min(requests.size(), kPrograms));
   std::vector<HotKernel> kernels;
   absl::flat_hash_map<Key, size_t> positions;

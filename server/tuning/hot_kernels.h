@@ -21,8 +21,9 @@ struct HotKernel {
 // A rough cost of one launch, good only for ranking kernels.
 double EstimatedCycles(const Kernel& kernel);
 
-// The kernels of the programs that were used lately, the costliest first.
-std::vector<HotKernel> HotKernels(const History& history, Cache& cache);
+// The kernels of the first few hundred requests' programs, the costliest first.
+std::vector<HotKernel> HotKernels(std::vector<std::shared_ptr<History::Request>> requests,
+                                  Cache& cache);
 
 }  // namespace uopd
 

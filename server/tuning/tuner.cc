@@ -249,12 +249,13 @@ absl::StatusOr<bool> Tuner::TuneKernel(const Task& task, Planned& planned, Limit
   return !result.progress.finished;
 }
 
-absl::Status Tuner::Tune(absl::Duration budget, Report report, GaveUp gave_up) {
-  return TuneAll(budget, /*borrows_gpus=*/true, report, gave_up);
+absl::Status Tuner::Tune(absl::Duration budget, const std::optional<Key>& program, Report report,
+                         GaveUp gave_up) {
+  return TuneAll(budget, program, /*borrows_gpus=*/true, report, gave_up);
 }
 
-absl::Status Tuner::TuneAll(absl::Duration budget, bool borrows_gpus, Report report,
-                            GaveUp caller_gave_up) {
+absl::Status Tuner::TuneAll(absl::Duration budget, const std::optional<Key>& program,
+                            bool borrows_gpus, Report report, GaveUp caller_gave_up) {
   const absl::Time end = absl::Now() + budget;
   const auto gave_up = [&] {
     return stopping_.HasBeenNotified() || absl::Now() > end + kOvertime || caller_gave_up();
@@ -267,7 +268,11 @@ absl::Status Tuner::TuneAll(absl::Duration budget, bool borrows_gpus, Report rep
     }
   }
   const absl::Cleanup finish = [this] { searching_ = false; };
-  const std::vector<HotKernel> kernels = HotKernels(programs_.history(), cache_);
+  History& history = programs_.history();
+  const std::shared_ptr<History::Request> only = program ? history.Find(*program) : nullptr;
+  if (program && only == nullptr) return absl::NotFoundError("no recent request has that key");
+  const std::vector<HotKernel> kernels =
+      HotKernels(program ? std::vector{only} : history.Requests(), cache_);
   BorrowedGpus gpus(local_workers_, dispatcher_);
   if (borrows_gpus) gpus.Borrow(ListWantedGpus(kernels), gave_up);
   UOPD_ASSIGN_OR_RETURN(std::vector<Task> tasks, ListTasks(kernels));
@@ -303,7 +308,7 @@ void Tuner::TuneWhenIdle() {
     for (absl::Duration pause = kIdlePause; !stopping_.WaitForNotificationWithTimeout(pause);) {
       if (programs_.is_compiling() || dispatcher_.ListWorkers().empty()) continue;
       const absl::Status status = TuneAll(
-          kIdleRound, /*borrows_gpus=*/false, [](const v1::TunedKernel&) {},
+          kIdleRound, std::nullopt, /*borrows_gpus=*/false, [](const v1::TunedKernel&) {},
           [this] { return callers_waiting_ > 0; });
       LOG_IF(WARNING, !status.ok()) << "tuning: " << absl::CHexEscape(status.message());
       pause = status.ok() ? kIdlePause : std::min(4 * pause, kLongestIdlePause);

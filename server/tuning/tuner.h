@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -34,7 +35,9 @@ class Tuner {
   // then the others still are, and the first such error is returned.
   //
   // For programs whose kind of GPU no worker has, it starts a worker on such a GPU of this machine.
-  absl::Status Tune(absl::Duration budget, Report report, GaveUp gave_up);
+  // With a `program`, it searches only the kernels of the program with that key.
+  absl::Status Tune(absl::Duration budget, const std::optional<Key>& program, Report report,
+                    GaveUp gave_up);
 
   // Tunes in the background until Stop, which also ends any call of Tune. That starts no workers,
   // because it cannot tell whether a job is using the GPU.
@@ -53,7 +56,8 @@ class Tuner {
     absl::Time confirm;  // When the whole call ends, and a winner must have been confirmed.
   };
 
-  absl::Status TuneAll(absl::Duration budget, bool borrows_gpus, Report report, GaveUp gave_up);
+  absl::Status TuneAll(absl::Duration budget, const std::optional<Key>& program, bool borrows_gpus,
+                       Report report, GaveUp gave_up);
   // Whether the kernel is long enough to time, and its search on `model` is unfinished.
   bool NeedsSearch(const HotKernel& hot, const std::string& model);
   std::vector<WantedGpu> ListWantedGpus(const std::vector<HotKernel>& kernels);

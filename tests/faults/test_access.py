@@ -205,3 +205,25 @@ def test_a_request_without_credentials_is_not_buffered(start, tokens):
                 stub.channel.unary_unary(f"/{path}")(request, 60)
         assert stub.channel.unary_unary("/grpc.health.v1.Health/Check")(request, 60) == b"\x08\x01"
     assert int(status_field(daemon.pid, "VmHWM")) - before < 48 << 10  # In KiB.
+
+
+@pytest.mark.parametrize("credential", ["token", "certificate"])
+def test_a_trace_goes_back_only_to_the_identity_that_stored_it(start, pki, tmp_path, credential):
+    (tmp_path / "tokens").write_text("".join(f"{role} {x}\n" for role, x in TOKENS.items()))
+    flag = (
+        f"--token_file={tmp_path}/tokens"
+        if credential == "token"
+        else f"--tls_client_ca={pki}/ca.crt"
+    )
+    daemon, key = start.daemon(*identity(pki, "daemon"), flag), bytes(32)
+
+    def caller(name):
+        if credential == "token":
+            return connect(daemon, pki, token=TOKENS[name])
+        return connect(daemon, pki, name)
+
+    first, again, other = map(caller, ("client", "client", "admin"))
+    first.call("PutTrace", key=key, trace=b"mine")
+    assert next(other.call("ClaimTrace", key=key)).claimed
+    other.call("PutTrace", key=key, trace=b"theirs")
+    assert next(again.call("ClaimTrace", key=key)).trace == b"mine"

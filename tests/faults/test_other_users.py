@@ -265,3 +265,17 @@ def test_a_client_refuses_gpu_binaries_of_another_user(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(UopdError, match="belongs to the user nobody"):
         Device("opencl")
+
+
+def test_other_users_cannot_be_told_apart_and_so_store_no_traces(start):
+    daemon = start.daemon("--other_users=client")
+    answer = python_as_nobody(f"""
+        link = uopd.link.Link({daemon.address!r}, uopd.settings.Settings(({daemon.address!r},)))
+        request = uopd.client.pb.PutTraceRequest(key=bytes(32), trace=b"code")
+        try:
+            link.call("PutTrace", request.SerializeToString())
+        except Exception as error:
+            print(error.code().name)
+    """)
+    assert answer == "FAILED_PRECONDITION\n"
+    assert daemon.stat("traces_stored") == 0
