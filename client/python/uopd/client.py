@@ -6,6 +6,7 @@ program.run([x.ctypes.data for x in arrays], [x.nbytes for x in arrays])
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 from pathlib import Path
@@ -14,7 +15,8 @@ from uopd import runtime
 from uopd import settings as environment
 from uopd.connection import Connection
 from uopd.device import Device, DeviceProgram
-from uopd.errors import SettingsError
+from uopd.errors import SessionLostError, SettingsError
+from uopd.link import Link
 from uopd.recompiles import RecompileWatch
 from uopd.session import RemoteProgram, Session
 from uopd.settings import Settings
@@ -64,10 +66,27 @@ class Client:
 
     def precompile(self, graph: Graph, device: Device | None = None, tf32: bool = False) -> None:
         """Has the daemon cache what `compile`, or `compile_on` the device, would ask for."""
-        request = self._request(graph, False, device.target if device else runtime.host_target())
-        request.omit_program, request.device_model = True, device.model if device else _cpu_model()
-        request.options.tf32 |= tf32
-        self._compile(request)
+        self._compile(self._cache_request(graph, device, tf32))
+
+    def tune(
+        self, graph: Graph, seconds: float, device: Device | None = None, tf32: bool = False
+    ) -> None:
+        """Has the daemon search for faster kernels for what `precompile` would ask for.
+
+        It needs the admin role. Time spent waiting for another caller's search counts as searching.
+        """
+        request = self._cache_request(graph, device, tf32)
+        request.job = ""  # A job's first answer is pinned, and must be the tuned one.
+
+        def search(link: Link) -> None:
+            compiled = link.call("Compile", request.SerializeToString())
+            response = pb.CompileResponse.FromString(compiled)
+            self._recompiles.note(response.miss)
+            search = pb.TuneRequest(budget_seconds=seconds, program_key=response.key)
+            list(link.stream("Tune", search.SerializeToString()))
+
+        with contextlib.suppress(SessionLostError):  # ABORTED: the search was cut short.
+            self._connection.retry(search)
 
     def describe(self, graph: Graph, target: str, tf32: bool = False) -> runtime.Description:
         """Has the daemon cache the graph's program for `target`, which this machine need not have."""
@@ -110,6 +129,12 @@ class Client:
     def _report_runs(self, key: bytes, runs: int) -> None:
         request = pb.ReportRunsRequest(key=key, runs=runs)
         self._connection.mention("ReportRuns", request.SerializeToString())
+
+    def _cache_request(self, graph: Graph, device: Device | None, tf32: bool) -> pb.CompileRequest:
+        request = self._request(graph, False, device.target if device else runtime.host_target())
+        request.omit_program, request.device_model = True, device.model if device else _cpu_model()
+        request.options.tf32 |= tf32
+        return request
 
     def _request(self, graph: Graph, stable_sigmoid: bool, best_target: str) -> pb.CompileRequest:
         if self.settings.dump_graphs:

@@ -26,4 +26,4 @@ class SessionLostError(UopdError):
 
 
 class SettingsError(UopdError, ValueError):
-    """A UOPD_* environment variable, or a file that one names, is unusable."""
+    """A UOPD_* environment variable, a file that one names, or an option is unusable."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from uopd.torch.checkpoints import partition_saving_draws
 from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph, warn_of_eager
 from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
 from uopd.torch.logits import save_less_for_losses
+from uopd.torch.options import Options, current_options, parse_options
 from uopd.torch.recompute import recompute_scores
 from uopd.torch.rematerialize import rematerialize
 from uopd.torch.stages import mark_activations
@@ -32,13 +34,26 @@ Function = Callable[..., Any]
 _UNVERSIONED = (torch.batch_norm, torch.nn.functional.batch_norm, torch._C._autograd._get_data_attr)
 
 
-def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Any:
-    """The backend. It has no modes or options; it takes those meant for Inductor, and ignores them."""
+def compile_graph(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> Any:
+    """The backend. Its keywords are those of torch.compile; `name` changes nothing."""
+    with parse_options(mode, options).applied():
+        return _compile(module, example_inputs)
+
+
+def _compile(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+    chosen = current_options()
     if pieces.has_streams_in_a_subgraph(module):
         warn_of_eager("a checkpoint or an autograd.Function uses streams or pinned memory")
         raise SkipFrame
     if any(pieces.needs_eager(x) or pieces.stream_of(x) is not None for x in module.graph.nodes):
-        return pieces.Pieces(module, pieces.needs_eager, compile_graph)
+        return pieces.Pieces(module, pieces.needs_eager, _compiler(chosen))
     tracer = _Tracer(module, example_inputs)
     try:
         with unrolled_recurrence(module), own_decompositions_first():
@@ -47,14 +62,14 @@ def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any], **optio
         # Tracing objects to some writes that eager allows, or refuses only once backward runs.
         if not re.search("modified (by an )?inplace", str(error)):
             raise
-        return _with_writes_in_eager(module)
+        return _with_writes_in_eager(module, chosen)
     mutated = tracer.mutated
     if mutated is None:
-        return _with_writes_in_eager(module)
+        return _with_writes_in_eager(module, chosen)
     # The fake tensors of a dry run have no addresses.
     may_overlap = mutated and tracer.input_count > 1 and not dry_run.current.get()
     overlaps = overlap.OverlapCheck(module, example_inputs, mutated) if may_overlap else None
-    for_overlaps = functools.cache(lambda: _with_writes_in_eager(module))
+    for_overlaps = functools.cache(lambda: _with_writes_in_eager(module, chosen))
 
     def run(*args: Any) -> Any:
         if forward_ad._current_level >= 0 and any(map(_is_dual, args)):
@@ -72,9 +87,15 @@ def _is_dual(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None
 
 
-def _with_writes_in_eager(module: fx.GraphModule) -> Function:
+def _compiler(chosen: Options) -> Callable[[fx.GraphModule], Function]:
+    """torch.compile for this backend and these options."""
+    options = dataclasses.asdict(chosen)
+    return functools.partial(torch.compile, backend=compile_graph, options=options)
+
+
+def _with_writes_in_eager(module: fx.GraphModule, chosen: Options) -> Function:
     if any(map(pieces.is_in_place, module.graph.nodes)):
-        return pieces.Pieces(module, pieces.is_in_place, compile_graph)
+        return pieces.Pieces(module, pieces.is_in_place, _compiler(chosen))
     warn_of_eager("an op writes to a tensor that overlaps another, or that is saved for backward")
     return module.forward
 
@@ -108,7 +129,9 @@ class _Tracer:
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )
-        with autocast.for_forward_only(module):
+        # Making a BackwardGraph compiles nothing, so PyTorch need not put it off.
+        at_once = torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
+        with autocast.for_forward_only(module), at_once:
             return self._unused.watch(backend(module, example_inputs))
 
     def _partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:

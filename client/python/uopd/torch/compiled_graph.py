@@ -19,6 +19,7 @@ from uopd.errors import UnsupportedError
 from uopd.fallback import FallbackWarning
 from uopd.torch import autocast, dry_run
 from uopd.torch.nodes import is_number, is_tangent, tensors_of
+from uopd.torch.options import current_options
 from uopd.torch.partition import Partition, Roles, Symbols, has_values_in_memory
 from uopd.torch.placement import (
     device_of,
@@ -63,6 +64,7 @@ class CompiledGraph:
         outputs = module.graph.output_node().args[0]
         self._returned = set(tree_leaves(outputs[:returned] if returned is not None else outputs))
         self._may_use_tf32 = any(map(follows_tf32_settings, module.graph.nodes))
+        self._options = current_options()
         self._lock = threading.Lock()
         self._functions: dict[Any, Callable[..., Any]] = {}  # By PyTorch's TF32 settings.
 
@@ -71,7 +73,7 @@ class CompiledGraph:
         if key not in self._functions:
             with self._lock:
                 if key not in self._functions:
-                    with unset_fake_temporarily():
+                    with unset_fake_temporarily(), self._options.applied():
                         self._functions[key] = self._partition(arguments).function()
         return self._functions[key](arguments)
 
@@ -124,6 +126,7 @@ class BackwardGraph:
     ) -> None:
         self._boxed_call = True
         self._module, self._unused, self._has_own_autocast = module, unused, has_own_autocast
+        self._options = current_options()
         inputs = module.graph.find_nodes(op="placeholder")
         self._tangents = [
             i for i, node in enumerate(inputs) if is_tangent(node) and tensors_of(node)
@@ -137,7 +140,8 @@ class BackwardGraph:
             with torch._C._DisableAutocast():
                 return self._module_for(*key)(*arguments)
         if key not in self._graphs:
-            self._graphs[key] = CompiledGraph(self._module_for(*key), arguments, returned=0)
+            with self._options.applied():
+                self._graphs[key] = CompiledGraph(self._module_for(*key), arguments, returned=0)
         gradients = self._graphs[key](arguments)
         if run := dry_run.current.get():
             run.note_gradients(gradients)

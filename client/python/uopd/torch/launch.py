@@ -5,13 +5,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 
 import torch
 
 import uopd
+from uopd import settings
 from uopd.device import Device
+from uopd.errors import UopdError
+from uopd.fallback import FallbackWarning
 from uopd.runtime import Program, Submitter, Threads
 from uopd.torch.placement import Place
 from uopd.torch.translate import Translation
@@ -107,6 +111,20 @@ def precompile(graph: Graph | None, place: Place) -> None:
     if graph is not None:
         device = None if place.device.type == "cpu" else _cuda_device(place.device.index)
         uopd.default_client().precompile(graph, device, tf32=bool(place.tf32))
+
+
+def tune(graph: Graph, place: Place, seconds: float) -> None:
+    """Has the daemon tune what a launcher will ask for. If it refuses, warns and goes on."""
+    device = None if place.device.type == "cpu" else _cuda_device(place.device.index)
+    try:
+        uopd.default_client().tune(graph, seconds, device, tf32=bool(place.tf32))
+    except UopdError as error:
+        # An error of a subclass is one that compiling the graph meets too.
+        if type(error) is not UopdError or settings.current().strict:
+            raise
+        advice = "It runs untuned; UOPD_STRICT=1 makes this an error."
+        text = f"uopd: cannot tune a program: {error}. {advice}"
+        warnings.warn(text, FallbackWarning, stacklevel=1)
 
 
 def is_capturing(place: Place) -> bool:

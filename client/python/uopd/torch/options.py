@@ -29,7 +29,7 @@ class Options:
 
 _DEFAULT, _TUNED = Options(), Options(tune_seconds=30.0)
 _current = contextvars.ContextVar("options", default=_DEFAULT)
-current = _current.get
+current_options = _current.get
 
 # The runtime replays each CUDA program as a graph in every mode.
 _MODES = {
@@ -40,7 +40,7 @@ _MODES = {
 }
 
 
-def parse(mode: str | None, options: Mapping[str, Any] | None) -> Options:
+def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Options:
     if (mode or "default") not in _MODES:
         raise SettingsError(f"uopd has no mode {mode!r}; use one of {', '.join(_MODES)}")
     names = [field.name for field in dataclasses.fields(Options)]

@@ -98,12 +98,12 @@ class _Piece(NamedTuple):
 
 
 class Pieces:
-    """Runs `module`: the nodes that `is_cut` accepts in eager, and those between with `backend`."""
+    """Runs `module`: the nodes that `is_cut` accepts in eager, and those between with `compiler`."""
 
     def __init__(
-        self, module: fx.GraphModule, is_cut: Callable[[fx.Node], bool], backend: Any
+        self, module: fx.GraphModule, is_cut: Callable[[fx.Node], bool], compiler: Any
     ) -> None:
-        self._module, self._backend = module, backend
+        self._module, self._compiler = module, compiler
         self._inputs = module.graph.find_nodes(op="placeholder")
         self._calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
         self._eager = {x for x in self._calls if x.target in _MODE_CHANGES or is_cut(x)}
@@ -122,7 +122,7 @@ class Pieces:
             if is_eager:
                 steps += [(stream, node) for node in nodes]
             else:
-                steps.append((stream, _extract(self._module, nodes, self._backend)))
+                steps.append((stream, _extract(self._module, nodes, self._compiler)))
         return steps
 
     def __call__(self, *args: Any) -> Any:
@@ -169,7 +169,7 @@ def _current(stream: torch.Stream) -> Any:
     return torch.get_device_module(stream.device).stream(stream)
 
 
-def _extract(module: fx.GraphModule, nodes: Sequence[fx.Node], backend: Any) -> _Piece:
+def _extract(module: fx.GraphModule, nodes: Sequence[fx.Node], compiler: Any) -> _Piece:
     graph, inside, inputs = fx.Graph(), set(nodes), []
     copies: dict[fx.Node, fx.Node] = {}
     for source in dict.fromkeys(x for node in nodes for x in node.all_input_nodes):
@@ -183,4 +183,4 @@ def _extract(module: fx.GraphModule, nodes: Sequence[fx.Node], backend: Any) -> 
         copies[node].meta = {}  # Dynamo traces the piece afresh, and must not see the stream.
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
     graph.output(tuple(copies[node] for node in outputs))
-    return _Piece(torch.compile(fx.GraphModule(module, graph), backend=backend), inputs, outputs)
+    return _Piece(compiler(fx.GraphModule(module, graph)), inputs, outputs)

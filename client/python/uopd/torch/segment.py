@@ -15,8 +15,9 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from uopd.errors import UopdError
 from uopd.torch.interpreter import Interpreter
-from uopd.torch.launch import is_capturing, launcher_for, precompile
+from uopd.torch.launch import is_capturing, launcher_for, precompile, tune
 from uopd.torch.nodes import is_view, symbols_in, tensors_of
+from uopd.torch.options import current_options
 from uopd.torch.placement import Place
 from uopd.torch.retries import Retry, current_outage, retry_after
 from uopd.torch.sizes import Bounds, NeedsConstant, Size, Symbol, substitute, unwrap, window_sizes
@@ -43,7 +44,7 @@ class Segment:
         place: Place,
         ranges: Mapping[Symbol, Any],
     ) -> None:
-        self._place = place
+        self._place, self._options = place, current_options()
         self._nodes, self._inputs, self._outputs = nodes, inputs, outputs
         self._ranges = ranges  # What PyTorch knows of each symbol, in the order of the values.
         self._constants: set[Symbol] = set()
@@ -116,6 +117,8 @@ class Segment:
         return variant
 
     def _variant(self, translation: Translation, bounds: Bounds) -> Variant:
+        if translation.graph is not None and self._options.tune_seconds:
+            tune(translation.graph, self._place, self._options.tune_seconds)
         launcher = None if translation.graph is None else launcher_for(translation, self._place)
         return Variant(translation, bounds, self._place, launcher)
 
