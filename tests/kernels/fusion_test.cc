@@ -101,8 +101,9 @@ TEST_P(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   const size_t sums = job.Output(ReduceAway(Op::kAdd, Where(chosen, gradient, zero), {0}));
   const std::vector<std::string> kernels = job.Run(target());
   EXPECT_THAT(kernels, Contains("map_90x21"));
-  EXPECT_THAT(kernels, Contains(StartsWith("scatter")));
-  EXPECT_LE(kernels.size(), is_gpu() ? 3 : 2) << "the sums are made where the caller wants them";
+  // A GPU sorts the tokens, in three kernels, and then each word adds its own.
+  EXPECT_THAT(kernels, Contains(StartsWith(is_gpu() ? "add_90_over_90" : "scatter")));
+  EXPECT_LE(kernels.size(), is_gpu() ? 5 : 2) << "the sums are made where the caller wants them";
   Floats expected_rows(kTokens * kWidth);
   Floats expected_sums(kWords * kWidth);
   for (int64_t i = 0; i < kTokens * kWidth; ++i) {

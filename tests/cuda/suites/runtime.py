@@ -55,9 +55,10 @@ class Job:
 
     def submitter(self):
         """It queues the program, with an arena of the caller's, as PyTorch does."""
-        arena = create("cuMemAlloc_v2", self.program.loaded.arena_bytes)
+        size = self.program.loaded.arena_bytes
+        arena = create("cuMemAlloc_v2", size)
         submit = Submitter(self.program.loaded, [X.nbytes] * 2, 0).submit
-        return lambda x, y, stream: submit([x, y], [], arena, stream)
+        return lambda x, y, stream: submit([x, y], [], arena, size, stream)
 
 
 @pytest.fixture
