@@ -1,9 +1,11 @@
 #include "engine/backends/cuda/tensor_cores.h"
 
 #include <cstddef>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "engine/backends/gpu/render/c_expressions.h"
 
 namespace uopd {
 namespace {
@@ -35,23 +37,35 @@ Lanes Words(const CValue& fragment, size_t per_word) {
   Lanes words;
   for (size_t i = 0; i < fragment.lanes.size(); i += per_word) {
     const auto lanes = absl::MakeConstSpan(fragment.lanes).subspan(i, per_word);
-    words.push_back(StrCat(pack, absl::StrJoin(lanes, ", "), ")"));
+    const std::string whole = per_word == 2 ? CWordOfHalves(lanes[0], lanes[1]) : "";
+    words.push_back(whole.empty() ? StrCat(pack, absl::StrJoin(lanes, ", "), ")") : whole);
   }
   return words;
 }
 
-// One mma.sync of `depth` terms, which adds to the variables `sums`.
-void WriteOne(CWriter& out, int depth, const std::string& types, const Lanes& a, const Lanes& b,
-              const Lanes& sums) {
-  const auto operands = [](const char* constraint, const Lanes& lanes) {
-    return StrCat("\"", constraint, "\"(", absl::StrJoin(lanes, StrCat("), \"", constraint, "\"(")),
-                  ")");
-  };
+// Binds each of `lanes` to an asm statement.
+std::string Operands(const char* constraint, const Lanes& lanes) {
+  const std::string open = StrCat("\"", constraint, "\"(");
+  return StrCat(open, absl::StrJoin(lanes, "), " + open), ")");
+}
+
+// Declares the four variables that an instruction writes.
+Lanes NewOutputs(CWriter& out, const char* type) {
+  Lanes names = {out.NewName(), out.NewName(), out.NewName(), out.NewName()};
+  out.Line(type, " ", absl::StrJoin(names, ", "), ";");
+  return names;
+}
+
+// One mma.sync of `depth` terms. Returns a b + c.
+Lanes WriteOne(CWriter& out, int depth, const std::string& types, const Lanes& a, const Lanes& b,
+               const Lanes& c) {
+  Lanes sums = NewOutputs(out, "float");
   out.Line(R"(asm volatile("mma.sync.aligned.m16n8k)", depth, ".row.col.f32.", types,
            ".f32 {%0, %1, %2, %3}, ",
-           b.size() == 2 ? "{%4, %5, %6, %7}, {%8, %9}" : "{%4, %5}, {%6}",
-           R"(, {%0, %1, %2, %3};" : )", operands("+f", sums), " : ", operands("r", a), ", ",
-           operands("r", b), ");");
+           b.size() == 2 ? "{%8, %9, %10, %11}, {%12, %13}" : "{%8, %9}, {%10}",
+           R"(, {%4, %5, %6, %7};" : )", Operands("=f", sums), " : ", Operands("f", c), ", ",
+           Operands("r", a), ", ", Operands("r", b), ");");
+  return sums;
 }
 
 }  // namespace
@@ -76,34 +90,26 @@ absl::StatusOr<Lanes> WriteMma(CWriter& out, const GpuTarget& target, const Wmma
   const std::string types = StrCat(a_name, ".", b_name);
   // Tensor cores keep only about 14 bits of a sum of fp8 products, so they get no running total.
   const bool adds_apart = per_word == 4;
-  Lanes sums;
-  for (const std::string& lane : c.lanes)
-    sums.push_back(out.Declare("float", adds_apart ? "0" : lane));
+  Lanes sums = adds_apart ? Lanes(4, "0.0f") : c.lanes;
   if (target.has_bfloat16) {
-    WriteOne(out, tile.k, types, left, right, sums);
+    sums = WriteOne(out, tile.k, types, left, right, sums);
   } else {
     // sm_75 has only tiles of 8 terms, whose fragments are the halves of these.
-    WriteOne(out, tile.k / 2, types, {left[0], left[1]}, {right[0]}, sums);
-    WriteOne(out, tile.k / 2, types, {left[2], left[3]}, {right[1]}, sums);
+    sums = WriteOne(out, tile.k / 2, types, {left[0], left[1]}, {right[0]}, sums);
+    sums = WriteOne(out, tile.k / 2, types, {left[2], left[3]}, {right[1]}, sums);
   }
   for (int i = 0; adds_apart && i < 4; ++i) out.Line(sums[i], " += ", c[i], ";");
   return sums;
 }
 
 std::vector<std::string> WriteLoadMatrices(CWriter& out, const CValue& address, bool transposed) {
-  std::vector<std::string> words;
-  std::vector<std::string> outputs;
-  for (int i = 0; i < 4; ++i) {
-    words.push_back(out.Declare("u32", "0"));
-    outputs.push_back(StrCat(R"("=r"()", words.back(), ")"));
-  }
+  const Lanes words = NewOutputs(out, "u32");
   out.Line(R"(asm volatile("ldmatrix.sync.aligned.m8n8.x4)", transposed ? ".trans" : "",
-           R"(.shared.b16 {%0, %1, %2, %3}, [%4];" : )", absl::StrJoin(outputs, ", "),
-           R"( : "r"(SHARED()", address[0], R"()) : "memory");)");
+           R"(.shared.b16 {%0, %1, %2, %3}, [%4];" : )", Operands("=r", words), R"( : "r"(SHARED()",
+           address[0], R"()) : "memory");)");
   std::vector<std::string> lanes;
   for (const std::string& word : words) {
-    lanes.push_back(out.Declare("u16", word));
-    lanes.push_back(out.Declare("u16", word + " >> 16"));
+    for (std::string& half : CHalves(word)) lanes.push_back(std::move(half));
   }
   return lanes;
 }

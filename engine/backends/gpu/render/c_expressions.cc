@@ -1,6 +1,7 @@
 #include "engine/backends/gpu/render/c_expressions.h"
 
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -29,6 +30,8 @@ constexpr std::pair<Op, const char*> kFunctions[] = {
     {Op::kCos, "cos"},     {Op::kTan, "tan"},    {Op::kErf, "erf"},     {Op::kPow, "pow"},
     {Op::kMax, "maximum"},
 };
+
+constexpr char kHalfCast[] = "(u16)";
 
 int Width(DType type) { return type.Vec(1).bytes() * 8; }
 bool IsCFloat(DType type) { return type.is_float() && Width(type) >= 32; }
@@ -93,6 +96,16 @@ std::string CCast(const std::string& x, DType from, DType to) {
   if (to.scalar() == ScalarType::kFloat16) return StrCat("narrow_half(", x, ")");
   if (from.is_float() && to.is_int()) return StrCat(CType(from), "_", CType(to), "(", x, ")");
   return StrCat("(", CType(to), ")", x);
+}
+
+std::vector<std::string> CHalves(const std::string& word) {
+  return {StrCat(kHalfCast, word), StrCat(kHalfCast, "(", word, " >> 16)")};
+}
+
+std::string CWordOfHalves(const std::string& low, const std::string& high) {
+  if (!low.starts_with(kHalfCast)) return "";
+  const std::string word = low.substr(std::strlen(kHalfCast));
+  return CHalves(word)[1] == high ? word : "";
 }
 
 std::vector<std::string> CBitcast(absl::Span<const std::string> lanes, DType from, DType to) {

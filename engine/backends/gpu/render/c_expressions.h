@@ -27,6 +27,11 @@ std::string CArithmetic(Op op, DType type, absl::Span<const std::string> operand
 
 std::string CCast(const std::string& x, DType from, DType to);
 
+// The low and high 16 bits of a u32, as expressions that can be operands.
+std::vector<std::string> CHalves(const std::string& word);
+// The word of which these are the CHalves. Empty if there is none.
+std::string CWordOfHalves(const std::string& low, const std::string& high);
+
 // Every lane of the result, from every lane of the operand.
 std::vector<std::string> CBitcast(absl::Span<const std::string> lanes, DType from, DType to);
 

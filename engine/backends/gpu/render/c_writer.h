@@ -15,7 +15,7 @@ struct CValue {
   // The lane at `i`; of a scalar, its only one.
   const std::string& operator[](int i) const { return lanes[lanes.size() == 1 ? 0 : i]; }
 
-  std::vector<std::string> lanes;  // Names or literals.
+  std::vector<std::string> lanes;  // Names, literals or CHalves.
   int64_t multiple = 1;            // A power of two, at most 16, that divides it.
   double magnitude = 0x1p64;       // No less than an integer's.
   const char* space = nullptr;     // Of an address: "GLOBAL", "LOCAL" or "CONSTANT".

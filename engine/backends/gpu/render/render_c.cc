@@ -236,12 +236,20 @@ class Renderer {
     for (const ValueId id : Following(closers_[closer], Kind::kCarry, Kind::kInduction)) {
       if (code_[id].kind == Kind::kCarry) targets.push_back(id);
     }
+    std::set<std::string> changed;
+    for (const ValueId id : targets) {
+      for (const std::string& name : values_[id].lanes) {
+        changed.insert(name);
+        for (std::string& half : CHalves(name)) changed.insert(std::move(half));
+      }
+    }
     Lanes assignments;
     for (const ValueId id : targets) {
       const CValue& next = values_[code_[id].operands.back()];
       for (int i = 0; i < code_[id].dtype.lanes(); ++i) {
-        assignments.push_back(
-            StrCat(values_[id][i], " = ", out_.Declare(TypeOf(id), next[i]), ";"));
+        const std::string read =
+            changed.contains(next[i]) ? out_.Declare(TypeOf(id), next[i]) : next[i];
+        assignments.push_back(StrCat(values_[id][i], " = ", read, ";"));
       }
     }
     for (const std::string& assignment : assignments) out_.Line(assignment);
@@ -281,7 +289,7 @@ class Renderer {
         if (type.is_ptr()) {
           value.lanes = {StrCat("((GLOBAL ", CMemoryType(type.base()), "*)", all[0], ")")};
         } else {
-          Declare(id, CBitcast(all, code_[instruction.operands[0]].dtype, type));
+          Bitcast(id, all, code_[instruction.operands[0]].dtype);
         }
         break;
       case Op::kWmma: {
@@ -299,6 +307,28 @@ class Renderer {
         return Arithmetic(id);
     }
     return absl::OkStatus();
+  }
+
+  // Tensor-core fragments pass between words and their halves, which then needs no statement.
+  void Bitcast(ValueId id, const Lanes& lanes, DType from) {
+    const DType to = code_[id].dtype;
+    Lanes& result = values_[id].lanes;
+    if (CType(from) == "u16" && CType(to) == "u16") {
+      result = lanes;
+      return;
+    }
+    if (CType(from) == "u32" && CType(to) == "u16") {
+      for (const std::string& word : lanes) {
+        for (std::string& half : CHalves(word)) result.push_back(std::move(half));
+      }
+      return;
+    }
+    const Lanes expressions = CBitcast(lanes, from, to);
+    const bool joins = CType(from) == "u16" && CType(to) == "u32";
+    for (size_t i = 0; i < expressions.size(); ++i) {
+      const std::string word = joins ? CWordOfHalves(lanes[2 * i], lanes[2 * i + 1]) : "";
+      result.push_back(word.empty() ? out_.Declare(TypeOf(id), expressions[i]) : word);
+    }
   }
 
   absl::Status WarpOperation(ValueId id) {
