@@ -15,25 +15,29 @@ struct CudaArchitecture {
   std::string_view name;       // As NVRTC knows it.
   int compute_capability = 0;  // 86 for 8.6.
   int64_t shared_bytes = 0;    // The most for one block, on every GPU that gets this target.
+  // A Jetson's. Before CUDA 13.2, integrated and discrete GPUs load none of each other's cubins.
+  bool is_integrated = false;
 
   // Whether its code is PTX, which the driver compiles for any later GPU. A cubin runs only on the
   // later GPUs of its own major version.
   constexpr bool is_portable() const { return name.starts_with("compute_"); }
 
   constexpr bool RunsOn(int gpu) const {
+    if (is_integrated) return gpu == compute_capability;
     return gpu >= compute_capability && (is_portable() || gpu / 10 == compute_capability / 10);
   }
 };
 
 // The best for a GPU is the first that runs on it.
 inline constexpr CudaArchitecture kCudaArchitectures[] = {
-    {"sm_120", 120, 99 << 10},   //
-    {"sm_100", 100, 227 << 10},  //
-    {"sm_90", 90, 227 << 10},    //
-    {"sm_89", 89, 99 << 10},     //
-    {"sm_86", 86, 99 << 10},     //
-    {"sm_80", 80, 163 << 10},    //
-    {"sm_75", 75, 64 << 10},     //
+    {"sm_120", 120, 99 << 10},       //
+    {"sm_100", 100, 227 << 10},      //
+    {"sm_90", 90, 227 << 10},        //
+    {"sm_89", 89, 99 << 10},         //
+    {"sm_87", 87, 163 << 10, true},  //
+    {"sm_86", 86, 99 << 10},         //
+    {"sm_80", 80, 163 << 10},        //
+    {"sm_75", 75, 64 << 10},         //
     {"compute_90", 90, 99 << 10},
 };
 

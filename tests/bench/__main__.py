@@ -7,7 +7,7 @@
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
-  slices    Compile times for sm_90 of an unrolled RNN and of long concatenations
+  slices    CPU time to compile, for sm_90, an unrolled RNN and long concatenations
   tuning    The single kernels, and then the jobs, before and after a minute of tuning
   gpu       The jobs and the single kernels on an NVIDIA GPU, beside PyTorch
 

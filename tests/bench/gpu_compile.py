@@ -1,14 +1,19 @@
 """How long graphs of many slices take to compile for an NVIDIA GPU. It needs NVRTC, but no GPU."""
 
+import ctypes
 import os
+import tempfile
+import time
+from pathlib import Path
 
-from uopd.v1.graph_pb2 import FLOAT32, Node
-
-from tests.bench.compile_times import empty_daemon
-from tests.bench.contestant import timed
 from tests.bench.table import duration, print_table
+from tests.daemon_process import Daemon
 from uopd.graph import GraphBuilder
+from uopd.link import Link
+from uopd.settings import Settings
 from uopd.user_daemon import nvrtc_variables
+from uopd.v1.daemon_pb2 import CompileRequest
+from uopd.v1.graph_pb2 import FLOAT32, Node
 
 BATCH, WIDTH = 32, 256
 
@@ -43,11 +48,28 @@ CASES = {
 }
 
 
+def cpu_seconds(pid):
+    """Of a process and its living children, to the nanosecond."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for each in lists for child in each.read_text().split()]
+    return time.clock_gettime(clock.value) + sum(map(cpu_seconds, children))
+
+
 def measure(graph, target):
-    with empty_daemon(target) as daemon:
-        request = daemon.request(graph)
-        seconds = timed(lambda: daemon.link.call("Compile", request))
-        return {"seconds": seconds, "kernels": daemon.stats()["kernels_compiled"]}
+    flags = ("--local_workers=0", "--compile_jobs=1")
+    with tempfile.TemporaryDirectory() as folder, Daemon(folder, *flags, verify=False) as daemon:
+        link = Link(daemon.address, Settings())
+
+        def totals_after(graph):
+            link.call("Compile", CompileRequest(graph=graph, target=target).SerializeToString())
+            return cpu_seconds(daemon.process.pid), daemon.stats()["kernels_compiled"]
+
+        # The first compile loads NVRTC, which would flatter the ratios.
+        before, after = totals_after(joined([3, 4])), totals_after(graph)
+        return {"seconds": after[0] - before[0], "kernels": after[1] - before[1]}
 
 
 def run(names, options):
@@ -64,9 +86,9 @@ def run(names, options):
                 "graph": name,
                 "count": CASES[name][1],
                 "kernels": small["kernels"],
-                "time": duration(small["seconds"]),
+                "CPU time": duration(small["seconds"]),
                 "kernels at 10x": large["kernels"],
-                "time at 10x": duration(large["seconds"]),
+                "CPU time at 10x": duration(large["seconds"]),
                 "ratio": f"{large['seconds'] / small['seconds']:.1f}",
             }
             for name, (small, large) in report.items()

@@ -49,21 +49,16 @@ def children_seconds():
 
 def spilling_kernels(daemon, graphs, target):
     """How many kernels have machine code that stores registers to local memory."""
-    from tests.gpu.test_cubins import DISASSEMBLER, call, cubins_in
+    from tests.gpu.test_cubins import call, cubins_in, machine_code, spills
     from uopd.v1 import daemon_pb2, graph_pb2
 
-    spills, cubin = {}, daemon.folder / "kernel.cubin"
+    cubins = set()
     for path in graphs:
         graph = graph_pb2.Graph.FromString(path.read_bytes())
         request = daemon_pb2.CompileRequest(graph=graph, target=target)
         response = call(daemon, "/uopd.v1.Daemon/Compile", request, daemon_pb2.CompileResponse)
-        for code in set(cubins_in(response.program)) - spills.keys():
-            cubin.write_bytes(code)
-            text = subprocess.check_output([DISASSEMBLER, "-c", cubin], text=True)
-            spills[code] = (
-                " STL" in text.partition(".text.uopd_kernel:")[2].partition(".section")[0]
-            )
-    return sum(spills.values())
+        cubins.update(cubins_in(response.program))
+    return sum(spills(machine_code(cubin, daemon.folder)) for cubin in cubins)
 
 
 def measure(name, target, options):

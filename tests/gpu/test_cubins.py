@@ -1,6 +1,7 @@
-"""Compiles the benchmark's jobs for sm_90 and reads the machine code. Nothing here runs on a GPU."""
+"""Compiles with NVIDIA's own NVRTC and reads the machine code. Nothing here runs on a GPU."""
 
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 from tests.bench.jobs import NAMES
 from tests.daemon_process import Daemon
+from uopd.graph import GraphBuilder
 from uopd.v1 import cache_admin_pb2 as admin_pb2
 from uopd.v1 import daemon_pb2, graph_pb2
 
@@ -19,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 PACKAGES = Path(sysconfig.get_path("purelib"))
 NVRTC = next(PACKAGES.glob("nvidia/*/lib/libnvrtc.so.*"), None)
 DISASSEMBLER = PACKAGES / "triton/backends/nvidia/bin/nvdisasm"
+ASSEMBLER = DISASSEMBLER.with_name("ptxas")
 
 pytestmark = pytest.mark.skipif(
     NVRTC is None or not DISASSEMBLER.exists(),
@@ -54,6 +57,16 @@ def cubins_in(program):
         start = program.find(b"\x7fELF", end)
 
 
+def machine_code(cubin, folder):
+    (file := folder / "kernel.cubin").write_bytes(cubin)
+    return subprocess.check_output([DISASSEMBLER, "-c", file], text=True)
+
+
+def spills(code):
+    """Whether it stores to a fixed place on the stack. The sine of a huge angle indexes an array."""
+    return re.search(r" STL\S* \[R1[]+]", code) is not None
+
+
 def call(daemon, method, request, response):
     with grpc.insecure_channel(
         daemon.address, [("grpc.max_receive_message_length", -1)]
@@ -62,7 +75,7 @@ def call(daemon, method, request, response):
 
 
 def kernels_of(daemon, job, dtype, tf32, folder):
-    """The name of each kernel of the job's step, and the machine code of its usual entry point."""
+    """The name of each kernel of the job's step, and its machine code."""
     environment = daemon.environment(UOPD_DUMP_GRAPHS=str(folder))
     subprocess.run([sys.executable, "-c", STEPS, job, dtype], env=environment, cwd=ROOT, check=True)
     graph = graph_pb2.Graph.FromString(max(folder.iterdir(), key=os.path.getmtime).read_bytes())
@@ -73,9 +86,7 @@ def kernels_of(daemon, job, dtype, tf32, folder):
     request = admin_pb2.ShowEntryRequest(key_prefix=compiled.key.hex())
     entry = call(daemon, "/uopd.v1.CacheAdmin/ShowEntry", request, admin_pb2.ShowEntryResponse)
     for kernel, cubin in zip(entry.kernels, cubins_in(compiled.program), strict=True):
-        (folder / "kernel.cubin").write_bytes(cubin)
-        text = subprocess.check_output([DISASSEMBLER, "-c", folder / "kernel.cubin"], text=True)
-        yield kernel.name, text.partition(".text.uopd_kernel:")[2].partition(".section")[0]
+        yield kernel.name, machine_code(cubin, folder)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -85,7 +96,7 @@ def test_a_jobs_contractions_have_their_instructions_and_nothing_spills(
 ):
     kernels = list(kernels_of(cuda_daemon, job, dtype, False, tmp_path))
     assert all("EXIT" in code for _, code in kernels)
-    assert [name for name, code in kernels if " STL" in code] == []
+    assert [name for name, code in kernels if spills(code)] == []
     contractions = [kernel for kernel in kernels if kernel[0].startswith("contract_")]
     assert bool(contractions) == (job != "softmax")
     wanted = ["FFMA", "LDS"] if dtype == "float32" else ["HMMA.16816.F32.BF16", "LDSM"]
@@ -95,4 +106,40 @@ def test_a_jobs_contractions_have_their_instructions_and_nothing_spills(
 
 def test_tf32_puts_float32_on_tensor_cores_with_asynchronous_copies(cuda_daemon, tmp_path):
     ((_, code),) = kernels_of(cuda_daemon, "matmul", "float32", True, tmp_path)
-    assert "HMMA.1688.F32.TF32" in code and "LDGSTS" in code and " STL" not in code
+    assert "HMMA.1688.F32.TF32" in code and "LDGSTS" in code and not spills(code)
+
+
+def compiled_product(daemon, target, dtype):
+    g = GraphBuilder()
+    a, b = g.parameter(dtype, (32, 1, 64)), g.parameter(dtype, (1, 32, 64))
+    factors = (g.cast(g.expand(x, (32, 32, 64)), graph_pb2.FLOAT32) for x in (a, b))
+    sums = g.reduce(graph_pb2.Node.ADD, g.elementwise(graph_pb2.Node.MUL, *factors), [2])
+    positive = g.elementwise(graph_pb2.Node.MAX, sums, g.constant(0, graph_pb2.FLOAT32))
+    result = g.cast(positive, graph_pb2.BFLOAT16)
+    graph = g.build(g.assign(g.parameter(graph_pb2.BFLOAT16, sums.shape), result))
+    request = daemon_pb2.CompileRequest(graph=graph, target=target)
+    return call(daemon, "/uopd.v1.Daemon/Compile", request, daemon_pb2.CompileResponse).program
+
+
+@pytest.mark.parametrize(
+    "target,dtype,instruction",
+    [
+        ("sm_75", graph_pb2.FLOAT16, "HMMA.1688.F32"),
+        ("sm_80", graph_pb2.FLOAT8_E4M3, "HMMA.16816.F32"),
+        ("sm_86", graph_pb2.BFLOAT16, "HMMA.16816.F32.BF16"),
+        ("sm_87", graph_pb2.FLOAT16, "HMMA.16816.F32"),
+        ("sm_89", graph_pb2.FLOAT8_E4M3, "QMMA.16832.F32.E4M3"),
+        ("sm_100", graph_pb2.BFLOAT16, "HMMA.16816.F32.BF16"),
+        ("sm_120", graph_pb2.FLOAT8_E5M2, "QMMA.16832.F32.E5M2"),
+    ],
+)
+def test_each_architecture_uses_its_tensor_cores(cuda_daemon, tmp_path, target, dtype, instruction):
+    (cubin,) = cubins_in(compiled_product(cuda_daemon, target, dtype))
+    assert instruction in machine_code(cubin, tmp_path)
+
+
+def test_the_ptx_for_later_gpus_keeps_to_the_version_that_it_states(cuda_daemon, tmp_path):
+    program = compiled_product(cuda_daemon, "compute_90", graph_pb2.FLOAT8_E4M3)
+    ptx = program[program.index(b"\n.version 8.4\n") :].partition(b"\0")[0]
+    (tmp_path / "kernel.ptx").write_bytes(ptx)
+    subprocess.run([ASSEMBLER, "-arch=sm_120", "kernel.ptx"], cwd=tmp_path, check=True)

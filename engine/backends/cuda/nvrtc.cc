@@ -1,11 +1,11 @@
 #include "engine/backends/cuda/nvrtc.h"
 
-#include <iterator>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -61,6 +61,52 @@ std::string WithOldPtxVersion(std::string ptx) {
   return ptx;
 }
 
+struct Compiled {
+  std::string code;
+  std::string log;
+};
+
+absl::StatusOr<Compiled> Compile(const NvrtcLibrary& nvrtc, const std::string& source,
+                                 const std::vector<const char*>& options,
+                                 const NvrtcLibrary::Output& code) {
+  const auto check = [&](int result) {
+    return result == 0 ? absl::OkStatus()
+                       : absl::InternalError(absl::StrCat("NVRTC: ", nvrtc.error_string(result)));
+  };
+  void* program = nullptr;
+  UOPD_RETURN_IF_ERROR(
+      check(nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr)));
+  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc.destroy);
+  const auto fetch = [&](const NvrtcLibrary::Output& output) -> absl::StatusOr<std::string> {
+    size_t size = 0;
+    UOPD_RETURN_IF_ERROR(check(output.size(program, &size)));
+    std::string bytes(size, '\0');
+    UOPD_RETURN_IF_ERROR(check(output.get(program, bytes.data())));
+    return bytes;
+  };
+
+  const int result = nvrtc.compile(program, static_cast<int>(options.size()), options.data());
+  Compiled compiled;
+  UOPD_ASSIGN_OR_RETURN(compiled.log, fetch(nvrtc.log));
+  if (result != 0) {
+    const std::string log = compiled.log.substr(0, compiled.log.find('\0')).substr(0, 2000);
+    return result == kCompilationFailed
+               ? absl::InvalidArgumentError("NVRTC refused a kernel: " + log)
+               : absl::InternalError(absl::StrCat(check(result).message(), " ", log));
+  }
+  UOPD_ASSIGN_OR_RETURN(compiled.code, fetch(code));
+  return compiled;
+}
+
+// ptxas's log has a line for each function: "0 bytes stack frame, 0 bytes spill stores, ...".
+bool ReportsSpills(std::string_view log) {
+  constexpr std::string_view kWords = " bytes spill stores";
+  for (size_t at = log.find(kWords); at != log.npos; at = log.find(kWords, at + 1)) {
+    if (!log.substr(0, at).ends_with(" 0")) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void SearchForNvrtcIn(std::string folder) {
@@ -76,37 +122,28 @@ std::string NvrtcVersion(const std::string& target) {
 absl::StatusOr<std::string> CompileCuda(const std::string& source, const std::string& target,
                                         bool is_specific) {
   UOPD_ASSIGN_OR_RETURN(const NvrtcLibrary* nvrtc, NvrtcFor(target));
-  const auto check = [&](int result) {
-    return result == 0 ? absl::OkStatus()
-                       : absl::InternalError(absl::StrCat("NVRTC: ", nvrtc->error_string(result)));
-  };
-  void* program = nullptr;
-  UOPD_RETURN_IF_ERROR(
-      check(nvrtc->create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr)));
-  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc->destroy);
-  const auto fetch = [&](const NvrtcLibrary::Output& output) -> absl::StatusOr<std::string> {
-    size_t size = 0;
-    UOPD_RETURN_IF_ERROR(check(output.size(program, &size)));
-    std::string bytes(size, '\0');
-    UOPD_RETURN_IF_ERROR(check(output.get(program, bytes.data())));
-    return bytes;
-  };
-
   const CudaArchitecture& architecture = *FindCudaArchitecture(target);
   const std::string machine =
       "--gpu-architecture=" + std::string(architecture.name) + (is_specific ? "a" : "");
   // The source says where a multiply and an add are fused.
-  const char* const options[] = {machine.c_str(), "--fmad=false", "--std=c++17", "-w"};
-  const int result = nvrtc->compile(program, std::size(options), options);
-  if (result == kCompilationFailed) {
-    UOPD_ASSIGN_OR_RETURN(const std::string log, fetch(nvrtc->log));
-    return absl::InvalidArgumentError(
-        absl::StrCat("NVRTC refused a kernel: ", log.substr(0, log.find('\0')).substr(0, 2000)));
+  std::vector<const char*> options = {machine.c_str(), "--fmad=false", "--std=c++17", "-w"};
+  const std::pair version(nvrtc->major, nvrtc->minor);
+  // Leaves out textures and the device runtime, which are a third of a small kernel's time.
+  if (version >= std::pair(12, 4)) options.push_back("--minimal");
+  // For its cache, NVRTC would start the driver in every compiler process.
+  if (version >= std::pair(12, 9)) options.push_back("--no-cache");
+  if (architecture.is_portable()) {
+    UOPD_ASSIGN_OR_RETURN(Compiled ptx, Compile(*nvrtc, source, options, nvrtc->ptx));
+    return WithOldPtxVersion(std::move(ptx.code));
   }
-  UOPD_RETURN_IF_ERROR(check(result));
-  if (!architecture.is_portable()) return fetch(nvrtc->cubin);
-  UOPD_ASSIGN_OR_RETURN(std::string ptx, fetch(nvrtc->ptx));
-  return WithOldPtxVersion(std::move(ptx));
+  options.push_back("--ptxas-options=-v");
+  UOPD_ASSIGN_OR_RETURN(Compiled cubin, Compile(*nvrtc, source, options, nvrtc->cubin));
+  if (ReportsSpills(cubin.log)) {
+    // ptxas may spill registers to fit one more block on a multiprocessor. This tells it not to.
+    options.push_back("--ptxas-options=--minnctapersm=1");
+    UOPD_ASSIGN_OR_RETURN(cubin, Compile(*nvrtc, source, options, nvrtc->cubin));
+  }
+  return std::move(cubin.code);
 }
 
 }  // namespace uopd

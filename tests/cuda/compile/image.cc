@@ -2,29 +2,34 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 
 #include "absl/strings/str_format.h"
 
 namespace uopd::emulator {
 
 std::string Image::Encode() const {
-  return absl::StrFormat("emulated %s %d%c %d\n%s", is_ptx ? "ptx" : "cubin", sm, suffix,
-                         cuda_version, source);
+  return absl::StrFormat("emulated %s %d%c %d\n.version %.1f\n%s", is_ptx ? "ptx" : "cubin", sm,
+                         suffix, cuda_version, ptx_version, source);
 }
 
 std::optional<Image> Image::Decode(const char* text) {
   Image image;
   char kind[6] = {};
-  if (std::sscanf(text, "emulated %5s %d%c %d", kind, &image.sm, &image.suffix,
-                  &image.cuda_version) != 4) {
+  int length = 0;
+  if (std::sscanf(text, "emulated %5s %d%c %d\n.version %lf%n", kind, &image.sm, &image.suffix,
+                  &image.cuda_version, &image.ptx_version, &length) != 5 ||
+      text[length] != '\n') {
     return std::nullopt;
   }
-  const char* end_of_line = std::strchr(text, '\n');
-  if (end_of_line == nullptr) return std::nullopt;
   image.is_ptx = absl::string_view(kind) == "ptx";
-  image.source = end_of_line + 1;
+  image.source = text + length + 1;
   return image;
+}
+
+double PtxVersionOf(int cuda_version) {
+  const int tenths = cuda_version / 1000 * 10 + cuda_version % 1000 / 10;
+  // CUDA 12.6 brought no new version.
+  return (tenths - (tenths >= 126 && tenths < 130 ? 41 : 40)) / 10.0;
 }
 
 int CudaVersionFrom(const char* variable) {

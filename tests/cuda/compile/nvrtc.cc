@@ -110,7 +110,10 @@ const char* nvrtcGetErrorString(int result) {
 int nvrtcCreateProgram(void** program, const char* source, const char* /*name*/,
                        int /*header_count*/, const char* const* /*headers*/,
                        const char* const* /*header_names*/) {
-  *program = new Program{.image = {.sm = 75, .cuda_version = Version(), .source = source}};
+  *program = new Program{.image = {.sm = 75,
+                                   .cuda_version = Version(),
+                                   .ptx_version = PtxVersionOf(Version()),
+                                   .source = source}};
   return kSuccess;
 }
 
@@ -125,6 +128,11 @@ int nvrtcCompileProgram(void* handle, int count, const char* const* options) {
   Image& image = program.image;
   for (int i = 0; i < count; ++i) {
     absl::string_view option = options[i];
+    if ((option == "--minimal" && Version() < 12040) ||
+        (option == "--no-cache" && Version() < 12090)) {
+      program.log = absl::StrCat("nvrtc: error: unrecognized option ", option, " found");
+      return kInvalidOption;
+    }
     if (!absl::ConsumePrefix(&option, "--gpu-architecture=")) continue;
     image.is_ptx = absl::ConsumePrefix(&option, "compute_");
     const bool is_named = image.is_ptx || absl::ConsumePrefix(&option, "sm_");

@@ -34,15 +34,17 @@ auto& modules = *new Handles<Module>("module");
 auto& functions = *new Handles<Function>("function");
 
 Result CheckCompatible(const Image& image, const Context& context) {
-  const bool is_same_family = image.sm / 10 == context.sm / 10;
+  // 8.7 is a Jetson's, which shares no cubins with the others.
+  const bool is_same_family =
+      image.sm / 10 == context.sm / 10 && (image.sm == 87) == (context.sm == 87);
   const bool runs =
       image.suffix == 'a'
           ? image.sm == context.sm
           : image.sm <= context.sm && (is_same_family || (image.is_ptx && image.suffix != 'f'));
   if (!runs)
     return Refuse(kNoBinaryForGpu, "code for sm_", image.sm, " cannot run on sm_", context.sm);
-  // A cubin loads on every driver of its major version, but PTX needs a driver that is as new.
-  if (image.is_ptx ? image.cuda_version <= DriverVersion()
+  // A cubin loads on every driver of its major version, but PTX on one that knows its version.
+  if (image.is_ptx ? image.ptx_version <= PtxVersionOf(DriverVersion())
                    : image.cuda_version / 1000 <= DriverVersion() / 1000) {
     return kSuccess;
   }

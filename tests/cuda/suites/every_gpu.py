@@ -4,18 +4,19 @@ import os
 
 import numpy as np
 import pytest
-from uopd.v1.graph_pb2 import Node
 
 from uopd.device import Device
 from uopd.errors import UopdError
 from uopd.graph import GraphBuilder
 from uopd.v1 import graph_pb2 as pb
+from uopd.v1.graph_pb2 import Node
 
 TARGETS = {
     "sm_75": "sm_75",
     "sm_80": "sm_80",
     "sm_86:no_pools": "sm_86",
-    "sm_87": "sm_86",
+    "sm_87": "sm_87",
+    "sm_88": "sm_86",
     "sm_89": "sm_89",
     "sm_90": "sm_90",
     "sm_103": "sm_100",

@@ -27,7 +27,10 @@ def write(folder: Path, target: str, seconds: float) -> None:
         try:
             graph.with_suffix(".txt").write_bytes(exact := source(graph))
             # A graph's file does not say whether its request allowed TF32.
-            if target.startswith("sm_") and (rounding := source(graph, "--tf32")) != exact:
+            if (
+                target.startswith(("sm_", "compute_"))
+                and (rounding := source(graph, "--tf32")) != exact
+            ):
                 graph.with_suffix(".tf32.txt").write_bytes(rounding)
         except subprocess.TimeoutExpired:
             pass
