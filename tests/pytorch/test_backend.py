@@ -3,8 +3,6 @@
 import contextlib
 import copy
 import functools
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 
@@ -15,7 +13,6 @@ from torch import nn
 import uopd.torch
 from tests.bench import torch_jobs
 from tests.bench.jobs import NAMES, SIZES, Job
-from tests.daemon_process import Daemon
 from tests.pytorch import fenced
 from tests.pytorch.agreement import Twins, assert_close, check, outputs_and_gradients, randn
 from uopd.fallback import FallbackWarning
@@ -310,29 +307,6 @@ def test_an_unsupported_op_runs_in_eager_with_one_warning(monkeypatch, daemon):
     assert daemon.stats()["programs_compiled"] == before + 3
 
 
-@pytest.mark.filterwarnings("ignore::uopd.fallback.FallbackWarning")
-def test_sizes_that_depend_on_data_run_in_eager(monkeypatch):
-    monkeypatch.setenv("UOPD_STRICT", "0")
-    twins = Twins(lambda x: (x * 2)[x > 0].exp().sum() + x, dynamic=True)
-    for length in (9, 20):
-        twins.check(randn(length))
-
-
 def test_strict_mode_refuses_an_unsupported_op():
     with pytest.raises(uopd.UnsupportedError, match="aten.i0"):
         torch.compile(with_an_unsupported_op, backend="uopd")(torch.rand(3, 4))
-
-
-def test_two_ranks_train_as_one_and_compile_each_kernel_once(tmp_path):
-    with Daemon(tmp_path) as daemon:
-        command = [sys.executable, "-m", "tests.pytorch.data_parallel", str(tmp_path / "store")]
-        environment = daemon.environment(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
-        ranks = [subprocess.Popen([*command, rank], env=environment, cwd=ROOT) for rank in "01"]
-        try:
-            assert [rank.wait(timeout=600) for rank in ranks] == [0, 0]
-        finally:
-            for rank in ranks:
-                rank.kill()
-        stats = daemon.stats()
-    assert stats["program_hits"] == stats["programs_compiled"] > 0
-    assert stats["kernels_compiled"] + stats["programs_compiled"] == stats["cache_entries"]

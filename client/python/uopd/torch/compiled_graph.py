@@ -18,9 +18,13 @@ from uopd import settings
 from uopd.errors import UnsupportedError
 from uopd.fallback import FallbackWarning
 from uopd.torch import autocast, dry_run
+from uopd.torch.calls import bodies_of, is_call
+from uopd.torch.collectives import overlap_collectives
+from uopd.torch.in_place import write_in_place
 from uopd.torch.nodes import is_number, is_tangent, tensors_of
 from uopd.torch.options import current_options
 from uopd.torch.partition import Partition, Roles, Symbols, has_values_in_memory
+from uopd.torch.phases import Phases, split_into_phases
 from uopd.torch.placement import (
     device_of,
     follows_tf32_settings,
@@ -62,7 +66,8 @@ class CompiledGraph:
         self._boxed_call = True  # AOTAutograd then passes one list.
         self._module = module
         outputs = module.graph.output_node().args[0]
-        self._returned = set(tree_leaves(outputs[:returned] if returned is not None else outputs))
+        shown = tree_leaves(outputs[:returned] if returned is not None else outputs)
+        self._returned = {node for node in shown if isinstance(node, fx.Node)}
         self._may_use_tf32 = any(map(follows_tf32_settings, module.graph.nodes))
         self._options = current_options()
         self._lock = threading.Lock()
@@ -74,14 +79,22 @@ class CompiledGraph:
             with self._lock:
                 if key not in self._functions:
                     with unset_fake_temporarily(), self._options.applied():
-                        self._functions[key] = self._partition(arguments).function()
+                        self._functions[key] = self._function(arguments)
         return self._functions[key](arguments)
+
+    def _function(self, arguments: list[Any]) -> Callable[[list[Any]], Any]:
+        write_in_place(self._module.graph)
+        overlap_collectives(self._module.graph)
+        phases = split_into_phases(self._module.graph)
+        if len(phases) == 1:
+            return self._partition(arguments).function()
+        return Phases(self._module, phases, self._returned, lambda x, n: CompiledGraph(x, (), n))
 
     def _partition(self, arguments: list[Any]) -> Partition:
         graph = self._module.graph
         symbols, compiled = Symbols(graph), set()
         for node in graph.nodes:
-            if _is_tensor_op(node, symbols) and not is_transfer(node) and not is_pinning(node):
+            if _is_tensor_op(node) and not _is_for_pytorch(node, symbols):
                 try:
                     if not all(map(symbols.determine, (node, *node.all_input_nodes))):
                         raise UnsupportedNode(node, "with sizes or numbers that depend on data")
@@ -98,8 +111,12 @@ class CompiledGraph:
             for node, x in zip(graph.find_nodes(op="placeholder"), arguments, strict=True)
             if isinstance(x, torch.Tensor) and (is_tangent(node) or not has_values_in_memory(x))
         }
-        returned = {node for node in self._returned if isinstance(node, fx.Node)}
-        roles = Roles(compiled, set(), suspect, returned, find_stages(graph))
+        bodies = {
+            source: CompiledGraph(body, ())
+            for node in graph.nodes
+            for source, body in bodies_of(node).items()
+        }
+        roles = Roles(compiled, set(), suspect, self._returned, find_stages(graph), bodies)
         values = symbols.read(*arguments)
         while True:
             partition = Partition(self._module, symbols, roles)
@@ -152,13 +169,17 @@ class BackwardGraph:
         return autocast.with_casts(module, casts, self._has_own_autocast) if casts else module
 
 
-def _is_tensor_op(node: fx.Node, symbols: Symbols) -> bool:
+def _is_for_pytorch(node: fx.Node, symbols: Symbols) -> bool:
+    """Whether it runs between programs by design, and not for want of a lowering."""
+    finds_a_size = not symbols.determine(node) and all(map(symbols.determine, node.all_input_nodes))
+    return finds_a_size or is_call(node) or is_transfer(node) or is_pinning(node)
+
+
+def _is_tensor_op(node: fx.Node) -> bool:
     """Not the picking of a result, nor arithmetic or a check on sizes."""
     if node.op != "call_function" or node.target is operator.getitem:
         return False
-    if is_number(node) and symbols.determine(node):
-        return False
-    return any(map(tensors_of, (node, *node.all_input_nodes)))
+    return not is_number(node) and any(map(tensors_of, (node, *node.all_input_nodes)))
 
 
 def _leave_to_eager(error: UnsupportedNode) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -35,13 +35,21 @@ class Symbols:
 
     def __init__(self, graph: fx.Graph) -> None:
         self.ranges: dict[Symbol, Any] = {}
+        self.numbers: dict[Symbol, torch.SymInt] = {}
         self._readers: list[tuple[int, Callable[[Any], int]]] = []
         for position, node in enumerate(graph.find_nodes(op="placeholder")):
             for number, read in _numbers_in(example(node)):
                 symbol = unwrap(number)
                 if getattr(symbol, "is_Symbol", False) and symbol not in self.ranges:
                     self.ranges[symbol] = number.node.shape_env.var_to_range[symbol]
+                    self.numbers[symbol] = number
                     self._readers.append((position, read))
+        # Tracing may take a tensor's value for a known size, on the strength of a later assertion.
+        self._from_data: set[fx.Node] = set()
+        for node in filter(is_number, graph.nodes):
+            is_read = node.target is aten._local_scalar_dense.default
+            if is_read or not self._from_data.isdisjoint(node.all_input_nodes):
+                self._from_data.add(node)
 
     def read(self, *arguments: Any) -> tuple[int, ...]:
         return tuple([read(arguments[position]) for position, read in self._readers])
@@ -49,6 +57,10 @@ class Symbols:
     def determine(self, node: fx.Node) -> bool:
         """False if the node's value or sizes depend on data."""
         return symbols_in(node) <= self.ranges.keys()
+
+    def is_size(self, node: fx.Node) -> bool:
+        """Whether it is a number that a formula in the symbols gives."""
+        return is_number(node) and node not in self._from_data and self.determine(node)
 
     def evaluator(self, size: Size) -> Callable[[tuple[int, ...]], Any]:
         @functools.lru_cache(1024)
@@ -116,6 +128,7 @@ class Roles(NamedTuple):
     suspect: Collection[fx.Node]  # Inputs whose values may not be in memory.
     returned: Collection[fx.Node]  # The outputs that the user gets. Others are saved or gradients.
     stages: Collection[fx.Node]  # Nodes that start a program, so that arguments are freed first.
+    bodies: Mapping[fx.Node, Callable[[list[Any]], Any]]  # Branches and loops, compiled.
 
 
 class Partition:
@@ -193,13 +206,18 @@ class Partition:
         self._pending.update(dict.fromkeys([node, *items]))
 
     def _is_size(self, node: fx.Node) -> bool:
-        return is_number(node) and self._symbols.determine(node)
+        return self._symbols.is_size(node)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
         return self._graph.call_function(_as_function(function), args)
 
     def _copy(self, node: fx.Node) -> None:
-        copy = self._copies[node] = self._graph.node_copy(node, self._copy_of)
+        if body := self._roles.bodies.get(node):
+            self._copies[node] = self._call(lambda: lambda *args: body(list(args)))
+            return
+        has_bodies = any(x in self._roles.bodies for x in node.all_input_nodes)
+        copy = self._graph.node_copy(node, self._operand if has_bodies else self._copy_of)
+        self._copies[node] = copy
         if copy.target is aten._unsafe_view.default:  # It would start a new version counter.
             copy.target = aten.view.default
 
@@ -222,6 +240,11 @@ class Partition:
         if is_suspect or is_lazy(node):
             return self._graph.call_function(with_values_in_memory, (self._copy_of(node),))
         return self._copy_of(node)
+
+    def _operand(self, node: fx.Node) -> fx.Node:
+        """An argument of a branch or a loop, whose programs will read it."""
+        is_tensor = isinstance(example(node), torch.Tensor)
+        return self._input(node) if is_tensor else self._copy_of(node)
 
     def _output(self, node: fx.Node) -> fx.Node:
         """Autograd forbids writes to a view that a custom function returns, but not to an alias."""

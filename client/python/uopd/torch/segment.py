@@ -20,7 +20,16 @@ from uopd.torch.nodes import is_view, symbols_in, tensors_of
 from uopd.torch.options import current_options
 from uopd.torch.placement import Place
 from uopd.torch.retries import Retry, current_outage, retry_after
-from uopd.torch.sizes import Bounds, NeedsConstant, Size, Symbol, substitute, unwrap, window_sizes
+from uopd.torch.sizes import (
+    Bounds,
+    NeedsConstant,
+    Size,
+    Symbol,
+    depends_on_data,
+    substitute,
+    unwrap,
+    window_sizes,
+)
 from uopd.torch.translate import Translation
 from uopd.torch.variant import Function, Variant
 
@@ -146,14 +155,20 @@ class Segment:
         )
         windows = {size: substitute(size, values) for size in window_sizes(sizes)}
         fixed = {size: (value, value) for size, value in {**values, **windows}.items()}
-        free = {s: v for s, v in values.items() if s not in self._constants and 0 <= v < 2**31}
+        free = {
+            symbol: value
+            for symbol, value in values.items()
+            if symbol not in self._constants and abs(value) < 2**31
+            if value >= 0 or depends_on_data([symbol])
+        }
 
         def around(share: float, headroom: int, least: int = _SMALL_SIZE) -> Bounds:
             bounds = dict(fixed)
             for symbol, value in free.items():
-                known, power = self._ranges[symbol], 1 << (max(value, least) - 1).bit_length()
-                low, high = max(value * share, known.lower, 0), min(headroom * power, known.upper)
-                bounds[symbol] = (int(low), int(high))
+                far = headroom << (max(abs(value), least) - 1).bit_length()
+                low, high = (value * share, far) if value >= 0 else (-far, -1)
+                known = self._ranges[symbol]
+                bounds[symbol] = (int(max(low, known.lower)), int(min(high, known.upper)))
             return bounds
 
         def span(size: Size, bounds: Bounds) -> Any:

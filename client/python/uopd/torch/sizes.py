@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
-from torch.utils._sympy.functions import FloorDiv, Max, Mod, PythonMod
+from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from uopd.graph import Dim, GraphBuilder, Value
@@ -40,6 +41,11 @@ class NeedsConstant(Exception):
 
 def symbols_of(sizes: Iterable[Size]) -> set[Symbol]:
     return {symbol for size in sizes for symbol in getattr(size, "free_symbols", ())}
+
+
+def depends_on_data(symbols: Iterable[Symbol]) -> bool:
+    """Whether one of them is what PyTorch calls unbacked, so that no guard says anything of it."""
+    return any(symbol_is_type(symbol, SymT.UNBACKED_INT) for symbol in symbols)
 
 
 def constants(sizes: Iterable[Size]) -> list[int]:
@@ -125,8 +131,13 @@ class Sizes:
         return self.signs.setdefault(size, substitute(size, self._values) < 0)
 
     def require_equal(self, a: Size, b: Size) -> None:
-        """If they are equal in the call being compiled, and not 1, PyTorch has guarded that."""
-        if not substitute(a, self._values) == substitute(b, self._values) != 1:
+        """If they are equal in the call being compiled, PyTorch has guarded or asserted that.
+
+        Not so if they are 1, and might be broadcast. A size that depends on data never is.
+        """
+        value = substitute(a, self._values)
+        may_broadcast = value == 1 and not depends_on_data(symbols_of((a, b)))
+        if value != substitute(b, self._values) or may_broadcast:
             raise NeedsConstant(a, b)
 
     def largest(self, size: Size) -> int:
@@ -162,6 +173,8 @@ class Sizes:
         if size.is_Symbol and size.is_integer:
             self.variables.append(size)
             return self._builder.variable(int(self._ranges[size].lower), self.largest(size))
+        if isinstance(size, Min | sympy.Min):
+            return self.node(-Max(*[-operand for operand in size.args]))
         op, operands = _OPS.get(type(size)), size.args
         if size.is_Pow and size.exp.is_Integer and size.exp > 0:
             op, operands = Node.MUL, [size.base] * int(size.exp)

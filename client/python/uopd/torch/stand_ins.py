@@ -18,6 +18,8 @@ aten = torch.ops.aten
 class StandIns(FakeTensorMode):
     """While it is entered, eager ops compute only shapes. `replace` makes the tensors for them."""
 
+    supports_higher_order_operators = True
+
     def __init__(self, device: torch.device) -> None:
         super().__init__(allow_non_fake_inputs=True, allow_fallback_kernels=True)
         self._device = device
@@ -61,8 +63,21 @@ class StandIns(FakeTensorMode):
         vars(fake).update(vars(x))  # Such as the marks of torch._dynamo.mark_dynamic.
         return fake
 
+    def _call_higher_order(self, op: Any, *args: Any, **options: Any) -> Any:
+        """Runs each branch, and the body of a loop, once."""
+        if op.name() == "while_loop":
+            condition, body, carried, others = args
+            with self:
+                condition(*carried, *others)
+                return body(*carried, *others)
+        if op.name() == "while_loop_stack_output":  # It has a row for each turn of the loop.
+            raise fake_tensor.DynamicOutputShapeException(op)
+        return op.python_key_table[FakeTensorMode](self, *args, **options)
+
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
+            if isinstance(func, torch._ops.HigherOrderOperator):
+                return self._call_higher_order(func, *args, **kwargs or {})
             return super().dispatch(func, types, args, kwargs or {})
         except fake_tensor.DataDependentOutputException:
             warnings.warn(

@@ -32,7 +32,17 @@ from uopd.torch.nodes import (
     tensors_of,
 )
 from uopd.torch.placement import Place, is_host_scalar
-from uopd.torch.sizes import Bounds, Size, Symbol, constants, normalize, substitute, symbols_of
+from uopd.torch.sizes import (
+    Bounds,
+    NeedsConstant,
+    Size,
+    Symbol,
+    constants,
+    depends_on_data,
+    normalize,
+    substitute,
+    symbols_of,
+)
 
 # These read their argument's storage, whose layout only the translator knows.
 STORAGE_OPS = (aten.as_strided.default, aten.as_strided_scatter.default)
@@ -234,6 +244,10 @@ class Translation:
                 made = lowering(Call(self._graph, results), *args, **options)
             except UnsupportedError as error:
                 raise UnsupportedNode(node, str(error)) from None
+            except NeedsConstant as needed:
+                if depends_on_data(needed.symbols):  # Nearly every call would compile.
+                    raise UnsupportedNode(node, "with a size that depends on data") from None
+                raise
             made = made if many else [made]
         fitted = [self._fit(x, result) for x, result in zip(made, results, strict=True)]
         return fitted if many else fitted[0]

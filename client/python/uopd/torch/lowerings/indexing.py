@@ -267,6 +267,7 @@ def index_put(
         if values.numel == normalize(math.prod(row)):  # The same for all that the mask selects.
             mask, values = mask.reshape((*mask.shape, *[1] * trailing)), values.reshape(row)
             return mask.where(x + values if accumulate else values, x)
+        return _put_by_mask(x, len(lead), mask, values, accumulate)
     order, table, index, result_axes = _subscript(x, indices)
     shape = (*index.shape, *table.shape[1:])
     values = values.reshape(values.shape[max(values.rank - len(shape), 0) :])
@@ -277,6 +278,22 @@ def index_put(
         rows = values.reshape((index.numel, *table.shape[1:]))
         table = put_along(table, rows, index.along(0, table.rank), 0)
     return table.reshape([x.shape[axis] for axis in order]).permute(_inverse(order))
+
+
+def _put_by_mask(x: Expr, first: int, mask: Expr, values: Expr, accumulate: bool) -> Expr:
+    """For a mask of the axes from `first` on. `values` has a row for each element that it selects."""
+    table = x.merge_axes(first, mask.rank)
+    values = values.reshape(([1] * table.rank + list(values.shape))[-table.rank :])
+    flags, rows = mask.along(first, table.rank), values.shape[first]
+    counts = flags.to(torch.int64)
+    is_repeated = counts.like(rows).eq(1)
+    mismatch = counts.sum([first]).ne(rows) & ~is_repeated
+    x.graph.refuse(
+        mismatch, RuntimeError, "shape mismatch: the mask selects another number of values"
+    )
+    turn = is_repeated.where(0, scan(counts, Node.ADD, first) - 1)
+    values = take_along(values, turn, first)
+    return flags.where(table + values if accumulate else values, table).reshape(x.shape)
 
 
 @lowers(aten.masked_scatter)
