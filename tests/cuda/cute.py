@@ -34,10 +34,8 @@ void Print(Layout layout) {
 """
 
 
-def layouts(headers, types):
-    """Each of CuTe's layout types of two modes, such as thread and value, as a table of its indices."""
-    source = "".join(f"#include <{header}>\n" for header in headers) + _PRINT
-    source += "int main() {\n" + "".join(f"Print({each}{{}});\n" for each in types) + "}\n"
+def output_of(source):
+    """What a program that uses CuTe prints."""
     inputs = source + importlib.metadata.version("nvidia-cutlass")
     kept = Path(os.environ["CUDA_EMULATOR_CACHE"], hashlib.sha256(inputs.encode()).hexdigest())
     if not kept.exists():
@@ -48,5 +46,12 @@ def layouts(headers, types):
             subprocess.run(command, input=source, text=True, check=True)
             tables.write_bytes(subprocess.check_output([program]))
             tables.replace(kept)
-    lines = kept.read_text().splitlines()
+    return kept.read_text()
+
+
+def layouts(headers, types):
+    """Each of CuTe's layout types of two modes, such as thread and value, as a table of its indices."""
+    source = "".join(f"#include <{header}>\n" for header in headers) + _PRINT
+    source += "int main() {\n" + "".join(f"Print({each}{{}});\n" for each in types) + "}\n"
+    lines = output_of(source).splitlines()
     return {each: np.array(json.loads(line)) for each, line in zip(types, lines, strict=True)}

@@ -8,6 +8,7 @@
 
 #include "tests/cuda/compile/host_module.h"
 #include "tests/cuda/compile/image.h"
+#include "tests/cuda/driver/script.h"
 #include "tests/cuda/driver/streams.h"
 #include "tests/cuda/machine/block.h"
 
@@ -104,7 +105,7 @@ Work NewLaunch(const Grid& shape, const Function& function, void** arguments) {
     grid.sm = module->sm;
     grid.is_specific = module->is_specific;
     grid.module_state = &module->state;
-    return RunGrid(grid);
+    return RunScripted(grid);
   };
 }
 

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "tests/cuda/driver/script.h"
+
 namespace uopd::emulator {
 namespace {
 
@@ -71,7 +73,7 @@ Result Run(const std::shared_ptr<Task>& wanted) {
     }
     const Work work = std::exchange(task.work, nullptr);
     if (work && task.context->fault == kSuccess) task.context->fault = work();
-    if (!task.finished) task.finished = Clock::now();
+    if (!task.finished) task.finished = DeviceTime();
     stack.pop_back();
   }
   return wanted->context->fault;

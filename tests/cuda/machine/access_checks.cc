@@ -13,6 +13,14 @@ bool IsAmong(const void* pointer, const void* start, size_t bytes) {
   return reinterpret_cast<uint64_t>(pointer) - reinterpret_cast<uint64_t>(start) < bytes;
 }
 
+// A structure that is passed by value, such as a tensor map, is copied from there.
+bool IsArgument(const void* pointer, const Grid& grid) {
+  for (int i = 0; i < grid.entry->parameter_count; ++i) {
+    if (pointer == grid.arguments[i]) return true;
+  }
+  return false;
+}
+
 void Check(const void* pointer, size_t bytes, bool is_write) {
   if (IsLocalOrConstant(pointer)) return;
   Thread& thread = RunningThread();
@@ -23,7 +31,8 @@ void Check(const void* pointer, size_t bytes, bool is_write) {
     } else {
       shared.Read(thread.clock, address, bytes);
     }
-  } else if (!IsAmong(pointer, &thread.coordinates, sizeof thread.coordinates)) {
+  } else if (!IsAmong(pointer, &thread.coordinates, sizeof thread.coordinates) &&
+             !(bytes > 16 && IsArgument(pointer, thread.block->grid))) {
     GlobalMemory(reinterpret_cast<uint64_t>(pointer), bytes);
   }
 }
