@@ -29,6 +29,12 @@ bool IsLost(const std::vector<double>& ratios, size_t won, size_t planned) {
          (2 * ratios.size() >= planned - 1 && std::ranges::min(ratios) > kFarBehind);
 }
 
+// Attention skips its masked tiles only while such flags, which report unusual inputs, are all 0.
+// That is the path that jobs take, and random integers would seldom reach it.
+bool MayBeFlag(const Parameter& parameter) {
+  return parameter.dtype == "int32" && parameter.bytes == sizeof(int32_t);
+}
+
 }  // namespace
 
 absl::Status TrialBench::Fill(const Case& inputs) const {
@@ -78,18 +84,22 @@ absl::Status TrialBench::Prepare(const v1::Trial& trial) {
     regions_.push_back(buffers_.back()->region());
   }
   std::mt19937 random(std::random_device{}());
-  const auto add_case = [&](Noise kind, bool at_most) {
+  const auto add_case = [&](Noise kind, bool at_most, bool clears_flags) {
     Case& added = cases_.emplace_back();
     for (const Parameter& parameter : program.parameters) {
       added.noise.push_back(MakeNoise(parameter, kind, trial.integer_bound(), random));
+      if (clears_flags && MayBeFlag(parameter)) std::ranges::fill(added.noise.back(), '\0');
     }
     for (const auto& [min, max] : program.variables) {
       added.variables.push_back(at_most ? max : std::uniform_int_distribution(min, max)(random));
     }
   };
-  if (!program.variables.empty()) add_case(Noise::kCoarse, /*at_most=*/false);
-  add_case(Noise::kCoarse, /*at_most=*/true);
-  add_case(Noise::kPositive, /*at_most=*/true);
+  if (!program.variables.empty())
+    add_case(Noise::kCoarse, /*at_most=*/false, /*clears_flags=*/true);
+  if (std::ranges::any_of(program.parameters, MayBeFlag))
+    add_case(Noise::kCoarse, /*at_most=*/true, /*clears_flags=*/false);
+  add_case(Noise::kCoarse, /*at_most=*/true, /*clears_flags=*/true);
+  add_case(Noise::kPositive, /*at_most=*/true, /*clears_flags=*/true);
   UOPD_RETURN_IF_ERROR(Fill(cases_.back()));
   UOPD_RETURN_IF_ERROR(Time(*reference_, trial).status());
   reference_bytes_ = reference;

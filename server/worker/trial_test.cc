@@ -73,6 +73,22 @@ TEST(Trial, ACandidateThatIsRightOnlyAtAVariablesMaximumDoesNot) {
   EXPECT_THAT(Compare(adding(false), adding(true)).fault(), HasSubstr("should be"));
 }
 
+TEST(Trial, ACandidateMustAgreeWhetherItsFlagsAreAllClearOrNot) {
+  const auto choosing = [](double if_clear, double if_set) {
+    const auto flag = [](int slot) { return Param(slot, dtypes::kInt32, 1); };
+    const UOp out = Param(0, kFloat32, 1);
+    const UOp is_set = Lt(0, flag(1) | flag(2) | flag(3) | flag(4));
+    const UOp graph = Sink({Assign(out, Where(is_set, out + if_set, out + if_clear))});
+    return SerializeProgram(Compile(graph, {.target = HostTarget()}).value());
+  };
+  const std::unique_ptr<Device> device = OpenCpuDevice({.threads = 1});
+  for (const std::string& wrong : {choosing(3, 2), choosing(1, 3)}) {
+    v1::Trial trial = TrialOf(choosing(1, 2), wrong);
+    trial.set_integer_bound(1 << 30);
+    EXPECT_THAT(TrialBench(*device).Run(trial).value().fault(), HasSubstr("should be"));
+  }
+}
+
 TEST(Trial, IntegersReachTheBoundThatIsGiven) {
   const auto below = [](int limit) {
     const UOp x = Param(0, dtypes::kInt32, 4096);
