@@ -191,7 +191,7 @@ TEST(ValidateTest, EachInconsistencyIsFound) {
 TEST(ValidateTest, EachFaultOfATensorMapOrALibraryCallIsFound) {
   const std::function<void(Kernel&)> changes[] = {
       [](Kernel& k) { k.gpu->tensor_maps[0].buffer = 2; },
-      [](Kernel& k) { k.gpu->tensor_maps[0].offset = -16; },
+      [](Kernel& k) { k.gpu->tensor_maps[0].offset = INT64_MIN; },
       [](Kernel& k) { k.gpu->tensor_maps[0].dimensions.resize(6); },
       [](Kernel& k) { k.gpu->tensor_maps[0].dimensions[0].box = 257; },
       [](Kernel& k) { k.gpu.reset(); },

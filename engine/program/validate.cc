@@ -110,8 +110,9 @@ absl::Status ValidateLaunch(const Program& program, size_t position) {
 bool IsTensorMap(const TensorMap& map, const GpuLaunchShape& shape) {
   constexpr size_t kMostDimensions = 5;
   constexpr int32_t kLongestBox = 256;
-  return map.buffer >= 0 && map.buffer < shape.buffers && IsSize(map.offset) &&
-         !map.dimensions.empty() && map.dimensions.size() <= kMostDimensions &&
+  return map.buffer >= 0 && map.buffer < shape.buffers && map.offset >= -kMaxBytes &&
+         map.offset <= kMaxBytes && !map.dimensions.empty() &&
+         map.dimensions.size() <= kMostDimensions &&
          std::ranges::all_of(
              map.dimensions,
              [](const TensorMap::Dimension& dimension) {

@@ -18,11 +18,12 @@ constexpr DType kSingle = dtypes::kFloat32;
 // Tensors have the axes (batch, key head, query head within that, position, feature).
 class AttentionGenerator {
  public:
-  explicit AttentionGenerator(uint64_t seed) : draws_(seed) {}
+  AttentionGenerator(uint64_t seed, bool is_aligned) : draws_(seed), is_aligned_(is_aligned) {}
 
   Example Run() && {
     type_ = draws_.Pick(
         {kSingle, kSingle, kSingle, dtypes::kBFloat16, dtypes::kFloat16, dtypes::kFloat64});
+    if (is_aligned_) type_ = draws_.Pick({dtypes::kBFloat16, dtypes::kFloat16});
     wide_ = type_.bytes() < 4 ? kSingle : type_;
     has_special_values_ = draws_.Percent(25);
     merges_batch_ = draws_.Percent(30);
@@ -31,8 +32,9 @@ class AttentionGenerator {
     const UOp group = IndexConst(draws_.Pick({1, 1, 2}));
     const UOp queries = Length(draws_.Pick({16, 24, 29, 40, 47}), 20);
     const UOp keys = draws_.Percent(50) ? queries : Length(draws_.Pick({17, 32, 45, 64, 260}), 20);
-    const UOp depth = IndexConst(draws_.Between(3, 4));
-    const UOp width = IndexConst(draws_.Pick({2, 4, 9}));
+    const UOp depth = IndexConst(is_aligned_ ? 8 : draws_.Between(3, 4));
+    const UOp width =
+        IndexConst(is_aligned_ ? draws_.Pick({8, 8, 24, 72}) : draws_.Pick({2, 4, 9}));
     const UOp one = IndexConst(1);
     shape_ = {batch, heads, group, queries, keys};
 
@@ -165,6 +167,7 @@ class AttentionGenerator {
   }
 
   Draws draws_;
+  const bool is_aligned_;
   Example example_;
   UOps effects_;
   DType type_;
@@ -176,6 +179,8 @@ class AttentionGenerator {
 
 }  // namespace
 
-Example RandomAttention(uint64_t seed) { return AttentionGenerator(seed).Run(); }
+Example RandomAttention(uint64_t seed) { return AttentionGenerator(seed, false).Run(); }
+
+Example RandomAlignedAttention(uint64_t seed) { return AttentionGenerator(seed, true).Run(); }
 
 }  // namespace uopd::reference

@@ -1,14 +1,19 @@
 #include "engine/backends/cuda/backend.h"
 
+#include <any>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/backends/cuda/dialect.h"
+#include "engine/backends/cuda/hopper/attention.h"
+#include "engine/backends/cuda/hopper/contraction.h"
+#include "engine/backends/cuda/hopper/outline.h"
 #include "engine/backends/cuda/nvrtc.h"
 #include "engine/backends/gpu/backend.h"
 #include "engine/program/cuda_architectures.h"
+#include "engine/program/status_macros.h"
 
 namespace uopd {
 namespace {
@@ -32,12 +37,37 @@ std::vector<GpuTarget> CudaTargets() {
   return targets;
 }
 
+// Null unless one of Hopper's emitters made the nest.
+const HopperOutline* OutlineOf(const LoopNest& nest) {
+  return std::any_cast<HopperOutline>(&nest.outline);
+}
+
 class Cuda : public GpuBackend {
  public:
-  Cuda() : GpuBackend(DeviceKind::kCuda, CudaTargets()) {}
+  Cuda() : GpuBackend(DeviceKind::kCuda, CudaTargets()) {
+    const absl::Span<const Emitter* const> shared = GpuBackend::Emitters();
+    emitters_.assign(shared.begin(), shared.end());
+    // These have not run on hardware. Being last, they build a kernel only if tuning or a hint
+    // asks.
+    emitters_.insert(emitters_.end(), {&kHopperContractionEmitter, &kHopperAttentionEmitter});
+  }
 
   std::string ToolchainVersion(const Target& target) const override {
     return NvrtcVersion(target.name);
+  }
+
+  absl::Span<const Emitter* const> Emitters() const override { return emitters_; }
+
+  absl::StatusOr<Kernel> Generate(const LoopNest& nest,
+                                  const CompileOptions& options) const override {
+    UOPD_ASSIGN_OR_RETURN(Kernel kernel, GpuBackend::Generate(nest, options));
+    if (const HopperOutline* outline = OutlineOf(nest)) {
+      GpuLaunchShape& shape = kernel.gpu.value();
+      shape.tensor_maps = outline->tensor_maps;
+      shape.is_persistent = outline->is_persistent;
+      kernel.scratch_bytes = outline->local_bytes;
+    }
+    return kernel;
   }
 
   // Reading a cubin takes NVIDIA's own tools.
@@ -47,13 +77,19 @@ class Cuda : public GpuBackend {
   }
 
  private:
-  std::unique_ptr<CDialect> NewDialect(const GpuTarget& target) const override {
-    return NewCudaDialect(target);
+  std::unique_ptr<CDialect> NewDialect(const LoopNest& nest,
+                                       const GpuTarget& target) const override {
+    const HopperOutline* outline = OutlineOf(nest);
+    if (outline == nullptr) return NewCudaDialect(target);
+    return NewCudaDialect(target, {outline->library, outline->MapParameters()});
   }
 
-  absl::StatusOr<std::string> Build(std::string source, const GpuTarget& target) const override {
-    return CompileCuda(source, target.name);
+  absl::StatusOr<std::string> Build(std::string source, const LoopNest& nest,
+                                    const GpuTarget& target) const override {
+    return CompileCuda(source, target.name, /*is_specific=*/OutlineOf(nest) != nullptr);
   }
+
+  std::vector<const Emitter*> emitters_;
 };
 
 }  // namespace

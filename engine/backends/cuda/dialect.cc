@@ -73,17 +73,21 @@ INLINE float maximum(float a, float b) { return a != a || b != b ? a + b : fmaxf
 
 class CudaDialect : public CDialect {
  public:
-  explicit CudaDialect(GpuTarget target) : target_(std::move(target)) {}
+  CudaDialect(GpuTarget target, CudaExtras extras)
+      : target_(std::move(target)), extras_(std::move(extras)) {}
 
   std::string Source(const CFunction& function) const override {
     // Only what nothing writes is restrict, because that lets accesses move across a barrier.
-    const std::string parameters = CArguments(
+    std::string parameters = CArguments(
         function,
         [&](size_t i) {
           return StrCat("char* ", function.buffers_may_change[i] ? "p" : "__restrict__ p", i);
         },
         "i64 ");
-    return StrCat(kPrelude, target_.has_bfloat16 ? kAmperePrelude : kTuringPrelude, function.data,
+    for (const std::string& extra : extras_.parameters)
+      parameters.insert(parameters.size() - 1, ", " + extra);
+    return StrCat(kPrelude, target_.has_bfloat16 ? kAmperePrelude : kTuringPrelude,
+                  extras_.definitions, function.data,
                   "extern \"C\" __global__ void __launch_bounds__(", function.threads,
                   function.prefers_registers ? ", 1" : "", ") ", kGpuEntry, parameters, " {\n",
                   function.body, "}\n");
@@ -151,12 +155,13 @@ class CudaDialect : public CDialect {
   }
 
   const GpuTarget target_;
+  const CudaExtras extras_;
 };
 
 }  // namespace
 
-std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target) {
-  return std::make_unique<CudaDialect>(target);
+std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target, CudaExtras extras) {
+  return std::make_unique<CudaDialect>(target, std::move(extras));
 }
 
 }  // namespace uopd

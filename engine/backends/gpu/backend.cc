@@ -93,8 +93,8 @@ absl::Span<const Emitter* const> GpuBackend::Emitters() const { return kEmitters
 absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest,
                                             const CompileOptions& options) const {
   const auto& gpu = options.target.As<GpuTarget>();
-  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect(gpu)));
-  UOPD_ASSIGN_OR_RETURN(std::string payload, Build(std::move(rendered.source), gpu));
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect(nest, gpu)));
+  UOPD_ASSIGN_OR_RETURN(std::string payload, Build(std::move(rendered.source), nest, gpu));
   return Kernel{.name = nest.name,
                 .code = std::move(payload),
                 .tasks = RangeEnd(nest.task).vmax(),
@@ -108,7 +108,7 @@ absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest,
 absl::StatusOr<Listings> GpuBackend::Describe(const LoopNest& nest,
                                               const CompileOptions& options) const {
   const auto& gpu = options.target.As<GpuTarget>();
-  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect(gpu)));
+  UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect(nest, gpu)));
   return Listings{{"Source", std::move(rendered.source)}};
 }
 

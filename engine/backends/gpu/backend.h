@@ -33,10 +33,12 @@ class GpuBackend : public Backend {
 
  private:
   // For rendering one kernel.
-  virtual std::unique_ptr<CDialect> NewDialect(const GpuTarget& target) const = 0;
+  virtual std::unique_ptr<CDialect> NewDialect(const LoopNest& nest,
+                                               const GpuTarget& target) const = 0;
 
-  // Turns rendered source into the code that the runtime loads.
-  virtual absl::StatusOr<std::string> Build(std::string source, const GpuTarget& target) const = 0;
+  // Turns the nest's rendered source into the code that the runtime loads.
+  virtual absl::StatusOr<std::string> Build(std::string source, const LoopNest& nest,
+                                            const GpuTarget& target) const = 0;
 
   DeviceKind device_;
   std::vector<GpuTarget> targets_;

@@ -25,11 +25,12 @@ class OpenCl : public GpuBackend {
   }
 
  private:
-  std::unique_ptr<CDialect> NewDialect(const GpuTarget& /*target*/) const override {
+  std::unique_ptr<CDialect> NewDialect(const LoopNest& /*nest*/,
+                                       const GpuTarget& /*target*/) const override {
     return NewOpenClDialect();
   }
 
-  absl::StatusOr<std::string> Build(std::string source,
+  absl::StatusOr<std::string> Build(std::string source, const LoopNest& /*nest*/,
                                     const GpuTarget& /*target*/) const override {
     return source;
   }

@@ -30,6 +30,8 @@ absl::StatusOr<std::shared_ptr<CudaContext>> CudaContext::Open(int ordinal) {
                                  CudaDriver::kComputeCapabilityMajor, device));
   UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetAttribute, &self->minor_,
                                  CudaDriver::kComputeCapabilityMinor, device));
+  UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver, cuDeviceGetAttribute, &self->multiprocessors_,
+                                 CudaDriver::kMultiprocessorCount, device));
   int threads = 0;
   int shared_bytes = 0;
   UOPD_RETURN_IF_ERROR(

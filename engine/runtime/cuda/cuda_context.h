@@ -29,6 +29,7 @@ class CudaContext {
   int compute_capability() const { return 10 * major_ + minor_; }
   int driver_major() const { return driver_version_ / 1000; }  // Its version of CUDA.
   int64_t memory_bytes() const { return static_cast<int64_t>(memory_bytes_); }
+  int multiprocessors() const { return multiprocessors_; }
   const GpuLimits& limits() const { return limits_; }
 
   // Runs `work` with the context current and exclusive use of the stream. After a fatal error, even
@@ -53,6 +54,7 @@ class CudaContext {
   int minor_ = 0;
   int driver_version_ = 0;
   size_t memory_bytes_ = 0;
+  int multiprocessors_ = 0;
   GpuLimits limits_;
   void* context_ = nullptr;
   void* stream_ = nullptr;

@@ -1,5 +1,6 @@
 #include "engine/runtime/cuda/cuda_device.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "engine/runtime/cuda/aligned_copies.h"
 #include "engine/runtime/cuda/cuda_context.h"
 #include "engine/runtime/cuda/cuda_replays.h"
+#include "engine/runtime/cuda/tensor_maps.h"
 #include "engine/runtime/gpu_limits.h"
 #include "engine/runtime/transfer.h"
 
@@ -183,8 +185,13 @@ class CudaExecutable final : public Executable {
       values.push_back(arguments[program_.parameters.size() + launch.variables[i]]);
     std::vector<void*> pointers(values.size());
     for (size_t i = 0; i < values.size(); ++i) pointers[i] = &values[i];
+    UOPD_ASSIGN_OR_RETURN(std::vector<EncodedTensorMap> maps,
+                          EncodeTensorMaps(driver_, loaded.shape, values));
+    for (EncodedTensorMap& map : maps) pointers.push_back(&map);
+    int64_t blocks = kernel.tasks;
+    if (loaded.shape.is_persistent) blocks = std::min<int64_t>(blocks, context_->multiprocessors());
     return UOPD_CUDA(driver_, cuLaunchKernel, is_aligned ? loaded.aligned : loaded.unaligned,
-                     kernel.tasks, 1, 1, loaded.shape.threads, 1, 1, kernel.scratch_bytes, stream,
+                     blocks, 1, 1, loaded.shape.threads, 1, 1, kernel.scratch_bytes, stream,
                      pointers.data(), nullptr);
   }
 

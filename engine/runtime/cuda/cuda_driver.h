@@ -51,6 +51,10 @@
     (void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,        \
      unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,  \
      void** extra))                                                                              \
+  X(cuTensorMapEncodeTiled, cuTensorMapEncodeTiled,                                              \
+    (void* map, int type, uint32_t rank, uint64_t address, const uint64_t* sizes,                \
+     const uint64_t* strides, const uint32_t* box, const uint32_t* element_strides,              \
+     int interleave, int swizzle, int l2_promotion, int fill))                                   \
   X(cuStreamIsCapturing, cuStreamIsCapturing, (void* stream, int* status))                       \
   X(cuStreamBeginCapture, cuStreamBeginCapture_v2, (void* stream, int mode))                     \
   X(cuStreamEndCapture, cuStreamEndCapture, (void* stream, void** graph))                        \
@@ -68,6 +72,7 @@ namespace uopd {
 
 struct CudaDriver {
   static constexpr int kMaxThreadsPerBlock = 1;
+  static constexpr int kMultiprocessorCount = 16;
   static constexpr int kComputeCapabilityMajor = 75;
   static constexpr int kComputeCapabilityMinor = 76;
   static constexpr int kMaxSharedBytesPerBlockOptIn = 97;

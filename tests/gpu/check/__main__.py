@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from tests.gpu.check.runner import Part, Runner
 from uopd.user_daemon import nvrtc_variables
 
 ROOT = Path(__file__).resolve().parents[3]
-KINDS = ("selftest", "tests", "opinfo", "architectures", "jobs", "inductor")
+KINDS = ("selftest", "tests", "opinfo", "architectures", "jobs", "candidates", "inductor")
 JOBS = ("gpt2_train", "llama_train", "resnet50_train", "vit_train", "llama_one_token")
 DEFAULT_SECONDS = 460
 # Every Nth op and architecture is about what one process gets through within its limit.
@@ -98,6 +98,8 @@ def stages(options: argparse.Namespace, memory: int) -> Iterator[tuple[list[Part
     backends = ["uopd", "eager"] if "jobs" in options.only else backends
     for name in options.jobs:
         yield [job(name, backend) for backend in backends], 75
+    if "candidates" in options.only:
+        yield [Part("candidates", module("candidates", device), resumes=True)], 90
     if "inductor" in options.only:
         peers = [job(name, "inductor") for name in options.jobs]
         for group in [peers] if memory >= ROOM_FOR_ALL_JOBS else [[peer] for peer in peers]:
@@ -116,6 +118,20 @@ def job_table(options: argparse.Namespace) -> str:
                     format(case[key], f) if key in case else "" for key, f in formats.items()
                 ]
                 rows.append((name, backend, *figures, events[-1]["status"]))
+    return table_of(rows)
+
+
+def candidate_table(options: argparse.Namespace) -> str:
+    rows = [("graph", "default, ms", "Hopper's, ms", "outcome")]
+    for name, case in Record(options.output, "candidates").cases().items():
+        if "default_ms" in case:
+            times = (f"{sum(case[key]):.3f}" for key in ("default_ms", "candidate_ms"))
+            rows.append((name, *times, case["outcome"]))
+    return table_of(rows)
+
+
+def table_of(rows: Sequence[Sequence[str]]) -> str:
+    """Empty if there is only the heading."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n" + "\n".join(lines) if len(rows) > 1 else ""
@@ -143,7 +159,7 @@ def main() -> int:
                     machine["target"],
                     min(10 * scale, start + options.seconds - time.monotonic()),
                 )
-        if table := job_table(options):
+        for table in filter(None, (job_table(options), candidate_table(options))):
             runner.say(table)
         sources.write(options.output, machine["target"], start + options.seconds - time.monotonic())
     if runner.peers_without_result:

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "engine/ir/accessors.h"
+#include "engine/loops/intrinsic.h"
 
 namespace uopd {
 namespace {
@@ -20,11 +21,11 @@ struct Body {
   ValueId loop = kNoValue;
   int64_t instructions = 0;
   int64_t loaded_registers = 0;  // From the kernel's buffers.
-  bool has_barrier = false;
+  bool stays_rolled = false;     // It has a barrier, or a statement of custom code, of any size.
 };
 
 int64_t CountFor(const Body& body, const UOp& end) {
-  if (body.has_barrier) return 1;
+  if (body.stays_rolled) return 1;
   const int64_t most = std::min(kMostLoadedRegisters / std::max<int64_t>(body.loaded_registers, 1),
                                 kMostInstructions / std::max<int64_t>(body.instructions, 1));
   if (ConstInt(end) && end.vmax() <= std::min(most, kLongestWhole)) return end.vmax();
@@ -40,7 +41,8 @@ std::vector<int> UnrollCounts(const LinearKernel& kernel) {
   for (ValueId id = 0; id < std::ssize(code); ++id) {
     const Instruction& instruction = code[id];
     open.back().instructions += instruction.op != Op::kGep && instruction.kind != Kind::kCarry;
-    open.back().has_barrier |= instruction.kind == Kind::kBarrier;
+    open.back().stays_rolled |= instruction.kind == Kind::kBarrier ||
+                                (instruction.op == Op::kCustom && !IntrinsicOf(instruction.node));
     if (instruction.kind == Kind::kLoad && IndexBuffer(instruction.node).is(Op::kParam)) {
       open.back().loaded_registers += instruction.dtype.lanes();
     } else if (instruction.kind == Kind::kLoop) {
@@ -52,7 +54,7 @@ std::vector<int> UnrollCounts(const LinearKernel& kernel) {
       counts[body.loop] = static_cast<int>(count);
       open.back().instructions += count * body.instructions;
       open.back().loaded_registers += count * body.loaded_registers;
-      open.back().has_barrier |= body.has_barrier;
+      open.back().stays_rolled |= body.stays_rolled;
     }
   }
   return counts;
