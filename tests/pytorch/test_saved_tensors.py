@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from tests.pytorch.agreement import Twins, assert_close, randn
 from uopd.torch import rematerialize, segment, stages
+from uopd.torch.launch import CpuLauncher
 from uopd.torch.min_cut import Options, cheapest_to_recompute
 
 ROWS, WIDTH = 64, 256
@@ -123,6 +124,33 @@ def test_backward_frees_saved_tensors_as_it_passes_them(monkeypatch, keeps_graph
     assert_close(
         gradients, torch.autograd.grad(twins.eager(x), [x, *twins.eager.parameters()]), 1e-4
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_each_stage_of_backward_computes_a_mask_of_positions_itself(monkeypatch, dtype):
+    """A kernel can skip masked scores only if its program has the mask's formula."""
+    length, parameters, load = 256, [], CpuLauncher.__init__
+
+    def function(x):
+        steps = torch.arange(length)
+        positions = steps + 3
+        mask = positions[steps[None, :]] <= positions[steps[:, None]]
+        mask = torch.where(mask, 0, -math.inf).to(dtype)
+        for _ in range(4):
+            x = F.scaled_dot_product_attention(x.sin(), x.cos(), x, mask)
+        return x
+
+    def watched_load(self, translation):
+        load(self, translation)
+        parameters.append([each for each in self.program.parameters if each.read])
+
+    monkeypatch.setattr(stages, "_LEAST_FREED_BYTES", 1)
+    monkeypatch.setattr(CpuLauncher, "__init__", watched_load)
+    x = randn(1, 2, length, 16, dtype=dtype)
+    Twins(function).check(x, tolerance=1e-4 if dtype == torch.float32 else 0.1)
+    assert len(parameters) > 2
+    for each in itertools.chain(*parameters):
+        assert each.bytes <= x.nbytes and each.dtype != "int64"
 
 
 def test_the_cut_is_the_cheapest_of_all_choices():

@@ -18,6 +18,7 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
+from uopd.torch.attention import arguments_by_name
 from uopd.torch.min_cut import Options, cheapest_to_recompute
 from uopd.torch.nodes import (
     aten,
@@ -44,6 +45,7 @@ _LARGE_BYTES = {"cpu": 1 << 27, "cuda": 1 << 31}
 _LEAST_BYTES = 1 << 15  # A graph that saves less is left as it is.
 _OP_COST, _TRANSCENDENTAL_COST = 1 / 16, 1 / 2  # For each element.
 _LONGEST_CHAIN = 24
+_LEAST_EXPANSION = 16  # A mask is at least this many times as large as what it is computed from.
 
 _COPIES = (aten._to_copy, aten.clone, aten.masked_fill, aten.tril, aten.triu, aten.cat)
 _CONSTANTS = (aten.arange, aten.full, aten.ones, aten.zeros, aten.scalar_tensor)
@@ -75,6 +77,13 @@ def _is_product(node: fx.Node) -> bool:
     return bool(_PRODUCTS.fullmatch(_name_of(node)))
 
 
+def _mask_of(product: fx.Node) -> fx.Node | None:
+    """An attention op's mask, which its kernel can compute instead of loading."""
+    given = arguments_by_name(product.target, product.args, product.kwargs)
+    mask = given.get("attn_bias", given.get("attn_mask"))
+    return mask and base_of(mask)
+
+
 def _operands(node: fx.Node) -> list[fx.Node]:
     """The tensors that it reads, itself or through views."""
     return [base_of(x) for x in node.all_input_nodes if tensors_of(x)]
@@ -91,10 +100,12 @@ def _users(node: fx.Node) -> Iterator[fx.Node]:
                 yield user
 
 
-def _is_cheap(node: fx.Node) -> bool:
+def _is_cheap(node: fx.Node, is_constant: bool) -> bool:
     op = getattr(node.target, "overloadpacket", None)
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    if not (is_pointwise or op in _COPIES or op in _CONSTANTS) or "recompute" in node.meta:
+    # A mask may look its positions up in an arange. Saved, they would hide which scores it rules out.
+    is_copy = op in _COPIES or (is_constant and op is aten.index)
+    if not (is_pointwise or is_copy or op in _CONSTANTS) or "recompute" in node.meta:
         return False
     if not isinstance(example(node), torch.Tensor) or not expected_bytes(node):
         return False
@@ -150,7 +161,7 @@ class _Forward:
         kept = {base_of(x) for x in nodes if x.target is aten.as_strided.default} | self.exposed
         chains: dict[fx.Node, int] = {}
         for node in nodes:
-            if node in kept or not _is_cheap(node):
+            if node in kept or not _is_cheap(node, node in constants):
                 continue
             users = [x for x in _users(node) if x in self._nodes and not _is_product(x)]
             waits = node not in constants and any(products[x] > products[node] for x in users)
@@ -168,7 +179,7 @@ class _Forward:
             return Options(0, math.inf)
         if not size and node not in self.readers:  # Its size may depend on data.
             return Options(math.inf, math.inf)
-        readers = list(filter(_is_product, _users(node)))
+        readers = [x for x in _users(node) if _is_product(x) and node is not _mask_of(x)]
         is_stored_anyway = any(x in self._nodes for x in readers)
         is_large = self.saved_bytes[device] >= _LARGE_BYTES.get(device, math.inf)
         holding = _HOLDING_COST_IF_LARGE if is_large else _HOLDING_COST
@@ -186,17 +197,37 @@ def _copy_into_backward(
     recomputed: Collection[fx.Node],
     readers: dict[fx.Node, list[tuple[fx.Node, fx.Node]]],
 ) -> None:
-    """Each copy stands just before its first use, so that it lives no longer than it must."""
-    copies: dict[fx.Node, fx.Node] = {}
+    """Each copy stands just before its first use, so that it lives no longer than it must.
+
+    Each use of a mask has its own copy. One for all layers would be stored between backward's stages.
+    """
+    shared: dict[fx.Node, fx.Node] = {}
     for user, source in sorted(use for node in recomputed for use in readers.get(node, ())):
-        missing, pending = set(), [source]
-        while pending:
-            node = pending.pop()
-            if node not in missing and node not in copies and base_of(node) in recomputed:
-                missing.add(node)
-                pending += node.all_input_nodes
+        copies = {} if _is_mask(source, recomputed) else shared
         with graph.inserting_before(user):
-            for node in sorted(missing):
-                copies[node] = graph.node_copy(node, lambda x: copies.get(x, x))
+            for node in sorted(_formula_of(source, recomputed, copies)):
+                copies[node] = graph.node_copy(node, lambda x, done=copies: done.get(x, x))
                 copies[node].meta["partitioner_tag"] = "is_backward"
         user.replace_input_with(source, copies[source])
+
+
+def _formula_of(
+    value: fx.Node, recomputed: Collection[fx.Node], known: Collection[fx.Node] = ()
+) -> set[fx.Node]:
+    """The recomputed nodes and their views that lead to `value`, from saved or `known` ones."""
+    found, pending = set(), [value]
+    while pending:
+        node = pending.pop()
+        if node not in found and node not in known and base_of(node) in recomputed:
+            found.add(node)
+            pending += node.all_input_nodes
+    return found
+
+
+def _is_mask(value: fx.Node, recomputed: Collection[fx.Node]) -> bool:
+    """Whether it is computed from far smaller tensors, and without transcendental functions."""
+    formula = _formula_of(value, recomputed)
+    saved = {x for node in formula for x in _operands(node)} - formula
+    if any(_TRANSCENDENTAL.fullmatch(_name_of(node)) for node in formula):
+        return False
+    return _LEAST_EXPANSION * sum(map(expected_bytes, saved)) <= expected_bytes(base_of(value))
