@@ -10,7 +10,7 @@ import collections
 import operator
 from collections.abc import Collection, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -68,13 +68,6 @@ def _with_new_storage(x: Tensor) -> Tensor:
     return copy
 
 
-class _Extent(NamedTuple):
-    start: int
-    end: int
-    is_written: bool
-    tensor: Tensor
-
-
 class OverlapCheck:
     """Says whether an input that a call mutates shares an element with another input.
 
@@ -96,6 +89,9 @@ class OverlapCheck:
         self._dynamic = [
             i for i in self._plain if getattr(traced[i], "_has_symbolic_sizes_strides", True)
         ]
+        self._spans = {  # Dynamo guards the sizes and strides of these.
+            i: _bytes_spanned(example_inputs[i]) for i in {*self._plain} - {*self._dynamic}
+        }
         self._answers: dict[tuple[Any, ...], bool] = {}
 
     def __call__(self, args: tuple[Any, ...]) -> bool:
@@ -114,18 +110,18 @@ class OverlapCheck:
         return answer
 
     def _search(self, tensors: Sequence[tuple[int, Tensor]]) -> bool:
-        extents = [
-            _Extent(start, start + _bytes_spanned(x), i in self._mutated, x)
-            for i, x in tensors
-            if (start := _address(x)) and x.numel()
-        ]
-        reaching: list[_Extent] = []  # The earlier extents that may reach the present one.
-        for extent in sorted(extents, key=operator.attrgetter("start")):
-            reaching = [each for each in reaching if each.end > extent.start]
-            for other in reaching:
-                if (extent.is_written or other.is_written) and _share(extent.tensor, other.tensor):
+        """Runs whenever any input has moved, as a decoding step's tokens have, so it must be quick."""
+        starts = [_address(x) for _, x in tensors]
+        order = sorted(range(len(starts)), key=starts.__getitem__)
+        for place, first in enumerate(order):
+            i, x = tensors[first]
+            end = starts[first] + (self._spans.get(i) or _bytes_spanned(x)) if starts[first] else 0
+            for later in range(place + 1, len(order)):
+                if starts[order[later]] >= end:
+                    break
+                j, y = tensors[order[later]]
+                if (i in self._mutated or j in self._mutated) and _share(x, y):
                     return True
-            reaching.append(extent)
         return False
 
 
