@@ -86,7 +86,8 @@ def generator(job, prompt, backend):
     from transformers import CompileConfig
 
     module, count = distilgpt2(), job.sizes["new_tokens"]
-    options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
+    module.generation_config.eos_token_id = None  # So that every run makes `count` tokens.
+    options = {"max_new_tokens": count, "do_sample": False}
     options |= {"cache_implementation": "static", "pad_token_id": module.config.eos_token_id}
     if backend:
         config = options["compile_config"] = CompileConfig(True, backend=backend, mode=None)
