@@ -11,7 +11,7 @@ import torch
 
 from uopd.errors import GraphError
 from uopd.runtime import Submitter
-from uopd.torch import movement
+from uopd.torch import huge_pages, movement
 from uopd.torch.launch import Launcher
 from uopd.torch.placement import Place
 from uopd.torch.sizes import Bounds, Symbol, substitute
@@ -138,6 +138,8 @@ class _Binding:
             [x.buffer_strides if x.extent else x.strides for x in outputs],
             [x.dtype for x in outputs],
         )
+        is_large = on_cpu and any(x.extent >= huge_pages.LEAST_BYTES for x in outputs)
+        self._allocate = huge_pages.allocate if is_large else self._launcher.allocate
         self._scalars = [(i, _BITS[inputs[i].dtype.itemsize]) for i in variant.by_value]
         self._sizes = [values[symbol] for symbol in variant.variables]
         self._submitter = Submitter(
@@ -166,7 +168,7 @@ class _Binding:
         return self._run_with_copies(inputs)
 
     def _launch(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        outputs = list(map(self._launcher.allocate, *self._allocations))
+        outputs = list(map(self._allocate, *self._allocations))
         buffers = [*inputs, *outputs]
         for i, shape, dtype in self._stand_ins:
             buffers[i] = self._launcher.allocate(shape, (1,), dtype)
