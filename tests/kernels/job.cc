@@ -13,6 +13,7 @@
 #include "engine/ir/canonical.h"
 #include "engine/ir/shape.h"
 #include "engine/program/status_macros.h"
+#include "engine/runtime/cpu/cpu_device.h"
 #include "engine/runtime/cpu/host.h"
 #include "engine/runtime/open_device.h"
 
@@ -60,12 +61,13 @@ size_t Job::Output(const UOp& value, const Ints& largest_shape) {
   return buffers_.size() - 1;
 }
 
-std::vector<std::string> Job::Run(const Target& target, const Ints& variables) {
+std::vector<std::string> Job::Run(const Target& target, const Ints& variables, int threads) {
   absl::StatusOr<Program> program =
       CompileWith(Sink(effects_), {.target = target, .tf32 = true}, steps_);
   EXPECT_EQ(program.status(), absl::OkStatus());
   if (!program.ok()) return {};
-  Device& device = DeviceOf(target.device);
+  const std::unique_ptr<Device> own = threads > 0 ? OpenCpuDevice({.threads = threads}) : nullptr;
+  Device& device = own ? *own : DeviceOf(target.device);
   std::vector<std::unique_ptr<Allocation>> memory;
   std::vector<Region> regions;
   for (Floats& buffer : buffers_) {

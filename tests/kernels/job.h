@@ -28,7 +28,9 @@ class Job {
   void Effect(const UOp& assign) { effects_.push_back(assign); }
 
   // Returns the name of each launch's kernel. Tensor cores are used wherever there are any.
-  std::vector<std::string> Run(const Target& target = HostTarget(), const Ints& variables = {});
+  // A positive `threads` replaces the CPU's own count.
+  std::vector<std::string> Run(const Target& target = HostTarget(), const Ints& variables = {},
+                               int threads = 0);
 
   Floats& operator[](size_t parameter) { return buffers_[parameter]; }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "tests/kernels/job.h"
 #include "tests/reference/idioms.h"
@@ -32,18 +33,31 @@ TEST(LargeLoops, SumsAcrossMemoryTakeAFewTermsAtATime) {
   }
 }
 
-TEST(LargeLoops, AVectorTimesAMatrixOfAModelsSizeIsExact) {
-  constexpr int64_t kRows = 768;
-  constexpr int64_t kColumns = 1031;
-  Job job;
-  const UOp matrix = job.Input({kRows, kColumns});
-  const UOp vector = Expand(job.Input({kRows, 1}), {kRows, kColumns});
-  const size_t out = job.Output(ReduceAway(Op::kAdd, vector * matrix, {0}));
-  job.Run();
-  Floats expected(kColumns);
-  for (int64_t i = 0; i < kRows * kColumns; ++i)
-    expected[i % kColumns] += job[0][i] * job[1][i / kColumns];
-  EXPECT_EQ(job[out], expected);
+// More threads than tasks have the runtime cut the tasks into parts.
+TEST(LargeLoops, AVectorTimesAMatrixOfAModelsSizeIsExactWithAnyThreads) {
+  for (const auto [rows, columns] : {std::pair<int64_t, int64_t>{768, 1031}, {203, 7001}}) {
+    for (const int threads : {1, 4, 16}) {
+      Job job;
+      const UOp matrix = job.Input({rows, columns});
+      const UOp vector = Expand(job.Input({rows, 1}), {rows, columns});
+      const UOp total = job.Input({columns});
+      job.Effect(Assign(total, total + ReduceAway(Op::kAdd, vector * matrix, {0})));
+      Floats expected = job[2];
+      for (int64_t i = 0; i < rows * columns; ++i)
+        expected[i % columns] += job[0][i] * job[1][i / columns];
+      job.Run(HostTarget(), {}, threads);
+      EXPECT_EQ(job[2], expected) << rows << " rows, " << threads << " threads";
+    }
+  }
+}
+
+TEST(LargeLoops, ALayersProductForOneTokenReadsSeveralStreams) {
+  const Ints shape = {1024, 2048};
+  const UOp matrix = Reshape(Param(1, dtypes::kFloat32, shape[0] * shape[1]), shape);
+  const UOp vector = Expand(Reshape(Param(2, dtypes::kFloat32, shape[1]), {1, shape[1]}), shape);
+  const UOp out = Param(0, dtypes::kFloat32, shape[0]);
+  EXPECT_THAT(DefaultSteps(Assign(out, ReduceAway(Op::kAdd, matrix * vector, {1})), HostTarget()),
+              Contains(Hint{"lockstep", 4}));
 }
 
 TEST(LargeLoops, SumsAlongMemoryTakeAFewRowsAtATime) {

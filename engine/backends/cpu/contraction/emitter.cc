@@ -8,6 +8,7 @@
 #include "engine/backends/cpu/contraction/pair_tiles.h"
 #include "engine/backends/cpu/contraction/plan.h"
 #include "engine/backends/cpu/contraction/tile_prefetch.h"
+#include "engine/backends/cpu/loops/task_share.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/kernel/nest.h"
@@ -81,14 +82,9 @@ class TileLowering {
 
   // Narrows the block's strips to one part's share.
   void KeepToPart(const UOp& cut) {
-    const UOp parts = IndexAdd(IndexDiv(cut, plan_.most_parts), 1);
-    const UOp part = IndexMod(cut, plan_.most_parts);
-    const UOp all = IndexMax(strips_, IndexConst(0));
-    const auto start = [&](const UOp& i) {
-      return IndexMin(IndexDiv(IndexMul(all, i), parts), all);
-    };
-    first_strip_ = IndexAdd(first_strip_, start(part));
-    strips_ = IndexSub(start(IndexAdd(part, 1)), start(part));
+    const TaskShare share = ShareOfPart(cut, plan_.most_parts, IndexMax(strips_, IndexConst(0)));
+    first_strip_ = IndexAdd(first_strip_, share.first);
+    strips_ = share.count;
   }
 
   void Step(const LoopBindings& batch, const UOp& number) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "engine/backends/cpu/loops/lockstep.h"
 #include "engine/backends/cpu/loops/plan.h"
 #include "engine/backends/cpu/loops/task_plan.h"
+#include "engine/backends/cpu/loops/task_share.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/kernel/nest.h"
@@ -51,8 +53,9 @@ class LoopLowering {
   }
 
   // Emits the nest spread over tasks: the outer loops are numbered by task, and one more is cut
-  // into chunks.
-  void AsTasks(int64_t task_size) {
+  // into chunks. Returns the most parts that the runtime may cut a task into.
+  int64_t AsTasks(const TaskPlan& tasks) {
+    const int64_t task_size = tasks.iterations;
     const UOps& outer = plan_.outer;
     const int64_t along = VectorIsParallel() ? plan_.vector.max_size() : 1;
     const double per_point = Iterations(plan_.serial) * Iterations(plan_.unrolled_outputs) *
@@ -73,6 +76,8 @@ class LoopLowering {
     const int64_t length =
         TaskLength(size, wanted, !cuts_outer && VectorIsParallel() ? plan_.lanes : 1);
     Ints grid = MaxExtents(UOpSpan(outer).first(cut));
+    if (!cuts_outer && plan_.streams > 0 && tasks.lockstep == 1 && size > length)
+      return StreamsAsTasks(length);
     grid.push_back(CeilDiv(size, length));
     const UOps place = builder_.Tasks(grid);
 
@@ -83,9 +88,29 @@ class LoopLowering {
         From(cut + 1, bindings.With(outer[cut], IndexAdd(begin, index)));
       });
     });
+    return 1;
   }
 
  private:
+  // A task takes several chunks of `length` columns, because a stream that runs on into the next
+  // row is fetched fastest. Where that would leave threads idle, its parts share the chunks.
+  int64_t StreamsAsTasks(int64_t length) {
+    constexpr int64_t kMostChunks = 4;
+    const int64_t chunks = CeilDiv(plan_.vector.max_size(), length);
+    const int64_t most = CeilDiv(chunks, CeilDiv(chunks, kMostChunks));
+    Ints grid = MaxExtents(plan_.outer);
+    grid.insert(grid.begin(), most * most);
+    grid.push_back(CeilDiv(chunks, most));
+    const UOps task = builder_.Tasks(grid);
+    const UOps place(task.begin() + 1, task.end());
+    const auto [first, count] = ShareOfPart(task[0], most, IndexConst(most));
+    const UOp begin = IndexMul(IndexAdd(IndexMul(place.back(), most), first), length);
+    builder_.InBatch(plan_.outer, place, [&](const LoopBindings& bindings) {
+      ReduceInStreams(bindings, begin, length, count);
+    });
+    return most;
+  }
+
   bool VectorIsParallel() const { return !plan_.vector.empty() && !plan_.vector_is_reduced; }
   int64_t WholeVectorAxis() const { return RoundUp(plan_.vector.max_size(), plan_.lanes); }
 
@@ -96,7 +121,7 @@ class LoopLowering {
   }
 
   void Points(const LoopBindings& bindings, const UOp& begin, int64_t length) {
-    if (plan_.streams > 0) return ReduceInStreams(bindings, begin, length);
+    if (plan_.streams > 0) return ReduceInStreams(bindings, begin, length, IndexConst(1));
     // A scatter-add takes each term along the whole vector axis. A scan keeps its total in
     // registers.
     builder_.Loops(reduction_ ? UOps() : plan_.serial, bindings, [&](const LoopBindings& term) {
@@ -130,26 +155,37 @@ class LoopLowering {
     });
   }
 
-  void ReduceInStreams(const LoopBindings& bindings, const UOp& begin, int64_t length) {
+  // Covers `chunks` runs of `length` along the vector axis.
+  void ReduceInStreams(const LoopBindings& bindings, const UOp& begin, int64_t length,
+                       const UOp& chunks) {
     const Axis terms(plan_.reduced);
-    const UOp sums = builder_.NewLocal(reduction_.dtype(), length);
+    const UOp sums = builder_.NewLocal(reduction_.dtype(), chunks.vmax() * length);
     const auto along =
         [&](absl::FunctionRef<void(const LoopBindings&, const UOp&, const Lanes&)> body) {
-          builder_.VectorLoop(plan_.vector.size(), begin, length, plan_.lanes,
-                              [&](const UOp& position, const Lanes& lanes) {
-                                body(plan_.vector.At(position, bindings),
-                                     Index(sums, {IndexSub(position, begin)}), lanes);
-                              });
+          builder_.Loop(chunks, [&](const UOp& chunk) {
+            builder_.VectorLoop(plan_.vector.size(), IndexAdd(begin, IndexMul(chunk, length)),
+                                length, plan_.lanes, [&](const UOp& position, const Lanes& lanes) {
+                                  body(plan_.vector.At(position, bindings),
+                                       Index(sums, {IndexSub(position, begin)}), lanes);
+                                });
+          });
         };
     along([&](const LoopBindings&, const UOp& sum, const Lanes& lanes) {
       builder_.EmitStores({Store(sum, ReduceIdentity(ReduceOp(reduction_), reduction_.dtype()))},
                           Vectorizer(lanes));
     });
-    builder_.Loop(PartCount(terms.size(), plan_.streams), [&](const UOp& group) {
+    const UOp groups = PartCount(terms.size(), plan_.streams);
+    // If it can, each stream takes consecutive terms, so that it need not start anew for each.
+    const std::optional<int64_t> apart = ConstInt(groups);
+    builder_.Loop(groups, [&](const UOp& group) {
+      const UOp first = apart ? group : IndexMul(group, plan_.streams);
+      const UOp count = apart ? PartCount(IndexSub(terms.size(), group), *apart)
+                              : PartLength(terms.size(), group, plan_.streams);
       along([&](const LoopBindings& point, const UOp& sum, const Lanes& lanes) {
         Accumulator total(builder_, reduction_, lanes.count());
-        builder_.Loop(PartLength(terms.size(), group, plan_.streams), [&](const UOp& i) {
-          const LoopBindings term = terms.At(IndexAdd(IndexMul(group, plan_.streams), i), point);
+        builder_.Loop(count, [&](const UOp& i) {
+          const LoopBindings term =
+              terms.At(IndexAdd(first, IndexMul(i, apart.value_or(1))), point);
           total.Add(Vectorizer(lanes).Vector(term(ReduceValue(reduction_))));
         });
         Vectorizer vectorizer(lanes);
@@ -243,6 +279,7 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
   }
   const TaskPlan tasks = PlanTasks(kernel, plans, target, steps);
   NestBuilder builder;
+  int64_t most_parts = 1;
   if (kernel.row) {
     const int64_t rows = MaxExtent(kernel.row);
     const int64_t length = TaskLength(rows, static_cast<double>(tasks.iterations) / iterations, 1);
@@ -270,10 +307,12 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
     });
     cycles *= static_cast<double>(rows);
   } else {
-    LoopLowering(builder, kernel.nests[0], plans[0]).AsTasks(tasks.iterations);
+    most_parts = LoopLowering(builder, kernel.nests[0], plans[0]).AsTasks(tasks);
   }
   LoopNest nest = std::move(builder).Finish();
-  nest.task_cost = SaturatingCount(cycles / Iterations({nest.task}) + 1);
+  nest.most_parts = most_parts;
+  nest.task_cost =
+      SaturatingCount(cycles / std::max(static_cast<double>(nest.whole_tasks()), 1.0) + 1);
   RunInLockstep(nest, tasks.lockstep);
   return StreamLargeOutputs(std::move(nest), steps);
 }

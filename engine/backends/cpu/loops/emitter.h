@@ -14,7 +14,8 @@ namespace uopd {
 // - A loop over padded windows has a second body, without bounds checks, for an image's interior.
 // - A few sums that share a load, as a depthwise weight gradient's taps do, run in one pass with an
 //   accumulator each (unroll-and-jam).
-// - A sum across memory reads eight rows at a time, and keeps its sums in the task's memory.
+// - A sum across memory reads eight runs of rows at a time, and keeps its sums in the task's
+// memory.
 // - A sum along memory runs four tasks in lockstep, since a core needs several streams of loads to
 //   read at full speed. With AVX-512, so does any kernel that moves over 64 MiB with little
 //   arithmetic.

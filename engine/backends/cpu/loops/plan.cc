@@ -15,6 +15,9 @@ namespace {
 // In fewer iterations, unrolling saves less time than it takes to compile.
 constexpr double kWorthUnrolling = 1 << 17;
 constexpr double kCachedElements = 1 << 22;
+// A matrix that fits the last cache need not be in it: a model's weights pass through once for each
+// token.
+constexpr double kBeyondNearCaches = 1 << 19;
 constexpr int64_t kStreams = 8;
 
 int UnrollFactor(double ops, double iterations) {
@@ -112,6 +115,7 @@ class Planner {
       best.lockstep = kStreams / 2;
       best.lanes = std::min(best.lanes, 2 * native_lanes_);
     }
+    if (ReadsTooManyStreams(best)) best.lanes = std::min(best.lanes, 2 * native_lanes_);
     constexpr int kMostLanes = 256;
     best.lanes = steps.ChoosePowerOfTwo(steps::kLanes, best.lanes, 1,
                                         std::min<int64_t>(best.vector.max_size(), kMostLanes));
@@ -140,13 +144,21 @@ class Planner {
   // A sum along memory is one stream, and a core needs a few to read at full speed.
   bool ReadsOneStream(const LoopPlan& plan) const {
     constexpr int64_t kShortestRow = 256;
+    const double cached = SharesAVector() ? kBeyondNearCaches : kCachedElements;
     return plan.vector_is_reduced && plan.unrolled_outputs.empty() && term_.ops <= 4 &&
-           Iterations(parallel_) * Iterations(reduced_) > kCachedElements &&
            plan.vector.max_size() >= kShortestRow && MaxExtent(parallel_) >= 64 &&
            std::ranges::all_of(parallel_, HasConstantExtent) &&
            std::ranges::count_if(term_.accesses, [&](const UOp& load) {
-             return Footprint(load, Concatenated(parallel_, reduced_)) > kCachedElements;
+             return Footprint(load, Concatenated(parallel_, reduced_)) > cached;
            }) == 1;
+  }
+
+  // Whether every output's sum reads the same vector, as in a layer's product for one token.
+  bool SharesAVector() const {
+    DependsOn has_outputs(parallel_);
+    return std::ranges::any_of(term_.accesses, [&](const UOp& load) {
+      return !has_outputs(load) && Footprint(load, reduced_) == Iterations(reduced_);
+    });
   }
 
   // Each term of a sum across memory is a stream of its own, and hardware prefetches only a few.
@@ -163,10 +175,8 @@ class Planner {
     });
   }
 
-  // A matrix that fits the last cache need not be in it: a model's weights pass through once for
-  // each token. Streams make long tasks, though, so a small sum must have enough outputs.
+  // Streams make long tasks, so a small sum must have enough outputs.
   bool MayComeFromMemory() const {
-    constexpr double kBeyondNearCaches = 1 << 19;
     constexpr double kFewestOutputs = 4096;
     return iterations_ > kCachedElements ||
            (iterations_ >= kBeyondNearCaches && Iterations(parallel_) >= kFewestOutputs);

@@ -69,6 +69,11 @@ double Pieces(const AnalyzedKernel& kernel, const LoopPlan& first) {
 TaskPlan PlanTasks(const AnalyzedKernel& kernel, absl::Span<const LoopPlan> loops,
                    const CpuTarget& target, Steps& steps) {
   TaskPlan plan = {kIterationsPerTask, kernel.row ? 1 : loops[0].lockstep};
+  if (plan.lockstep > 1) {
+    constexpr double kFewestStreams = 64;
+    const int64_t share = SaturatingCount(TotalIterations(kernel.nests[0]) / kFewestStreams);
+    plan.iterations = std::clamp(share, kIterationsPerTask, kIterationsPerStream);
+  }
   // Servers with AVX-512 have memory so far away that it takes several streams to keep it busy.
   if (target.vector_bytes >= 64 && LacksStreams(kernel, loops)) {
     constexpr double kFewestTasks = 64;
