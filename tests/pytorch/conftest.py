@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from uopd.fallback import FallbackWarning
+from uopd.torch.launch import CpuLauncher
 
 
 @pytest.fixture(autouse=True)
@@ -30,3 +31,20 @@ def allow_tf32():
     before = products.allow_tf32, convolutions.allow_tf32
     yield allow
     allow(*before)
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The bytes of each saved tensor and of each program's intermediates."""
+    sizes, load = [], CpuLauncher.__init__
+
+    def watched_load(self, translation):
+        load(self, translation)
+        sizes.append(self.program.arena_bytes)
+
+    def watched_save(x):
+        sizes.append(x.untyped_storage().nbytes())
+        return x
+
+    monkeypatch.setattr(CpuLauncher, "__init__", watched_load)
+    return sizes, torch.autograd.graph.saved_tensors_hooks(watched_save, lambda x: x)

@@ -7,27 +7,9 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 from tests.pytorch.agreement import Twins, assert_close, outputs_and_gradients, randn
-from uopd.torch.launch import CpuLauncher
 
 HEADS, LENGTH, DEPTH = 4, 1031, 16
 SCORES_BYTES = 4 * HEADS * LENGTH**2
-
-
-@pytest.fixture
-def held(monkeypatch):
-    """The bytes of each saved tensor and of each program's intermediates."""
-    sizes, load = [], CpuLauncher.__init__
-
-    def watched_load(self, translation):
-        load(self, translation)
-        sizes.append(self.program.arena_bytes)
-
-    def watched_save(x):
-        sizes.append(x.untyped_storage().nbytes())
-        return x
-
-    monkeypatch.setattr(CpuLauncher, "__init__", watched_load)
-    return sizes, torch.autograd.graph.saved_tensors_hooks(watched_save, lambda x: x)
 
 
 def inputs(length=LENGTH, key_heads=HEADS, dtype=torch.float32):
@@ -53,12 +35,20 @@ def padded(q, k, v):
     return attention(q, k, v, (k.detach()[:, :1, None, :, 0] > -1))
 
 
+def by_documents(q, k, v):
+    row, column = positions(q)
+    document = (k.detach()[0, 0, :, 0] > 2).cumsum(0)
+    seen = (column <= row) & (document[row] == document[column])
+    return (q @ k.mT / 4).masked_fill(~seen, torch.finfo(q.dtype).min).softmax(-1) @ v
+
+
 FORMS = {
     "causal": (lambda *x: attention(*x, is_causal=True), {}),
     "grouped": (lambda *x: attention(*x, is_causal=True, enable_gqa=True), {"key_heads": 2}),
     "bfloat16": (lambda *x: attention(*x, is_causal=True), {"dtype": torch.bfloat16}),
     "padded": (padded, {}),
     "by_hand": (by_hand, {}),
+    "by_documents": (by_documents, {}),
     "sliding_with_a_cap": (sliding_with_a_cap, {}),
 }
 
@@ -71,6 +61,56 @@ def test_agrees_with_eager_and_holds_no_scores(form, held):
         actual = outputs_and_gradients(torch.compile(function, backend="uopd", fullgraph=True), x)
     assert_close(actual, outputs_and_gradients(function, x), 3e-2 if form == "bfloat16" else 1e-4)
     assert max(sizes) < SCORES_BYTES / 8
+
+
+def dropped_weights(q, k):
+    return torch.dropout((q @ k.mT / 4).softmax(-1), 0.25, True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda *x: attention(*x, dropout_p=0.25), lambda q, k, v: dropped_weights(q, k) @ v],
+    ids=["op", "by_hand"],
+)
+def test_backward_makes_dropouts_mask_again(function, held):
+    x, (sizes, watching) = inputs(), held
+    torch.manual_seed(1)
+    with watching:
+        actual = outputs_and_gradients(torch.compile(function, backend="uopd", fullgraph=True), x)
+    assert max(sizes) < SCORES_BYTES / 8
+    torch.manual_seed(1)
+    kept = torch.compile(dropped_weights, backend="uopd")(*x[:2]) != 0
+    expected = outputs_and_gradients(
+        lambda q, k, v: (q @ k.mT / 4).softmax(-1) * kept / 0.75 @ v, x
+    )
+    assert_close(actual, expected, 1e-4)
+    # Neither rows nor columns are alike: this is 3 standard deviations beyond the largest expected.
+    centred = (kept[0, 0].float() - 0.75) / math.sqrt(0.75 * 0.25 * LENGTH)
+    for products in (centred @ centred.T, centred.T @ centred):
+        assert products.fill_diagonal_(0).abs().max() < 8 / math.sqrt(LENGTH)
+    assert kept.float().mean() == pytest.approx(0.75, abs=1e-3)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_the_gradient_of_a_bias_is_all_that_is_stored(batch, held):
+    x = [*(randn(batch, HEADS, LENGTH, DEPTH) for _ in range(3)), randn(HEADS, LENGTH, LENGTH)]
+    Twins(attention).check(*x)
+    assert max(held[0]) < SCORES_BYTES / 4
+
+
+def test_the_weights_may_have_a_gradient_of_the_users():
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.view_as(x))
+        backward = staticmethod(lambda context, gradient: gradient * -2)
+
+    Twins(lambda q, k, v: Reversed.apply((q @ k.mT).softmax(-1)) @ v).check(*inputs())
+
+
+def test_the_output_may_change_before_backward():
+    x, gradients = inputs(), []
+    for each in (torch.compile(by_hand, backend="uopd", fullgraph=True), by_hand):
+        gradients.append(torch.autograd.grad(each(*x).mul_(3).square().sum(), x))
+    assert_close(*gradients, 1e-4)
 
 
 def test_one_program_serves_other_lengths(held):

@@ -105,18 +105,31 @@ class Attention:
 
     def backward(self, grad: Any, out: Any, log_total: Any, gains: Any = None) -> list[Any]:
         """The gradients of the queries, the keys, the values and the bias."""
+        weights = self.weights(log_total)
+        of_scores = self.score_gradients(weights, grad, out, gains)
+        return [*self.input_gradients(_dropped(weights, gains), grad, of_scores), of_scores]
+
+    def weights(self, log_total: Any) -> Any:
+        """The softmax again, from the logarithms that `forward` gave."""
+        rows = self._scores_shape[:3]
+        return (
+            self.scores - self._grouped(log_total.narrow(2, 0, rows[2]).reshape((*rows, 1)))
+        ).exp()
+
+    def score_gradients(self, weights: Any, grad: Any, out: Any, gains: Any = None) -> Any:
         product, transposed, total = self._algebra[:3]
-        log_total = log_total.narrow(2, 0, grad.shape[2]).reshape((*grad.shape[:3], 1))
         grad = self._grouped(grad)
-        weights = (self.scores - self._grouped(log_total)).exp()
         expected = total(_widen(grad) * _widen(self._grouped(out)), -1)
-        of_scores = weights * (_dropped(product(grad, transposed(self._v)), gains) - expected)
+        return weights * (_dropped(product(grad, transposed(self._v)), gains) - expected)
+
+    def input_gradients(self, weights: Any, grad: Any, of_scores: Any) -> list[Any]:
+        """Those of the queries, the keys and the values."""
+        product, transposed, total = self._algebra[:3]
         of_products = (of_scores * self._scale).to(self._dtype)
         return [
             product(of_products, self._k),
             total(product(transposed(of_products), self._q), 2),
-            total(product(transposed(_dropped(weights, gains).to(self._dtype)), grad), 2),
-            of_scores,
+            total(product(transposed(weights.to(self._dtype)), self._grouped(grad)), 2),
         ]
 
     def _grouped(self, x: Any) -> Any:

@@ -13,20 +13,12 @@ import torch
 from torch import Tensor
 
 from uopd.torch.attention import KERNELS, TENSORS, Attention, arguments_by_name
+from uopd.torch.seeded_dropout import kept_by_seed
 
 aten = torch.ops.aten
 
 _EFFICIENT = aten._scaled_dot_product_efficient_attention.default
 _FOR_CPU = aten._scaled_dot_product_flash_attention_for_cpu.default  # It has no dropout.
-
-
-def kept_by_seed(seed: Tensor, like: Tensor, chance: float) -> Tensor:
-    """From the SplitMix64 sequence. The masks make signed shifts logical."""
-    bits = torch.arange(like.numel(), device=like.device).view(like.shape)
-    bits = bits * (0x9E3779B97F4A7C15 - 2**64) + seed.view(torch.int64).reshape(-1)[0]
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * (factor - 2**64)
-    return ((bits >> 40) & (2**24 - 1)) >= round(chance * 2**24)
 
 
 def _gains(seed: Tensor, scores: Tensor, chance: float) -> Tensor:

@@ -20,6 +20,7 @@ from uopd.torch import autocast, dry_run, overlap, pieces
 from uopd.torch.checkpoints import partition_saving_draws
 from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph, warn_of_eager
 from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
+from uopd.torch.flex import replace_flex_attention
 from uopd.torch.logits import save_less_for_losses
 from uopd.torch.options import Options, current_options, parse_options
 from uopd.torch.recompute import recompute_scores
@@ -49,6 +50,7 @@ def compile_graph(
 
 def _compile(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
     chosen = current_options()
+    replace_flex_attention(module)
     if pieces.has_streams_in_a_subgraph(module):
         warn_of_eager("a checkpoint or an autograd.Function uses streams or pinned memory")
         raise SkipFrame

@@ -15,7 +15,7 @@ from torch import fx
 from torch._C import DispatchKey
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from uopd.torch import attention_dropout, checkpoints, fused_layers, resizing, value_checks
+from uopd.torch import attention_dropout, fused_layers, resizing, seeded_dropout, value_checks
 from uopd.torch.lowerings import find_lowering
 
 # Those of the core ATen set, and beyond it, that have no lowering here.
@@ -34,7 +34,7 @@ def decompositions() -> dict[Any, Any]:
     also = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO.split()])
     table = {**_core_aten_decompositions_post_autograd(), **also}
     kept = {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
-    for family in (attention_dropout, checkpoints, fused_layers, resizing, value_checks):
+    for family in (attention_dropout, fused_layers, resizing, seeded_dropout, value_checks):
         kept |= family.DECOMPOSITIONS
     return value_checks.with_checks(kept)
 

@@ -13,11 +13,10 @@ import torch
 from torch import fx
 
 from uopd.torch.nodes import aten, base_of, example, is_mutation, is_random, is_view, tensors_of
+from uopd.torch.scores import are_scores, elements, length
+from uopd.torch.split_softmax import SOFTMAXES, split_softmax
 
-# The compiler's conditions for computing scores in blocks: engine/kernel/families/attention.h.
-_LEAST_BYTES = 16 << 20
-_DEEPEST_SUM = 256
-_MOST_NODES = 48  # In one set of scores, and in a row of constants.
+_MOST_NODES = 48  # In one set of scores, and in a row of those that make a mask.
 
 _PRODUCTS = (aten.mm.default, aten.bmm.default, aten.baddbmm.default)
 _SAME_SIZE = (aten._softmax, aten._safe_softmax, aten._to_copy, aten.clone, aten.masked_fill)
@@ -25,40 +24,39 @@ _SAME_SIZE = (aten._softmax, aten._safe_softmax, aten._to_copy, aten.clone, aten
 
 def recompute_scores(joint: fx.GraphModule) -> None:
     """Gives the backward part of a joint graph its own copy of the nodes that make large scores."""
-    forward = [x for x in joint.graph.nodes if x.meta.get("partitioner_tag") == "is_forward"]
-    starts = list(filter(_makes_scores, forward))
+    starts = [x for x in joint.graph.nodes if _is_forward(x) and _makes_scores(x)]
     if not starts:
         return
-    in_forward = {node for node in joint.graph.nodes if not node > forward[-1]}
-    # What no tensor input affects, such as a causal mask, and how many ops lead up to each.
-    constants: dict[fx.Node, int] = {}
-    for node in forward:
-        sources = filter(tensors_of, node.all_input_nodes)
-        depth = 1 + max((constants.get(x, _MOST_NODES) for x in sources), default=0)
-        is_op = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
-        if is_op and not is_random(node) and depth <= _MOST_NODES:
-            constants[node] = depth
-    copier = _Copier(joint.graph, in_forward, constants)
+    copier = _Copier(joint.graph)
     for start in starts:
-        copier.recompute(_functions_of(start, in_forward))
+        for node in sorted(_functions_of(start, copier.in_forward)):
+            if node.target in SOFTMAXES:
+                split_softmax(node, copier.snapshot)
+    copier = _Copier(joint.graph)
+    for start in starts:
+        side = math.prod(map(length, example(start).shape[-2:]))
+        copier.recompute(_functions_of(start, copier.in_forward), side)
     joint.recompile()
 
 
-def _length(size: int | torch.SymInt) -> int:
-    return size if isinstance(size, int) else size.node.hint or 0
+def _is_forward(node: fx.Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_forward"
 
 
 def _elements(node: fx.Node) -> int:
-    return max((math.prod(map(_length, x.shape)) for x in tensors_of(node)), default=0)
+    return max(map(elements, tensors_of(node)), default=0)
 
 
 def _makes_scores(node: fx.Node) -> bool:
-    if node.target not in _PRODUCTS or not example(node).is_cpu:
-        return False
-    depth = _length(example(node.args[-1]).shape[-2])
-    shorter = min(map(_length, example(node).shape[-2:]))
-    is_shallow = depth <= _DEEPEST_SUM and shorter >= depth * max(4, depth // 16)
-    return is_shallow and 4 * _elements(node) >= _LEAST_BYTES
+    return node.target in _PRODUCTS and are_scores(
+        example(node), length(example(node.args[-1]).shape[-2])
+    )
+
+
+def _is_cheap(node: fx.Node) -> bool:
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    is_cheap = is_pointwise or getattr(node.target, "overloadpacket", None) in _SAME_SIZE
+    return (is_cheap or is_view(node)) and not is_random(node)
 
 
 def _functions_of(start: fx.Node, in_forward: Collection[fx.Node]) -> set[fx.Node]:
@@ -70,20 +68,45 @@ def _functions_of(start: fx.Node, in_forward: Collection[fx.Node]) -> set[fx.Nod
                 return set()
             if user in scores or user not in in_forward or _elements(user) < size:
                 continue
-            is_pointwise = torch.Tag.pointwise in getattr(user.target, "tags", ())
-            is_cheap = is_pointwise or getattr(user.target, "overloadpacket", None) in _SAME_SIZE
-            if is_random(user) or not (is_cheap or is_view(user)):
+            if not _is_cheap(user):
                 return set()
             scores.add(user)
             pending.append(user)
     return scores
 
 
+def _made_from_small_tensors(
+    mask: fx.Node, side: int, constants: Collection[fx.Node]
+) -> set[fx.Node]:
+    """The nodes of at least `side` elements behind a mask, such as dropout's or one for padding.
+
+    Empty if any of them is an input, or is dear to compute.
+    """
+    large, pending = set(), [mask]
+    while pending:
+        node = pending.pop()
+        if node in large or node in constants or _elements(node) < side:
+            continue
+        if not _is_cheap(node) or len(large) == _MOST_NODES:
+            return set()
+        large.add(node)
+        pending += node.all_input_nodes
+    return large
+
+
 class _Copier:
-    def __init__(
-        self, graph: fx.Graph, in_forward: set[fx.Node], constants: Collection[fx.Node]
-    ) -> None:
-        self._graph, self._in_forward, self._constants = graph, in_forward, constants
+    def __init__(self, graph: fx.Graph) -> None:
+        forward = list(filter(_is_forward, graph.nodes))
+        self._graph = graph
+        self.in_forward = {node for node in graph.nodes if not node > forward[-1]}
+        # What no tensor input affects, such as a causal mask, and how many ops lead up to each.
+        self._constants: dict[fx.Node, int] = {}
+        for node in forward:
+            sources = filter(tensors_of, node.all_input_nodes)
+            depth = 1 + max((self._constants.get(x, _MOST_NODES) for x in sources), default=0)
+            is_op = getattr(node.target, "namespace", None) == "aten"
+            if is_op and not is_random(node) and depth <= _MOST_NODES:
+                self._constants[node] = depth
         self._copies: dict[fx.Node, fx.Node] = {}
         self._snapshots: dict[fx.Node, fx.Node] = {}
         read = (x for node in filter(self._is_backward, graph.nodes) for x in node.all_input_nodes)
@@ -91,43 +114,53 @@ class _Copier:
         self._saved = set(map(base_of, read)) - written
         self._returned = set(map(base_of, graph.output_node().all_input_nodes))
 
-    def recompute(self, scores: set[fx.Node]) -> None:
-        """Makes backward read copies of the scores, and of the constant masks that go into them."""
-        masks = {x for node in scores for x in node.all_input_nodes if x in self._constants}
-        uses = [(user, x) for x in scores | masks for user in x.users if self._is_backward(user)]
+    def recompute(self, scores: set[fx.Node], side: int) -> None:
+        """Makes backward read copies of the scores, and of the masks that go into them.
+
+        `side` is the size of one matrix of scores.
+        """
+        # The first node's factors are not masks.
+        inputs = {x for node in sorted(scores)[1:] for x in node.all_input_nodes} - scores
+        masks = {x for x in inputs if x in self._constants}
+        for node in inputs - masks:
+            masks |= _made_from_small_tensors(node, side, self._constants)
+        masks |= {x for node in masks for x in node.users if is_view(x) and x in self.in_forward}
+        copied = scores | masks
+        uses = [(user, x) for x in copied for user in x.users if self._is_backward(user)]
         for user, source in sorted(uses):
-            user.replace_input_with(source, self._copy(source, scores, user))
+            user.replace_input_with(source, self._copy(source, copied, user))
 
     def _is_backward(self, node: fx.Node) -> bool:
         """The forward pass's writes to its inputs stand at the end of the joint graph."""
-        return node not in self._in_forward and node.op != "output" and not is_mutation(node)
+        return node not in self.in_forward and node.op != "output" and not is_mutation(node)
 
-    def _copy(self, node: fx.Node, scores: Collection[fx.Node], before: fx.Node) -> fx.Node:
+    def _copy(self, node: fx.Node, copied: Collection[fx.Node], before: fx.Node) -> fx.Node:
         if not tensors_of(node):
             return node
         # as_strided depends on where its argument lies in memory, which a snapshot does not keep.
         is_plain_view = is_view(node) and node.target is not aten.as_strided.default
-        if node not in scores and node not in self._constants and not is_plain_view:
-            return self._snapshot(node)
+        if node not in copied and node not in self._constants and not is_plain_view:
+            return self.snapshot(node)
         if node not in self._copies or self._copies[node] > before:
-            sources = {x: self._copy(x, scores, before) for x in node.all_input_nodes}
+            sources = {x: self._copy(x, copied, before) for x in node.all_input_nodes}
             with self._graph.inserting_before(before):
                 self._copies[node] = self._graph.node_copy(node, sources.__getitem__)
             self._copies[node].meta["partitioner_tag"] = "is_backward"
         return self._copies[node]
 
-    def _snapshot(self, node: fx.Node) -> fx.Node:
+    def snapshot(self, node: fx.Node) -> fx.Node:
         """A tensor to save. Eager lets the user write to one that it does not save itself."""
         base = base_of(node)
         is_exposed = base.op != "call_function" or base in self._returned
         if not is_exposed or base in self._saved:
             return node
         if node not in self._snapshots:
-            with self._graph.inserting_before(min(node.users)):
+            place = node.next if node.op == "call_function" else min(node.users)
+            with self._graph.inserting_before(place):
                 snapshot = self._snapshots[node] = self._graph.call_function(
                     aten.clone.default, (node,)
                 )
             with example(node).fake_mode:
                 snapshot.meta.update(val=example(node).clone(), partitioner_tag="is_forward")
-            self._in_forward.add(snapshot)
+            self.in_forward.add(snapshot)
         return self._snapshots[node]

@@ -1,0 +1,36 @@
+"""Which tensors the compiler may compute in blocks, as it does attention's scores.
+
+These are the conditions of engine/kernel/families/attention.h. A symbolic size counts as its value in
+the example, which adds no guard: either answer gives the right results.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+_LEAST_BYTES = 16 << 20
+_DEEPEST_SUM = 256
+_SHALLOWEST_SUM = 32  # Of those that models use.
+
+
+def length(size: int | torch.SymInt) -> int:
+    return size if isinstance(size, int) else size.node.hint or 0
+
+
+def elements(x: Tensor) -> int:
+    return math.prod(map(length, x.shape))
+
+
+def are_scores(x: Tensor, depth: int) -> bool:
+    """`x` is a batch of matrix products, each element of which sums `depth` terms."""
+    shortest = depth * max(4, depth // 16) if x.is_cpu or x.ndim == 2 else 2 * max(depth, 2)
+    is_long = min(map(length, x.shape[-2:])) >= shortest
+    return depth <= _DEEPEST_SUM and is_long and 4 * elements(x) >= _LEAST_BYTES
+
+
+def may_be_scores(x: Tensor) -> bool:
+    """By its shape alone."""
+    return x.ndim >= 2 and are_scores(x, _SHALLOWEST_SUM)
