@@ -32,10 +32,6 @@ UOp Peel(const UOp& term, int depth, UOps& conditions) {
   };
   const auto operand = [&](int i) { return Peel(term.source(i), depth - 1, conditions); };
   if (depth == 0) return term;
-  if (term.dtype().is_bool() && !term.is(Op::kConst)) {
-    require(term);
-    return BoolConst(true);
-  }
   if (term.is(Op::kWhere) && IsZero(term.source(2))) {
     require(term.source(0));
     return operand(1);
@@ -43,6 +39,10 @@ UOp Peel(const UOp& term, int depth, UOps& conditions) {
   if (term.is(Op::kWhere) && IsZero(term.source(1))) {
     require(Fold(Not(term.source(0))));
     return operand(2);
+  }
+  if (term.dtype().is_bool() && !term.is(Op::kConst)) {
+    require(term);
+    return BoolConst(true);
   }
   if (term.is(Op::kCast)) return Fold(term.WithSources({operand(0)}));
   if (term.is(Op::kMul)) {

@@ -116,6 +116,21 @@ TEST_P(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   EXPECT_EQ(job[sums], expected_sums);
 }
 
+TEST_P(Idioms, BoolsAreGatheredLikeNumbers) {
+  const Ints all = {300, 7};
+  Job job;
+  const UOp places = Cast(job.Input({300, 1}), dtypes::kInt32);
+  const UOp table = Expand(Lt(job.Input({1, 7}), 0.0), all);
+  const UOp chosen = Eq(Expand(places, all), Expand(Reshape(Iota(7, dtypes::kInt32), {1, 7}), all));
+  const UOp picked = ReduceAway(Op::kAdd, Where(chosen, table, ConstLike(table, 0)), {1});
+  const size_t out = job.Output(Cast(picked, dtypes::kFloat32));
+  EXPECT_THAT(job.Run(target()), ElementsAre("map_300"));
+  for (int64_t i = 0; i < 300; ++i) {
+    const auto place = static_cast<int64_t>(job[0][i]);
+    EXPECT_EQ(job[out][i], place >= 0 && place < 7 && job[1][place] < 0 ? 1 : 0);
+  }
+}
+
 TEST_P(Idioms, AReductionCanChooseWhatEachLaneGathers) {
   constexpr int64_t kColumns = 40;
   const Ints all = {4, kColumns};
