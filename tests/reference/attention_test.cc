@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <any>
-#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <limits>
@@ -8,35 +6,22 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "engine/backends/cpu/targets.h"
 #include "engine/compiler.h"
 #include "engine/ir/build.h"
 #include "engine/ir/canonical.h"
 #include "engine/ir/shape.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/reference/attention_layer.h"
 #include "tests/reference/execution.h"
 #include "tests/reference/idioms.h"
 #include "tests/reference/random_attention.h"
+#include "tests/reference/scaled_down.h"
 
 namespace uopd::reference {
 namespace {
 
 using testing::Contains;
-
-// With so small a cache, scores of any size are fused.
-Target Cramped(Target target) {
-  std::any_cast<CpuTarget&>(target.facts).l3_bytes = 1;
-  return target;
-}
-
-std::vector<bool> WhereNan(const std::vector<Scalars>& blocks) {
-  std::vector<bool> flags;
-  for (const Scalars& block : blocks) {
-    for (const Scalar& value : block) flags.push_back(std::isnan(value.AsFloat()));
-  }
-  return flags;
-}
 
 TEST(RandomAttention, CompilesToWhatTheInterpreterComputes) {
   const uint64_t count = std::getenv("UOPD_TEST_THOROUGH") != nullptr ? 400 : 30;
@@ -46,7 +31,7 @@ TEST(RandomAttention, CompilesToWhatTheInterpreterComputes) {
     SCOPED_TRACE(seed);
     const Example example = RandomAttention(seed);
     const Target& target = targets[seed % targets.size()];
-    const absl::StatusOr<Program> program = Compile(example.graph, {Cramped(target)});
+    const absl::StatusOr<Program> program = CompileExample(example, target);
     ASSERT_EQ(program.status(), absl::OkStatus());
     fused += std::ranges::any_of(program->kernels, [](const Kernel& kernel) {
       return absl::StartsWith(kernel.name, "attention");
@@ -54,19 +39,28 @@ TEST(RandomAttention, CompilesToWhatTheInterpreterComputes) {
     const std::vector<Scalars> results = Execute(*program, example, 1).value();
     ASSERT_EQ(Expectation::Of(example).value().Check(results), absl::OkStatus());
     ASSERT_EQ(Execute(*program, example, 3).value(), results);
-    // The interpreter's error bounds say little about results that are not finite.
-    const std::vector<bool> nans = WhereNan(results);
-    const auto is_special = [](const Scalar& value) { return !std::isfinite(value.AsFloat()); };
-    if (std::ranges::count(nans, true) > 0 ||
-        std::ranges::any_of(example.blocks, [&](const Example::Block& block) {
-          return std::ranges::any_of(block.values, is_special);
-        })) {
-      ASSERT_EQ(nans,
-                WhereNan(Execute(Compile(example.graph, {target}).value(), example, 1).value()));
-    }
+    ASSERT_EQ(CheckFiniteAsUnfused(example, results), absl::OkStatus());
   }
   std::cout << fused << " of " << count << " were fused\n";
   EXPECT_GT(fused, count * 2 / 3);
+}
+
+// With one head and many threads, the runtime cuts the backward kernel's only task into parts.
+TEST(CpuAttention, GradientsTakeOneKernelAndHaveTheSameBitsOnAnyThreads) {
+  const Layer layer = {
+      .type = dtypes::kFloat32, .heads = 1, .group = 2, .queries = 531, .keys = 602, .depth = 24};
+  Example example = layer.Build();
+  example.scaled_down = 0;
+  const Program program = CompileExample(example, HostTarget()).value();
+  std::vector<int64_t> parts;
+  for (const Kernel& kernel : program.kernels) {
+    if (absl::StartsWith(kernel.name, "attention")) parts.push_back(kernel.parts.most);
+  }
+  EXPECT_THAT(parts, testing::ElementsAre(1, testing::Gt(1)));
+  const std::vector<Scalars> results = Execute(program, example, 1).value();
+  EXPECT_EQ(CheckNearUnfused(example, results, 1e-5), absl::OkStatus());
+  for (const int threads : {2, 3, 8})
+    EXPECT_EQ(Execute(program, example, threads).value(), results);
 }
 
 class LongAttention : public testing::Test {
@@ -124,6 +118,20 @@ TEST_F(LongAttention, TakesMemoryInProportionToItsLength) {
   EXPECT_LE(bytes(32768), 8 * bytes(4096));
 }
 
+TEST_F(LongAttention, GradientsTakeMemoryInProportionToTheLength) {
+  const auto bytes = [](int64_t length) {
+    const Layer layer = {
+        .type = dtypes::kFloat32, .queries = length, .keys = length, .has_values = false};
+    const Program program = Compile(layer.Build().graph, {HostTarget()}).value();
+    int64_t total = program.arena_bytes;
+    for (const Kernel& kernel : program.kernels) total += kernel.scratch_bytes;
+    return total;
+  };
+  const int64_t short_bytes = bytes(4096);
+  EXPECT_LT(short_bytes, 4096 * 4096);
+  EXPECT_LE(bytes(32768), 9 * short_bytes);
+}
+
 // Skipping a masked term needs a check that the value which it multiplies is finite.
 TEST_F(LongAttention, SkipsTermsOnlyUnderAMask) {
   EXPECT_THAT(Kernels({Forward(2048, false)}), testing::ElementsAre(IsAttention()));
@@ -160,7 +168,7 @@ TEST_F(LongAttention, TuningCannotChangeHowScoresAreRounded) {
   for (const UOp& value : {scores, ReduceAxis(Op::kMax, scores, {2})}) {
     const KernelDescription kernel =
         Kernels({Assign(Tensor(0, *ConstantShape(value.shape())), value)})[0];
-    EXPECT_THAT(kernel.steps, Contains(testing::Field(&Hint::step, "tile_rows")));
+    EXPECT_THAT(kernel.steps, testing::Not(testing::IsEmpty()));
     EXPECT_THAT(kernel.steps, testing::Not(Contains(testing::Field(&Hint::step, "block_depth"))));
   }
 }

@@ -12,7 +12,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "tests/reference/random_attention.h"
 #include "tests/reference/random_graph.h"
+#include "tests/reference/random_rows.h"
 #include "tests/reference/shrinker.h"
 
 namespace uopd::reference {
@@ -35,7 +37,7 @@ absl::Status CompareInTime(Comparison compare, const Example& example, Tally* ta
 }
 
 Example ExampleOf(const Campaign& campaign, uint64_t seed) {
-  Example example = RandomExample(seed);
+  Example example = campaign.generator(seed);
   if (campaign.devices == 1) return example;
   return SpreadOverDevices(std::move(example), campaign.devices, seed);
 }
@@ -72,6 +74,12 @@ std::string Explain(const Campaign& campaign, Comparison compare, Progress& prog
 }
 
 }  // namespace
+
+Example MixedExample(uint64_t seed) {
+  constexpr uint64_t kPeriod = 50;
+  if (seed % kPeriod == kPeriod - 1) return RandomAttention(seed / kPeriod);
+  return seed % kPeriod == kPeriod - 2 ? RandomRows(seed / kPeriod) : RandomExample(seed);
+}
 
 Tally RunCampaign(const Campaign& campaign, Comparison compare,
                   absl::FunctionRef<bool(const std::string&)> report) {
@@ -110,12 +118,17 @@ int CampaignMain(std::vector<absl::string_view> words, absl::string_view usage,
   Campaign campaign = {.shrink = std::erase(words, "--no-shrink") == 0};
   int64_t max_failures = 10;
   const std::string spread = TakeFlag(words, "--spread=");
-  if ((!spread.empty() && !absl::SimpleAtoi(spread, &campaign.devices)) || campaign.devices < 1 ||
+  const std::string only = TakeFlag(words, "--only=");
+  if (only == "attention") campaign.generator = RandomAttention;
+  if (only == "rows") campaign.generator = RandomRows;
+  if ((!only.empty() && campaign.generator == MixedExample) ||
+      (!spread.empty() && !absl::SimpleAtoi(spread, &campaign.devices)) || campaign.devices < 1 ||
       words.size() < 2 || words.size() > 3 || !absl::SimpleAtoi(words[0], &campaign.first) ||
       !absl::SimpleAtoi(words[1], &campaign.count) ||
       (words.size() == 3 && !absl::SimpleAtoi(words[2], &max_failures))) {
     std::cerr << "usage: " << usage
-              << " [--spread=DEVICES] [--no-shrink] FIRST_SEED COUNT [MAX_FAILURES]\n";
+              << " [--only=attention|rows] [--spread=DEVICES] [--no-shrink]"
+                 " FIRST_SEED COUNT [MAX_FAILURES]\n";
     return 2;
   }
   int64_t failures = 0;

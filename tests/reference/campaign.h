@@ -12,11 +12,17 @@ namespace uopd::reference {
 
 using Comparison = absl::FunctionRef<absl::Status(const Example&, Tally*)>;
 
+using Generator = Example (*)(uint64_t seed);
+
+// Mostly graphs of any ops. One in 50 is attention, and one in 50 is work on rows.
+Example MixedExample(uint64_t seed);
+
 struct Campaign {
   uint64_t first = 0;
   uint64_t count = 0;
   int devices = 1;  // That each graph is spread over.
   bool shrink = true;
+  Generator generator = MixedExample;
 };
 
 // Compares the random examples of seeds [first, first + count), in child processes so that a crash
@@ -29,7 +35,7 @@ Tally RunCampaign(const Campaign& campaign, Comparison compare,
 std::string TakeFlag(std::vector<absl::string_view>& words, absl::string_view flag);
 
 // A program's main function, for the words FIRST_SEED COUNT [MAX_FAILURES] and the flags
-// --spread=DEVICES and --no-shrink.
+// --only=attention|rows, --spread=DEVICES and --no-shrink.
 int CampaignMain(std::vector<absl::string_view> words, absl::string_view usage, Comparison compare);
 
 }  // namespace uopd::reference

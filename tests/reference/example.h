@@ -2,6 +2,7 @@
 #define UOPD_TESTS_REFERENCE_EXAMPLE_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,8 @@ struct Example {
   std::vector<Block> blocks;
   std::vector<Placement> parameters;
   Ints variables;
+  // Set if the graph stands for a large one. It draws the limits that scaled_down.h compiles with.
+  std::optional<uint64_t> scaled_down;
 };
 
 }  // namespace uopd::reference

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <map>
 #include <memory>
@@ -13,6 +14,7 @@
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/cpu_device.h"
 #include "engine/runtime/cpu/host.h"
+#include "tests/reference/scaled_down.h"
 
 namespace uopd::reference {
 namespace {
@@ -110,11 +112,25 @@ absl::StatusOr<std::vector<Scalars>> Run(const Program& program, const Example& 
   return results;
 }
 
+std::vector<bool> WhereFinite(const std::vector<Scalars>& blocks) {
+  std::vector<bool> flags;
+  for (const Scalars& block : blocks) {
+    for (const Scalar& value : block) flags.push_back(std::isfinite(value.AsFloat()));
+  }
+  return flags;
+}
+
+absl::StatusOr<std::vector<Scalars>> UnfusedResults(const Example& example) {
+  UOPD_ASSIGN_OR_RETURN(const Program program, Compile(example.graph, {HostTarget()}));
+  return Run(program, example, 1, nullptr);
+}
+
 absl::Status CompareOn(const Target& target, const Example& example, const Expectation& expected,
                        Tally& tally) {
-  UOPD_ASSIGN_OR_RETURN(const Program program, Compile(example.graph, {.target = target}));
+  UOPD_ASSIGN_OR_RETURN(const Program program, CompileExample(example, target));
   UOPD_ASSIGN_OR_RETURN(const std::vector<Scalars> actual, Run(program, example, 1, nullptr));
   UOPD_RETURN_IF_ERROR(expected.Check(actual));
+  if (example.scaled_down) UOPD_RETURN_IF_ERROR(CheckFiniteAsUnfused(example, actual));
   std::vector<LaunchTime> profile;
   UOPD_ASSIGN_OR_RETURN(const auto threaded, Run(program, example, kManyThreads, &profile));
   if (threaded != actual) return absl::DataLossError("the result depends on the thread count");
@@ -148,12 +164,41 @@ absl::StatusOr<std::vector<Scalars>> Execute(const Program& program, const Examp
   return RunOnImages(device, *executable, example, DeviceImages(example, /*aligned=*/true));
 }
 
+absl::Status CheckFiniteAsUnfused(const Example& example, const std::vector<Scalars>& results) {
+  const std::vector<bool> finite = WhereFinite(results);
+  const bool are_inputs_finite = std::ranges::all_of(example.blocks, [](const auto& block) {
+    return std::ranges::count(WhereFinite({block.values}), false) == 0;
+  });
+  if (are_inputs_finite && std::ranges::count(finite, false) == 0) return absl::OkStatus();
+  UOPD_ASSIGN_OR_RETURN(const std::vector<Scalars> expected, UnfusedResults(example));
+  if (finite == WhereFinite(expected)) return absl::OkStatus();
+  return absl::DataLossError("other elements are finite than without fusion");
+}
+
+absl::Status CheckNearUnfused(const Example& example, const std::vector<Scalars>& results,
+                              double tolerance) {
+  UOPD_ASSIGN_OR_RETURN(const std::vector<Scalars> expected, UnfusedResults(example));
+  for (size_t block = 0; block < expected.size(); ++block) {
+    double largest = 0;
+    for (const Scalar& value : expected[block])
+      largest = std::max(largest, std::abs(value.AsFloat()));
+    for (size_t i = 0; i < expected[block].size(); ++i) {
+      const double actual = results[block][i].AsFloat();
+      const double wanted = expected[block][i].AsFloat();
+      if (std::abs(actual - wanted) <= tolerance * largest) continue;
+      return absl::DataLossError(
+          absl::StrCat("block ", block, "[", i, "] is ", actual, ", not ", wanted));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Compare(const Example& example, Device& device, const Target& target, Tally* tally) {
   std::unique_ptr<Executable> executable;
   const auto run =
       [&](const std::vector<BlockImage>& images) -> absl::StatusOr<std::vector<Scalars>> {
     if (!executable) {
-      UOPD_ASSIGN_OR_RETURN(Program program, Compile(example.graph, {.target = target}));
+      UOPD_ASSIGN_OR_RETURN(Program program, CompileExample(example, target));
       UOPD_ASSIGN_OR_RETURN(executable, device.Load(std::move(program)));
     }
     return RunOnImages(device, *executable, example, images);
@@ -164,7 +209,9 @@ absl::Status Compare(const Example& example, Device& device, const Target& targe
 absl::Status Compare(const Example& example, Tally* tally) {
   UOPD_ASSIGN_OR_RETURN(const Expectation expected, Expectation::Of(example));
   Tally unused;
-  for (const Target& target : RunnableTargets()) {
+  std::vector<Target> targets = RunnableTargets();
+  if (example.scaled_down) targets = {Target(targets[*example.scaled_down % targets.size()])};
+  for (const Target& target : targets) {
     const absl::Status status =
         CompareOn(target, example, expected, tally != nullptr ? *tally : unused);
     if (!status.ok()) return {status.code(), absl::StrCat(target.name, ": ", status.message())};

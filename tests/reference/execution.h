@@ -26,9 +26,18 @@ absl::StatusOr<std::vector<Scalars>> Execute(const Program& program, const Examp
 absl::StatusOr<std::vector<Scalars>> Execute(const Program& program, const Example& example,
                                              Device& device);
 
-// Compiles the example for each runnable target, and compares the results with the interpreter's
-// and across thread counts. DATA_LOSS for a wrong result; FAILED_PRECONDITION if the example itself
-// is at fault; otherwise the compiler's or the runtime's error.
+// These compare the results of a graph that is too small to be fused by default with those of the
+// separate kernels on this CPU, and give DATA_LOSS for a difference. The first covers values that
+// are not finite, of which the interpreter's error bounds say little. `tolerance` is a part of each
+// tensor's largest value.
+absl::Status CheckFiniteAsUnfused(const Example& example, const std::vector<Scalars>& results);
+absl::Status CheckNearUnfused(const Example& example, const std::vector<Scalars>& results,
+                              double tolerance);
+
+// Compiles the example for each runnable target, or for one of them if it is scaled down, and
+// compares the results with the interpreter's and across thread counts. DATA_LOSS for a wrong
+// result; FAILED_PRECONDITION if the example itself is at fault; otherwise the compiler's or the
+// runtime's error.
 absl::Status Compare(const Example& example, Tally* tally = nullptr);
 
 // The same on one device, with aligned buffers and then with unaligned ones.

@@ -1,10 +1,6 @@
-#include <algorithm>
 #include <any>
-#include <cmath>
 #include <cstdlib>
-#include <functional>
 #include <iostream>
-#include <limits>
 #include <memory>
 #include <numbers>
 #include <string>
@@ -20,7 +16,6 @@
 #include "engine/ir/canonical.h"
 #include "engine/ir/digest.h"
 #include "engine/ir/shape.h"
-#include "engine/ir/traverse.h"
 #include "engine/kernel/kernel_ast.h"
 #include "engine/kernel/streaming/streamed_chain.h"
 #include "engine/program/status_macros.h"
@@ -30,9 +25,9 @@
 #include "engine/symbolic/simplify.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/reference/attention_layer.h"
 #include "tests/reference/draws.h"
 #include "tests/reference/execution.h"
-#include "tests/reference/idioms.h"
 #include "tests/reference/random_attention.h"
 
 namespace uopd::reference {
@@ -40,8 +35,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::UnorderedElementsAre;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 bool IsThorough() { return std::getenv("UOPD_TEST_THOROUGH") != nullptr; }
 
@@ -92,34 +85,6 @@ Setting RandomSetting(Target target, uint64_t seed) {
            {"threads", draws.Pick({32, 256})}}};
 }
 
-// An online softmax rounds its weights to 16 bits before it divides them. The interpreter allows
-// for that if each weight has a factor of exp(0), which it takes to be 1 within two such roundings.
-Example WithInexactWeights(Example example) {
-  example.graph = Transform(
-      example.graph, [](const UOp&) { return UOp(); },
-      [](const UOp& node, UOpSpan sources) {
-        const UOp same = node.WithSources(sources);
-        const bool rounds_weights = node.is(Op::kCast) && node.dtype().is_float() &&
-                                    node.dtype().bytes() == 2 && node.reaches(Op::kExp) &&
-                                    !node.source(0).is(Op::kReduceAxis);
-        return rounds_weights ? same * Alu(Op::kExp, {ConstLike(same, 0)}) : same;
-      });
-  return example;
-}
-
-std::vector<bool> WhereFinite(const std::vector<Scalars>& blocks) {
-  std::vector<bool> flags;
-  for (const Scalars& block : blocks) {
-    for (const Scalar& value : block) flags.push_back(std::isfinite(value.AsFloat()));
-  }
-  return flags;
-}
-
-// The scores are too few for a CPU to fuse.
-std::vector<Scalars> UnfusedResults(const Example& example) {
-  return Execute(Compile(example.graph, {HostTarget()}).value(), example, 1).value();
-}
-
 void ExpectRandomAttentionToAgree(Device& device, const Target& target, uint64_t count) {
   uint64_t fused = 0;
   for (uint64_t seed = 0; seed < count; ++seed) {
@@ -134,94 +99,15 @@ void ExpectRandomAttentionToAgree(Device& device, const Target& target, uint64_t
     ASSERT_EQ(program.status(), absl::OkStatus());
     const absl::StatusOr<std::vector<Scalars>> results = Execute(*program, example, device);
     ASSERT_EQ(results.status(), absl::OkStatus());
-    const Example inexact = WithInexactWeights(example);
-    EXPECT_EQ(Expectation::Of(inexact).value().Check(*results), absl::OkStatus());
-    // The interpreter's error bounds say little about results that are not finite.
-    const std::vector<bool> finite = WhereFinite(*results);
-    if (std::ranges::count(finite, false) > 0) {
-      EXPECT_EQ(finite, WhereFinite(UnfusedResults(example)));
-    }
+    EXPECT_EQ(Expectation::Of(example).value().Check(*results), absl::OkStatus());
+    EXPECT_EQ(CheckFiniteAsUnfused(example, *results), absl::OkStatus());
   }
   std::cout << fused << " of " << count << " were fused\n";
   EXPECT_GT(fused, count / 2);
 }
 
-// One layer's attention, spelled as PyTorch's op is lowered.
-struct Layer {
-  DType type = dtypes::kBFloat16;
-  int64_t heads = 2;
-  int64_t group = 1;
-  int64_t queries = 256;
-  int64_t keys = 256;
-  int64_t depth = 64;
-  bool is_causal = true;
-  bool has_gradients = true;
-  bool has_values = true;  // Otherwise it can only be compiled.
-
-  using Softmax = std::function<UOp(const UOp& scores)>;
-
-  Example Build(const Softmax& softmax = {}) const {
-    Example example;
-    Draws draws(1);
-    UOps effects;
-    const auto input = [&](int64_t copies, int64_t length) {
-      const int64_t size = heads * copies * length * depth;
-      Scalars values(has_values ? size : 1);
-      for (Scalar& value : values) value = Scalar(static_cast<double>(draws.Between(-64, 64)) / 32);
-      const UOp small = example.Input(type, std::move(values));
-      const UOp x = Reshape(Param(ParamSlot(small), type, size), {heads, copies, length, depth});
-      return Cast(BroadcastTo(x, {heads, group, length, depth}), dtypes::kFloat32);
-    };
-    const auto output = [&](const UOp& x) {
-      const UOp small = example.Output(type, has_values ? *MaxElementCount(x.shape()) : 1);
-      const UOp buffer = Param(ParamSlot(small), type, *MaxElementCount(x.shape()));
-      effects.push_back(Assign(Reshape(buffer, x.shape()), Cast(x, type)));
-    };
-    const auto rounded = [&](const UOp& x) { return Cast(Cast(x, type), dtypes::kFloat32); };
-
-    const UOp q = input(group, queries);
-    const UOp k = input(1, keys);
-    const UOp v = input(1, keys);
-    const double scale = 1 / std::sqrt(static_cast<double>(depth));
-    UOp scores = Matmul(q, Transpose(k, 2, 3)) * scale;
-    if (is_causal) {
-      const UOp row = Reshape(Iota(queries, dtypes::kInt64), {queries, 1});
-      const UOp is_hidden = Lt(BroadcastTo(row, scores.shape()),
-                               BroadcastTo(Iota(keys, dtypes::kInt64), scores.shape()));
-      scores = Where(is_hidden, ConstLike(scores, -kInfinity), scores);
-    }
-    UOp log_total;
-    const UOp out =
-        Matmul(rounded(softmax ? softmax(scores) : MaskedSoftmax(scores, log_total)), v);
-    output(out);
-    if (has_gradients) {
-      const UOp grad = input(group, queries);
-      const UOp weights = Alu(Op::kExp, {scores - Expand(log_total, scores.shape())});
-      const UOp expected = Expand(ReduceAxis(Op::kAdd, grad * rounded(out), {3}), scores.shape());
-      const UOp of_scores =
-          rounded(weights * (Matmul(grad, Transpose(v, 2, 3)) - expected) * scale);
-      output(Matmul(of_scores, k));
-      output(ReduceAxis(Op::kAdd, Matmul(Transpose(of_scores, 2, 3), q), {1}));
-      output(ReduceAxis(Op::kAdd, Matmul(Transpose(rounded(weights), 2, 3), grad), {1}));
-    }
-    example.graph = Sink(effects);
-    return example;
-  }
-
-  static UOp MaskedSoftmax(const UOp& scores, UOp& log_total) {
-    UOp peak = ReduceAxis(Op::kMax, scores, {3});
-    peak = Where(Eq(peak, -kInfinity), ConstLike(peak, 0), peak);
-    const UOp powers = Alu(Op::kExp, {scores - Expand(peak, scores.shape())});
-    UOp total = ReduceAxis(Op::kAdd, powers, {3});
-    total = Where(Eq(total, 0), ConstLike(total, 1), total);
-    log_total = peak + Alu(Op::kLog, {total});
-    return Fdiv(powers, Expand(total, scores.shape()));
-  }
-};
-
 UOp Across(Op op, const UOp& x) { return Expand(ReduceAxis(op, x, {3}), x.shape()); }
 
-// Compares with separate kernels on the CPU. `tolerance` is a part of each tensor's largest value.
 void ExpectToAgree(const Example& example, Device& device, const Setting& setting, size_t chains,
                    double tolerance) {
   const Schedule schedule = ScheduleStreamed(example.graph, setting).value();
@@ -230,16 +116,7 @@ void ExpectToAgree(const Example& example, Device& device, const Setting& settin
   ASSERT_EQ(program.status(), absl::OkStatus());
   const absl::StatusOr<std::vector<Scalars>> actual = Execute(*program, example, device);
   ASSERT_EQ(actual.status(), absl::OkStatus());
-  const std::vector<Scalars> expected = UnfusedResults(example);
-  for (size_t block = 0; block < expected.size(); ++block) {
-    double largest = 0;
-    for (const Scalar& value : expected[block])
-      largest = std::max(largest, std::abs(value.AsFloat()));
-    for (size_t i = 0; i < expected[block].size(); ++i) {
-      ASSERT_NEAR((*actual)[block][i].AsFloat(), expected[block][i].AsFloat(), tolerance * largest)
-          << "at " << i << " in block " << block;
-    }
-  }
+  EXPECT_EQ(CheckNearUnfused(example, *actual, tolerance), absl::OkStatus());
 }
 
 // Forms of softmax, and how many passes each takes with its product.

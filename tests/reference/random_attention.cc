@@ -69,8 +69,8 @@ class AttentionGenerator {
     Output(ReduceAxis(Op::kAdd, Product(Transpose(of_scores, 3, 4), q), {2}));
     Output(
         ReduceAxis(Op::kAdd, Product(Transpose(Cast(dropped(weights), type_), 3, 4), grad), {2}));
-    if (draws_.Percent(10))
-      Output(ReduceAxis(Op::kAdd, Cast(of_scores, wide_), {draws_.Pick({0, 3})}));
+    if (draws_.Percent(15))  // The gradient of a bias. The third axis may have one element.
+      Output(ReduceAxis(Op::kAdd, Cast(of_scores, wide_), {draws_.Pick({0, 2, 3})}));
     return Finish();
   }
 
@@ -179,7 +179,11 @@ class AttentionGenerator {
 
 }  // namespace
 
-Example RandomAttention(uint64_t seed) { return AttentionGenerator(seed, false).Run(); }
+Example RandomAttention(uint64_t seed) {
+  Example example = AttentionGenerator(seed, false).Run();
+  example.scaled_down = ~seed;
+  return example;
+}
 
 Example RandomAlignedAttention(uint64_t seed) { return AttentionGenerator(seed, true).Run(); }
 

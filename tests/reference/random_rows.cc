@@ -164,6 +164,10 @@ class RowsGenerator {
 
 }  // namespace
 
-Example RandomRows(uint64_t seed) { return RowsGenerator(seed).Run(); }
+Example RandomRows(uint64_t seed) {
+  Example example = RowsGenerator(seed).Run();
+  example.scaled_down = ~seed;
+  return example;
+}
 
 }  // namespace uopd::reference

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "engine/backends/backend.h"
 #include "engine/compiler.h"
 #include "engine/ir/build.h"
 #include "engine/ir/shape.h"
@@ -16,6 +15,7 @@
 #include "tests/reference/execution.h"
 #include "tests/reference/idioms.h"
 #include "tests/reference/random_rows.h"
+#include "tests/reference/scaled_down.h"
 
 namespace uopd::reference {
 namespace {
@@ -24,44 +24,9 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::StartsWith;
 
-// Schedules small graphs as another back end does large ones.
-class CrampedBackend : public Backend {
- public:
-  CrampedBackend(const Target& real, int64_t row_bytes) : real_(real), row_bytes_(row_bytes) {}
-
-  Target target() const { return {real_.name, real_.device, this, real_.facts}; }
-
-  SchedulePolicy Policy(const Target& /*target*/) const override {
-    SchedulePolicy policy = real_.backend->Policy(real_);
-    policy.row_bytes = row_bytes_;
-    policy.least_chunked_bytes = 1;
-    return policy;
-  }
-
-  std::vector<Target> Targets() const override { return {target()}; }
-  absl::Span<const Emitter* const> Emitters() const override { return real_.backend->Emitters(); }
-  absl::StatusOr<Kernel> Generate(const LoopNest& nest,
-                                  const CompileOptions& options) const override {
-    return real_.backend->Generate(nest, options);
-  }
-  absl::StatusOr<Listings> Describe(const LoopNest& nest,
-                                    const CompileOptions& options) const override {
-    return real_.backend->Describe(nest, options);
-  }
-  absl::StatusOr<Listings> Disassemble(const Kernel& kernel, const Target& target) const override {
-    return real_.backend->Disassemble(kernel, target);
-  }
-
- private:
-  Target real_;
-  int64_t row_bytes_;
-};
-
 uint64_t SeedCount(uint64_t quick) {
   return std::getenv("UOPD_TEST_THOROUGH") != nullptr ? 15 * quick : quick;
 }
-
-int64_t RowBytesFor(uint64_t seed) { return seed % 2 == 0 ? 256 : 16 << 10; }
 
 TEST(RandomRows, CompileToWhatTheInterpreterComputes) {
   const std::vector<Target> targets = RunnableTargets();
@@ -71,8 +36,7 @@ TEST(RandomRows, CompileToWhatTheInterpreterComputes) {
   for (uint64_t seed = 0; seed < count; ++seed) {
     SCOPED_TRACE(seed);
     const Example example = RandomRows(seed);
-    const CrampedBackend backend(targets[seed % targets.size()], RowBytesFor(seed));
-    const absl::StatusOr<Program> program = Compile(example.graph, {backend.target()});
+    const absl::StatusOr<Program> program = CompileExample(example, targets[seed % targets.size()]);
     ASSERT_EQ(program.status(), absl::OkStatus());
     const auto launches = [&](const char* family) {
       return std::ranges::count_if(program->launches, [&](const Launch& launch) {
@@ -93,8 +57,8 @@ TEST(RandomRows, GiveTheSameOnOpenCl) {
   const std::unique_ptr<Device> device = OpenDevice("opencl").value();
   for (uint64_t seed = 0; seed < SeedCount(4); ++seed) {
     SCOPED_TRACE(seed);
-    const CrampedBackend backend(ParseTarget(device->target().name).value(), RowBytesFor(seed));
-    ASSERT_EQ(Compare(RandomRows(seed), *device, backend.target()), absl::OkStatus());
+    ASSERT_EQ(Compare(RandomRows(seed), *device, ParseTarget(device->target().name).value()),
+              absl::OkStatus());
   }
 }
 

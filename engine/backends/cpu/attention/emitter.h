@@ -5,8 +5,9 @@
 
 namespace uopd {
 
-// A task is one block. It runs the kernel's nests in turn: contractions in register tiles, and the
-// rest as vector loops.
+// Takes any kernel of the attention family. A task is one block, which holds whole rows of scores
+// and runs the kernel's nests in turn: contractions in register tiles, and the rest as vector
+// loops.
 extern const Emitter kCpuAttentionEmitter;
 
 }  // namespace uopd
