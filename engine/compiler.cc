@@ -18,6 +18,7 @@
 #include "engine/ir/traverse.h"
 #include "engine/ir/verify.h"
 #include "engine/kernel/kernel_ast.h"
+#include "engine/kernel/size_formula.h"
 #include "engine/loops/print_loops.h"
 #include "engine/pattern/graph_rewrite.h"
 #include "engine/program/status_macros.h"
@@ -80,6 +81,9 @@ absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions&
   UOPD_ASSIGN_OR_RETURN(Kernel kernel, options.target.backend->Generate(lowered.nest, options));
   kernel.key = job.key;
   kernel.library = lowered.library;
+  if (const UOp& needed = lowered.nest.needed_tasks) {
+    kernel.needed_tasks = FormulaOf(needed).value_or(SizeFormula());
+  }
   return kernel;
 }
 

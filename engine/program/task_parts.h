@@ -8,7 +8,8 @@
 // Large tasks do the least work in total, but leave threads idle on a machine with many. So a CPU
 // kernel may let the runtime cut each task into parts (Kernel::parts), which give the same results.
 // With T tasks and at most P parts, the n * T task numbers from (n - 1) * P * T stand for the parts
-// of a cut into n. The first T numbers are thus the whole tasks.
+// of a cut into n. The first T numbers are thus the whole tasks. In a run that needs only N tasks
+// (Kernel::needed_tasks), the first n * N numbers of a cut do all its work.
 
 namespace uopd {
 
@@ -19,8 +20,9 @@ struct TaskRun {
   int64_t task_cost = 0;
 };
 
-// Returns the cut that `threads` threads would finish soonest. `kernel` is valid.
-TaskRun CutTasks(const Kernel& kernel, int threads);
+// Returns the cut that `threads` threads would finish soonest. `kernel` is valid, and the run
+// needs at most `needed` of its whole tasks.
+TaskRun CutTasks(const Kernel& kernel, int threads, int64_t needed = INT64_MAX);
 
 }  // namespace uopd
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
+#include "engine/runtime/run_sizes.h"
 
 namespace uopd {
 namespace {
@@ -135,7 +136,8 @@ absl::StatusOr<CommandLoop::Run> CommandLoop::Prepare(const Command& command) {
     UOPD_ASSIGN_OR_RETURN(run.executable, device_.Load(std::move(program)));
     programs_.Put(key, run.executable, std::ssize(command.program()) + kProgramOverhead);
   }
-  UOPD_RETURN_IF_ERROR(buffers_.CheckRoom(run.executable->program().arena_bytes));
+  const RunLayout layout = ArenaPacker(run.executable->program()).For(run.variables);
+  UOPD_RETURN_IF_ERROR(buffers_.CheckRoom(layout.arena_bytes));
   return run;
 }
 

@@ -142,6 +142,17 @@ def test_the_report_counts_the_products_and_their_operands(target):
     assert all(row.name in str(report) for row in report.by_kernel)
 
 
+def test_the_peak_with_a_symbolic_length_is_that_of_the_real_length():
+    def function(x, weight):
+        return ((x @ weight).softmax(-1) @ weight).softmax(1) @ weight
+
+    x, weight = torch.ones(4, 300, 64), torch.ones(64, 64)
+    fixed = compile_ahead(function, x, weight, target="cpu").peak_bytes
+    torch._dynamo.mark_dynamic(x, 1)
+    assert fixed > 1.5 * x.nbytes
+    assert compile_ahead(function, x, weight, target="cpu").peak_bytes < 2 * fixed
+
+
 def test_activations_far_larger_than_memory_are_counted_and_not_allocated():
     x = torch.empty(1 << 19, requires_grad=True)
     report = compile_ahead(lambda x: (x[:, None] + x).exp(), x, target="cpu")

@@ -14,6 +14,7 @@
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/cpu_device.h"
 #include "engine/runtime/open_device.h"
+#include "engine/runtime/run_sizes.h"
 #include "host/private_folder.h"
 
 struct uopd_allocation {
@@ -26,6 +27,7 @@ struct uopd_device {
 
 struct uopd_program {
   std::unique_ptr<uopd::Executable> executable;
+  std::unique_ptr<uopd::ArenaPacker> packer;
   std::vector<uopd_parameter> parameters;
   std::vector<uopd_variable> variables;
   std::vector<uopd_launch> launches;
@@ -88,6 +90,7 @@ class Unloaded final : public Executable {
 
 void Describe(uopd_program& loaded) {
   const Program& program = loaded.executable->program();
+  loaded.packer = std::make_unique<ArenaPacker>(program);
   for (const Parameter& p : program.parameters) {
     loaded.parameters.push_back({p.bytes, p.dtype.c_str(), p.read, p.written, p.alias_group});
   }
@@ -155,6 +158,18 @@ int uopd_inspect(const void* bytes, int64_t size, uopd_program** program) {
 
 const uopd_description* uopd_describe(const uopd_program* program) {
   return program != nullptr ? &program->description : nullptr;
+}
+
+int64_t uopd_arena_bytes(const uopd_program* program, const int64_t* variables) {
+  int64_t bytes = -1;
+  uopd::Report([&] {
+    if (program == nullptr || !uopd::IsArray(variables, std::ssize(program->variables))) {
+      return uopd::Misused("uopd_arena_bytes");
+    }
+    bytes = program->packer->For({variables, program->variables.size()}).arena_bytes;
+    return absl::OkStatus();
+  });
+  return bytes;
 }
 
 const uint8_t* uopd_kernel_key(const uopd_program* program, int64_t kernel) {

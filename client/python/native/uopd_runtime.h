@@ -77,6 +77,11 @@ int uopd_inspect(const void* bytes, int64_t size, struct uopd_program** program)
 
 const struct uopd_description* uopd_describe(const struct uopd_program* program);
 
+// What a run with these variables needs for its intermediates: at most the description's
+// arena_bytes. The array has an entry for each of the program's variables. -1 for a null pointer,
+// or if memory runs out.
+int64_t uopd_arena_bytes(const struct uopd_program* program, const int64_t* variables);
+
 // The 32 bytes of the key of a launch's `kernel`. Null if there is no such kernel.
 const uint8_t* uopd_kernel_key(const struct uopd_program* program, int64_t kernel);
 
@@ -91,7 +96,7 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
 // past a buffer's first `extents` bytes. The rest is never written, and need exist only if the
 // graph reads the buffer and does not shrink it as docs/ir.md describes. On CUDA the program is
 // queued on `stream` and not waited for, and `arena` is device memory on a 64-byte boundary. It
-// needs the program's arena_bytes, and the bytes of each buffer that is not on a 16-byte boundary,
+// needs uopd_arena_bytes, and the bytes of each buffer that is not on a 16-byte boundary,
 // rounded up to 256. Other devices ignore the arena and the stream.
 int uopd_submit(const struct uopd_program* program, void* const* buffers, const int64_t* extents,
                 const int64_t* variables, void* arena, int64_t arena_bytes, void* stream);

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
 import os
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_void_p
 from pathlib import Path
 from typing import NamedTuple
@@ -97,6 +98,10 @@ def library() -> ctypes.CDLL:
     loaded.uopd_describe.restype = POINTER(_Description)
     loaded.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
     loaded.uopd_submit.argtypes = (c_void_p, *[c_char_p] * 3, c_void_p, c_int64, c_void_p)
+    loaded.uopd_arena_bytes.argtypes, loaded.uopd_arena_bytes.restype = (
+        (c_void_p, c_char_p),
+        c_int64,
+    )
     return loaded
 
 
@@ -119,23 +124,45 @@ class Description(NamedTuple):
     arena_bytes: int
     launches: list[Launch]
     kernel_keys: dict[int, bytes]  # By a launch's `kernel`.
+    serialized: bytes = b""
+
+    def arena_bytes_for(self, variables: Sequence[int]) -> int:
+        """For a run with these variables. `arena_bytes` is for their upper bounds."""
+        if not self.arena_bytes or not variables:
+            return self.arena_bytes
+        with _inspected(self.serialized) as handle:
+            if len(variables) < library().uopd_describe(handle).contents.variable_count:
+                raise GraphError("the program takes more variables than it was given")
+            return _arena_bytes(handle, struct.pack(f"{len(variables)}q", *variables))
+
+
+def _arena_bytes(handle: c_void_p | None, variables: bytes) -> int:
+    if (size := library().uopd_arena_bytes(handle, variables)) < 0:
+        raise failure(_RESOURCE_EXHAUSTED)
+    return size
+
+
+@contextlib.contextmanager
+def _inspected(serialized: bytes) -> Iterator[c_void_p]:
+    native, handle = library(), c_void_p()
+    if code := native.uopd_inspect(serialized, c_int64(len(serialized)), ctypes.byref(handle)):
+        raise failure(code)
+    try:
+        yield handle
+    finally:
+        native.uopd_free(handle)
 
 
 def describe(serialized: bytes) -> Description:
     """Of a program for any target. Nothing is loaded."""
-    native, handle = library(), c_void_p()
+    native = library()
     native.uopd_kernel_key.restype = c_void_p
-    if code := native.uopd_inspect(serialized, c_int64(len(serialized)), ctypes.byref(handle)):
-        raise failure(code)
-    try:
+    with _inspected(serialized) as handle:
         about = native.uopd_describe(handle).contents
         launches = _launches_of(about)
         keys = {x.kernel: native.uopd_kernel_key(handle, c_int64(x.kernel)) for x in launches}
-        return Description(
-            about.arena_bytes, launches, {i: ctypes.string_at(key, 32) for i, key in keys.items()}
-        )
-    finally:
-        native.uopd_free(handle)
+        digests = {i: ctypes.string_at(key, 32) for i, key in keys.items()}
+        return Description(about.arena_bytes, launches, digests, serialized)
 
 
 def _launches_of(about: _Description) -> list[Launch]:
@@ -217,8 +244,15 @@ class Submitter:
         self._variables = struct.Struct(f"{variable_count}q").pack
         self._extents = struct.pack(f"{len(extents)}q", *extents)
 
+    def arena_bytes(self, variables: Sequence[int]) -> int:
+        """What a CUDA run with these variables needs for its intermediates."""
+        program = self._program
+        if not program.variable_count:
+            return program.arena_bytes
+        return _arena_bytes(program._handle, self._variables(*variables))
+
     def copy_bytes(self, addresses: Sequence[int]) -> int:
-        """What a CUDA run's arena needs besides the program's own, to align these buffers."""
+        """What a CUDA run's arena needs besides that, to align these buffers."""
         if math.gcd(16, *addresses) == 16:
             return 0
         pairs = zip(self._program.parameters, addresses, strict=False)

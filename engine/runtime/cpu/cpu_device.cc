@@ -1,6 +1,7 @@
 #include "engine/runtime/cpu/cpu_device.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <string>
@@ -20,6 +21,7 @@
 #include "engine/runtime/cpu/interruption.h"
 #include "engine/runtime/cpu/pages.h"
 #include "engine/runtime/cpu/thread_pool.h"
+#include "engine/runtime/run_sizes.h"
 #include "engine/runtime/transfer.h"
 
 namespace uopd {
@@ -107,6 +109,7 @@ class CpuExecutable final : public Executable {
       : resources_(std::move(resources)),
         program_(std::move(program)),
         checker_(program_),
+        packer_(program_),
         cuts_(std::move(cuts)),
         code_(std::move(code)),
         constants_(std::move(constants)) {
@@ -119,17 +122,20 @@ class CpuExecutable final : public Executable {
     }
   }
 
-  ~CpuExecutable() override { resources_->arenas.Discard(WorkspaceBytes()); }
+  ~CpuExecutable() override { resources_->arenas.Discard(largest_workspace_); }
 
   const Program& program() const override { return program_; }
 
   absl::Status Run(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
                    std::vector<LaunchTime>* profile) const override {
     UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
-    UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Pages> workspace,
-                          resources_->arenas.Take(WorkspaceBytes()));
+    const RunLayout layout = packer_.For(variables);
+    // A run's workspace is the calling thread's scratch and then the arena.
+    const int64_t bytes = scratch_bytes_ + layout.arena_bytes;
+    if (bytes > largest_workspace_) largest_workspace_ = bytes;
+    UOPD_ASSIGN_OR_RETURN(std::unique_ptr<Pages> workspace, resources_->arenas.Take(bytes));
     const auto launches = [&] {
-      return RunLaunches(buffers, variables, workspace->data(), profile);
+      return RunLaunches(layout.launches, buffers, variables, workspace->data(), profile);
     };
     absl::Status status = needs_workers_ ? resources_->threads.WithWorkers(launches) : launches();
     resources_->arenas.Return(std::move(workspace));
@@ -142,8 +148,12 @@ class CpuExecutable final : public Executable {
   absl::Status Resume() const override { return interruption_.End(code_.pages); }
 
  private:
-  // A run's workspace is the calling thread's scratch and then the arena.
-  int64_t WorkspaceBytes() const { return scratch_bytes_ + program_.arena_bytes; }
+  TaskRun CutFor(const Launch& launch, absl::Span<const int64_t> variables) const {
+    const Kernel& kernel = program_.kernels[launch.kernel];
+    if (kernel.needed_tasks.empty()) return cuts_[launch.kernel];
+    return CutTasks(kernel, needs_workers_ ? resources_->threads.threads() : 1,
+                    NeededTasks(program_, launch, variables));
+  }
 
   char* Address(const BufferRef& ref, absl::Span<const Region> buffers, char* workspace) const {
     if (ref.space == BufferRef::Space::kArena) return workspace + scratch_bytes_ + ref.offset;
@@ -151,14 +161,15 @@ class CpuExecutable final : public Executable {
     return static_cast<char*>(buffers[ref.index].data) + ref.offset;
   }
 
-  absl::Status RunLaunches(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
-                           char* workspace, std::vector<LaunchTime>* profile) const {
+  absl::Status RunLaunches(absl::Span<const Launch> launches, absl::Span<const Region> buffers,
+                           absl::Span<const int64_t> variables, char* workspace,
+                           std::vector<LaunchTime>* profile) const {
     using Clock = std::chrono::steady_clock;
     const DefaultFloatMode float_mode;
     if (profile != nullptr) profile->clear();
     absl::InlinedVector<void*, 32> addresses;
     absl::InlinedVector<int64_t, 8> values;
-    for (const Launch& launch : program_.launches) {
+    for (const Launch& launch : launches) {
       addresses.resize(launch.buffers.size());
       std::ranges::transform(launch.buffers, addresses.begin(), [&](const BufferRef& ref) {
         return Address(ref, buffers, workspace);
@@ -167,7 +178,7 @@ class CpuExecutable final : public Executable {
       std::ranges::transform(launch.variables, values.begin(),
                              [&](int32_t index) { return variables[index]; });
       const Kernel& kernel = program_.kernels[launch.kernel];
-      const TaskRun& cut = cuts_[launch.kernel];
+      const TaskRun cut = CutFor(launch, variables);
       const KernelTasks call = {.function = reinterpret_cast<CpuKernelFn>(
                                     code_.starts[launch.kernel] + kernel.entry_offset),
                                 .buffers = addresses.data(),
@@ -191,10 +202,12 @@ class CpuExecutable final : public Executable {
   const std::shared_ptr<Resources> resources_;
   const Program program_;
   const ArgumentChecker checker_;
-  const std::vector<TaskRun> cuts_;  // For each kernel.
+  const ArenaPacker packer_;
+  const std::vector<TaskRun> cuts_;  // For each kernel, with all its tasks.
   const Section code_;
   const Section constants_;
   mutable Interruption interruption_;
+  mutable std::atomic<int64_t> largest_workspace_ = 0;
   int64_t scratch_bytes_ = 0;
   bool needs_workers_ = false;
 };

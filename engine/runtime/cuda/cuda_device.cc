@@ -15,6 +15,7 @@
 #include "engine/runtime/cuda/cuda_replays.h"
 #include "engine/runtime/cuda/tensor_maps.h"
 #include "engine/runtime/gpu_limits.h"
+#include "engine/runtime/run_sizes.h"
 #include "engine/runtime/transfer.h"
 
 namespace uopd {
@@ -69,6 +70,7 @@ class CudaExecutable final : public Executable {
         driver_(context_->driver()),
         program_(std::move(program)),
         checker_(program_),
+        packer_(program_),
         constants_(std::move(constants)),
         replays_(*context_) {}
 
@@ -103,7 +105,7 @@ class CudaExecutable final : public Executable {
     return context_->With([&]() -> absl::Status {
       void* const stream = context_->stream();
       UOPD_ASSIGN_OR_RETURN(const uint64_t memory,
-                            context_->Arena(copies.bytes() + program_.arena_bytes));
+                            context_->Arena(copies.bytes() + packer_.For(variables).arena_bytes));
       UOPD_RETURN_IF_ERROR(copies.Around(driver_, memory, stream, [&](auto aligned) {
         const Arguments arguments = Gather(aligned, variables, memory + copies.bytes());
         return profile != nullptr ? RunWithEvents(arguments, *profile)
@@ -117,7 +119,7 @@ class CudaExecutable final : public Executable {
                        Region arena, void* stream) const override {
     UOPD_RETURN_IF_ERROR(checker_.Check(buffers, variables));
     const AlignedCopies copies(program_, buffers);
-    if (const int64_t needed = copies.bytes() + program_.arena_bytes;
+    if (const int64_t needed = copies.bytes() + packer_.For(variables).arena_bytes;
         arena.bytes < needed || AddressOf(arena) % 64 != 0) {
       return absl::InvalidArgumentError(
           absl::StrCat("the arena must have ", needed, " bytes, and start at a multiple of 64"));
@@ -153,6 +155,11 @@ class CudaExecutable final : public Executable {
     return arguments;
   }
 
+  absl::Span<const int64_t> VariablesIn(const Arguments& arguments) const {
+    return {reinterpret_cast<const int64_t*>(arguments.data() + program_.parameters.size()),
+            program_.variables.size()};
+  }
+
   absl::Status LoadKernel(size_t position) {
     const Kernel& kernel = program_.kernels[position];
     LoadedKernel& loaded = kernels_.emplace_back();
@@ -171,7 +178,8 @@ class CudaExecutable final : public Executable {
   absl::Status EnqueueOne(const Launch& launch, const Arguments& arguments, void* stream) const {
     const Kernel& kernel = program_.kernels[launch.kernel];
     const LoadedKernel& loaded = kernels_[launch.kernel];
-    if (kernel.tasks == 0) return absl::OkStatus();
+    const int64_t tasks = NeededTasks(program_, launch, VariablesIn(arguments));
+    if (tasks == 0) return absl::OkStatus();
     std::vector<uint64_t> values;
     bool is_aligned = true;
     for (const BufferRef& ref : absl::MakeSpan(launch.buffers).first(loaded.shape.buffers)) {
@@ -188,7 +196,7 @@ class CudaExecutable final : public Executable {
     UOPD_ASSIGN_OR_RETURN(std::vector<EncodedTensorMap> maps,
                           EncodeTensorMaps(driver_, loaded.shape, values));
     for (EncodedTensorMap& map : maps) pointers.push_back(&map);
-    int64_t blocks = kernel.tasks;
+    int64_t blocks = tasks;
     if (loaded.shape.is_persistent) blocks = std::min<int64_t>(blocks, context_->multiprocessors());
     return UOPD_CUDA(driver_, cuLaunchKernel, is_aligned ? loaded.aligned : loaded.unaligned,
                      blocks, 1, 1, loaded.shape.threads, 1, 1, kernel.scratch_bytes, stream,
@@ -197,7 +205,8 @@ class CudaExecutable final : public Executable {
 
   absl::Status EnqueueAll(const Arguments& arguments, void* stream) const {
     const auto launches = [&](void* into) {
-      for (const Launch& launch : program_.launches)
+      const RunLayout layout = packer_.For(VariablesIn(arguments));
+      for (const Launch& launch : layout.launches)
         UOPD_RETURN_IF_ERROR(EnqueueOne(launch, arguments, into));
       return absl::OkStatus();
     };
@@ -208,7 +217,8 @@ class CudaExecutable final : public Executable {
   }
 
   absl::Status RunWithEvents(const Arguments& arguments, std::vector<LaunchTime>& profile) const {
-    const size_t count = program_.launches.size();
+    const RunLayout layout = packer_.For(VariablesIn(arguments));
+    const size_t count = layout.launches.size();
     while (events_.size() <= count) {
       void* event = nullptr;
       UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuEventCreate, &event, 0));
@@ -217,7 +227,7 @@ class CudaExecutable final : public Executable {
     for (size_t i = 0; i <= count; ++i) {
       UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuEventRecord, events_[i], context_->stream()));
       if (i < count)
-        UOPD_RETURN_IF_ERROR(EnqueueOne(program_.launches[i], arguments, context_->stream()));
+        UOPD_RETURN_IF_ERROR(EnqueueOne(layout.launches[i], arguments, context_->stream()));
     }
     UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuStreamSynchronize, context_->stream()));
     profile.clear();
@@ -235,6 +245,7 @@ class CudaExecutable final : public Executable {
   const CudaDriver& driver_;
   Program program_;
   const ArgumentChecker checker_;
+  const ArenaPacker packer_;
   const DeviceConstants constants_;
   std::vector<LoadedKernel> kernels_;
 

@@ -13,6 +13,7 @@
 #include "engine/runtime/argument_checker.h"
 #include "engine/runtime/gpu_limits.h"
 #include "engine/runtime/opencl/opencl_context.h"
+#include "engine/runtime/run_sizes.h"
 #include "engine/runtime/transfer.h"
 
 namespace uopd {
@@ -123,6 +124,7 @@ class OpenClExecutable final : public Executable {
       : shared_(std::move(shared)),
         program_(std::move(program)),
         checker_(program_),
+        packer_(program_),
         constants_(std::move(constants)) {}
 
   absl::Status Load() {
@@ -147,18 +149,19 @@ class OpenClExecutable final : public Executable {
             absl::StrCat("buffer ", i, " is not on this OpenCL device"));
       }
     }
+    const RunLayout layout = packer_.For(variables);
     const std::scoped_lock lock(shared_->run_mutex);
     const OpenClContext& context = shared_->context;
-    if (program_.arena_bytes > shared_->arena_bytes) {
+    if (layout.arena_bytes > shared_->arena_bytes) {
       shared_->arena = nullptr;
       shared_->arena_bytes = 0;
-      UOPD_ASSIGN_OR_RETURN(shared_->arena, context.NewBuffer(program_.arena_bytes));
-      shared_->arena_bytes = program_.arena_bytes;
+      UOPD_ASSIGN_OR_RETURN(shared_->arena, context.NewBuffer(layout.arena_bytes));
+      shared_->arena_bytes = layout.arena_bytes;
     }
     std::vector<OpenClHandle<cl_event>> events(program_.launches.size());
     absl::Status status;
     for (size_t i = 0; i < events.size() && status.ok(); ++i) {
-      status = EnqueueOne(program_.launches[i], places, variables,
+      status = EnqueueOne(layout.launches[i], places, variables,
                           profile != nullptr ? &events[i] : nullptr);
     }
     status.Update(CheckOpenCl(context.api().clFinish(context.queue()), "clFinish"));
@@ -201,7 +204,7 @@ class OpenClExecutable final : public Executable {
     for (int i = 0; i < shape.variables; ++i)
       UOPD_RETURN_IF_ERROR(pass(&variables[launch.variables[i]]));
     const size_t local = shape.threads;
-    const size_t global = local * program_.kernels[launch.kernel].tasks;
+    const size_t global = local * NeededTasks(program_, launch, variables);
     if (global == 0) return absl::OkStatus();
     cl_event event = nullptr;
     UOPD_RETURN_IF_ERROR(CheckOpenCl(
@@ -233,6 +236,7 @@ class OpenClExecutable final : public Executable {
   const std::shared_ptr<Shared> shared_;
   Program program_;
   const ArgumentChecker checker_;
+  const ArenaPacker packer_;
   const DeviceConstants constants_;
   std::vector<GpuLaunchShape> shapes_;
   std::vector<OpenClHandle<cl_kernel>> kernels_;

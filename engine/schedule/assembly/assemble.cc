@@ -1,18 +1,29 @@
 #include "engine/schedule/assembly/assemble.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/ir/accessors.h"
+#include "engine/kernel/size_formula.h"
+#include "engine/program/memory_plan.h"
 #include "engine/program/status_macros.h"
-#include "engine/schedule/assembly/memory_plan.h"
+#include "engine/symbolic/index.h"
 
 namespace uopd {
 namespace {
 
-// Gives each storage that a kernel uses its place, and fills in the constants and the arena's size.
-absl::StatusOr<std::vector<BufferRef>> PlaceStorages(const std::vector<SplitKernel>& kernels,
+// Empty for a temporary whose size is constant.
+SizeFormula BytesFormula(const UOp& extent, const Storage& storage) {
+  if (!extent) return {};
+  return FormulaOf(IndexMul(extent, storage.element.bytes())).value_or(SizeFormula());
+}
+
+// Gives each storage that a kernel uses its place, and fills in the constants and the arena.
+absl::StatusOr<std::vector<BufferRef>> PlaceStorages(const SplitProgram& split,
                                                      const Memory& memory, Program& program) {
+  const std::vector<SplitKernel>& kernels = split.kernels;
   constexpr double kAddressSpace = 0x1p47;
   std::vector<BufferRef> places(memory.storages().size());
   std::vector<int> lifetime_of(places.size(), -1);
@@ -41,9 +52,15 @@ absl::StatusOr<std::vector<BufferRef>> PlaceStorages(const std::vector<SplitKern
   }
   const MemoryPlan plan = PlanMemory(lifetimes);
   program.arena_bytes = plan.arena_bytes;
+  const bool lists_temporaries = std::ranges::any_of(
+      split.extents, [](const UOp& extent) { return static_cast<bool>(extent); });
   for (size_t id = 0; id < places.size(); ++id) {
-    if (lifetime_of[id] >= 0)
-      places[id] = {BufferRef::Space::kArena, 0, plan.offsets[lifetime_of[id]]};
+    if (lifetime_of[id] < 0) continue;
+    places[id] = {BufferRef::Space::kArena, 0, plan.offsets[lifetime_of[id]]};
+    if (!lists_temporaries) continue;
+    const auto [bytes, first, last] = lifetimes[lifetime_of[id]];
+    program.temporaries.push_back({places[id].offset, bytes, first, last,
+                                   BytesFormula(split.extents[id], memory.storages()[id])});
   }
   return places;
 }
@@ -53,7 +70,7 @@ absl::StatusOr<std::vector<BufferRef>> PlaceStorages(const std::vector<SplitKern
 absl::StatusOr<Schedule> Assemble(const SplitProgram& split, const Memory& memory) {
   Schedule schedule = {.program = {.parameters = split.parameters}};
   UOPD_ASSIGN_OR_RETURN(const std::vector<BufferRef> places,
-                        PlaceStorages(split.kernels, memory, schedule.program));
+                        PlaceStorages(split, memory, schedule.program));
   absl::flat_hash_map<UOp, int32_t> numbers;
   schedule.program.launches.reserve(split.kernels.size());
   for (const SplitKernel& kernel : split.kernels) {

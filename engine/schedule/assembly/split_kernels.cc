@@ -14,6 +14,7 @@
 #include "engine/kernel/kernel_ast.h"
 #include "engine/kernel/partial_buffers.h"
 #include "engine/program/status_macros.h"
+#include "engine/schedule/assembly/fit_temporaries.h"
 #include "engine/schedule/assembly/narrow_buffers.h"
 #include "engine/schedule/nests/effects.h"
 #include "engine/schedule/prefetch.h"
@@ -97,7 +98,7 @@ absl::StatusOr<SplitKernel> SplitOffCustom(const FusedKernel& kernel, const Memo
 }
 
 absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memory& memory,
-                                           const SchedulePolicy& policy) {
+                                           const UOps& extents, const SchedulePolicy& policy) {
   if (kernel.nests[0].custom.value) return SplitOffCustom(kernel, memory, policy);
   Simplifier renumber;
   Numbering variables;
@@ -111,7 +112,8 @@ absl::StatusOr<SplitKernel> SplitOffKernel(const FusedKernel& kernel, const Memo
         const Storage& storage = memory.StorageOf(node);
         const UOp param = Param(storages(memory.StorageId(node)), storage.element, storage.size,
                                 storage.may_overlap ? 1 + alias_classes(storage.alias_class) : 0);
-        renumber.Replace(node, storage.extent ? AsPartial(param) : param);
+        const bool may_end_early = storage.extent || extents[memory.StorageId(node)];
+        renumber.Replace(node, may_end_early ? AsPartial(param) : param);
       });
   SplitKernel split = {.variables = variables.values()};
   split.buffers.reserve(storages.values().size());
@@ -173,14 +175,15 @@ void NoteAccesses(FusedKernel kernel, const Memory& memory, std::vector<Paramete
 }  // namespace
 
 absl::StatusOr<SplitProgram> SplitKernels(Workspace& work) {
-  SplitProgram program = {.parameters = DeclareParameters(work.memory)};
+  SplitProgram program = {.parameters = DeclareParameters(work.memory),
+                          .extents = FitTemporaries(work)};
   program.kernels.reserve(work.kernels.size());
   std::vector<FusedKernel> kernels = std::exchange(work.kernels, {});
   for (size_t i = 0; i < kernels.size(); ++i) {
     PrefetchSweep(i, kernels);
     FusedKernel& kernel = kernels[i];
     UOPD_ASSIGN_OR_RETURN(program.kernels.emplace_back(),
-                          SplitOffKernel(kernel, work.memory, work.policy));
+                          SplitOffKernel(kernel, work.memory, program.extents, work.policy));
     NoteAccesses(std::move(kernel), work.memory, program.parameters);
   }
   return program;

@@ -24,6 +24,7 @@ struct SplitKernel {
 struct SplitProgram {
   std::vector<SplitKernel> kernels;  // One for each launch, in order.
   std::vector<Parameter> parameters;
+  UOps extents;  // By storage, from FitTemporaries.
 };
 
 // Consumes `kernels`, and makes each a function of its arguments. Its buffers, variables and ranges
@@ -31,6 +32,7 @@ struct SplitProgram {
 //
 //   for r7 < 4: t3@1[r7 + 8] = a@0[r7]   ->   for r0 < 4: p0[r0] = p1[r0],  on (t3 + 8, a)
 //
+// Temporaries are first fitted to their real sizes (fit_temporaries.h).
 // INVALID_ARGUMENT if a hand-written kernel writes an argument that may overlap another.
 absl::StatusOr<SplitProgram> SplitKernels(Workspace& work);
 

@@ -113,10 +113,12 @@ class _DryVariant(Variant):
 
     def bind(self, values: Mapping[Symbol, int]) -> Function:
         allocate_outputs = super().bind(values)
+        variables = [0] * len(self.by_value) + [values[symbol] for symbol in self.variables]
+        program = self._program._replace(arena_bytes=self._program.arena_bytes_for(variables))
 
         def run(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             outputs = allocate_outputs(inputs)
-            self._run.note_run(self._program, self.device, outputs)
+            self._run.note_run(program, self.device, outputs)
             return outputs
 
         return run

@@ -71,7 +71,7 @@ class CudaLauncher:
         if torch._C._cuda_isCurrentStreamCapturing():
             _captured.add(self.program)
         # The caching allocator lends a freed block only to later work on the same stream.
-        arena_bytes = self.program.arena_bytes + submitter.copy_bytes(addresses)
+        arena_bytes = submitter.arena_bytes(variables) + submitter.copy_bytes(addresses)
         arena = self.allocate((arena_bytes,), (1,), torch.uint8)
         seed = self.allocate((), (), torch.int64).random_() if self._is_random else None
         passed = self.allocate((), (), torch.bool) if self._failure else None

@@ -13,10 +13,26 @@
 #include "engine/ir/build.h"
 #include "engine/kernel/nest.h"
 #include "engine/loops/builder/nest_builder.h"
+#include "engine/loops/builder/pack_tasks.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
 namespace {
+
+// How many blocks the sizes need, along each range of the batch, the rows and the columns.
+UOps BlockCounts(const TilePlan& plan) {
+  UOps counts = EndsOf(plan.batch);
+  counts.push_back(PartCount(PartCount(plan.m.size(), plan.tile_rows), plan.block_strips));
+  counts.push_back(PartCount(PartCount(plan.n.size(), plan.tile_columns()), plan.block_tiles));
+  return counts;
+}
+
+Ints BlockGrid(const TilePlan& plan) {
+  Ints grid = MaxExtents(plan.batch);
+  grid.push_back(CeilDiv(PartCount(plan.m.size(), plan.tile_rows).vmax(), plan.block_strips));
+  grid.push_back(CeilDiv(PartCount(plan.n.size(), plan.tile_columns()).vmax(), plan.block_tiles));
+  return grid;
+}
 
 class TileLowering {
  public:
@@ -42,9 +58,7 @@ class TileLowering {
   }
 
   void Run() && {
-    grid_ = MaxExtents(plan_.batch);
-    grid_.push_back(CeilDiv(AllStrips().vmax(), plan_.block_strips));
-    grid_.push_back(CeilDiv(AllTiles().vmax(), plan_.block_tiles));
+    grid_ = BlockGrid(plan_);
     if (plan_.tasks == TilePlan::Tasks::kOne) {
       builder_.Loop(IndexConst(SaturatingCount(plan_.block_count())),
                     [&](const UOp& number) { Block(Unflatten(number, grid_), {}); });
@@ -300,6 +314,7 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
   lowered.task_cost = SaturatingCount(plan.task_cycles);
   lowered.most_parts = plan.most_parts;
   lowered.repeated_cost = SaturatingCount(plan.packing_cycles);
+  PackTasks(lowered, BlockGrid(plan), BlockCounts(plan));
   return StreamLargeOutputs(std::move(lowered), steps);
 }
 

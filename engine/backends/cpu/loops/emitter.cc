@@ -17,6 +17,7 @@
 #include "engine/ir/build.h"
 #include "engine/kernel/nest.h"
 #include "engine/loops/builder/accumulator.h"
+#include "engine/loops/builder/pack_tasks.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
@@ -53,8 +54,8 @@ class LoopLowering {
   }
 
   // Emits the nest spread over tasks: the outer loops are numbered by task, and one more is cut
-  // into chunks. Returns the most parts that the runtime may cut a task into.
-  int64_t AsTasks(const TaskPlan& tasks) {
+  // into chunks. Returns the finished nest.
+  LoopNest AsTasks(const TaskPlan& tasks) {
     const int64_t task_size = tasks.iterations;
     const UOps& outer = plan_.outer;
     const int64_t along = VectorIsParallel() ? plan_.vector.max_size() : 1;
@@ -88,13 +89,18 @@ class LoopLowering {
         From(cut + 1, bindings.With(outer[cut], IndexAdd(begin, index)));
       });
     });
-    return 1;
+    UOps needed = EndsOf(UOpSpan(outer).first(cut));
+    const UOp across = VectorIsParallel() ? plan_.vector.size() : IndexConst(1);
+    needed.push_back(PartCount(cuts_outer ? RangeEnd(outer[cut]) : across, length));
+    LoopNest nest = std::move(builder_).Finish();
+    PackTasks(nest, grid, needed);
+    return nest;
   }
 
  private:
   // A task takes several chunks of `length` columns, because a stream that runs on into the next
   // row is fetched fastest. Where that would leave threads idle, its parts share the chunks.
-  int64_t StreamsAsTasks(int64_t length) {
+  LoopNest StreamsAsTasks(int64_t length) {
     constexpr int64_t kMostChunks = 4;
     const int64_t chunks = CeilDiv(plan_.vector.max_size(), length);
     const int64_t most = CeilDiv(chunks, CeilDiv(chunks, kMostChunks));
@@ -108,7 +114,12 @@ class LoopLowering {
     builder_.InBatch(plan_.outer, place, [&](const LoopBindings& bindings) {
       ReduceInStreams(bindings, begin, length, count);
     });
-    return most;
+    UOps needed = EndsOf(plan_.outer);
+    needed.push_back(PartCount(plan_.vector.size(), length * most));
+    LoopNest nest = std::move(builder_).Finish();
+    nest.most_parts = most;
+    PackTasks(nest, Ints(grid.begin() + 1, grid.end()), needed);
+    return nest;
   }
 
   bool VectorIsParallel() const { return !plan_.vector.empty() && !plan_.vector_is_reduced; }
@@ -279,7 +290,7 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
   }
   const TaskPlan tasks = PlanTasks(kernel, plans, target, steps);
   NestBuilder builder;
-  int64_t most_parts = 1;
+  LoopNest nest;
   if (kernel.row) {
     const int64_t rows = MaxExtent(kernel.row);
     const int64_t length = TaskLength(rows, static_cast<double>(tasks.iterations) / iterations, 1);
@@ -306,11 +317,11 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
       }
     });
     cycles *= static_cast<double>(rows);
+    nest = std::move(builder).Finish();
+    PackTasks(nest, {CeilDiv(rows, length)}, {PartCount(RangeEnd(kernel.row), length)});
   } else {
-    most_parts = LoopLowering(builder, kernel.nests[0], plans[0]).AsTasks(tasks);
+    nest = LoopLowering(builder, kernel.nests[0], plans[0]).AsTasks(tasks);
   }
-  LoopNest nest = std::move(builder).Finish();
-  nest.most_parts = most_parts;
   nest.task_cost =
       SaturatingCount(cycles / std::max(static_cast<double>(nest.whole_tasks()), 1.0) + 1);
   RunInLockstep(nest, tasks.lockstep);

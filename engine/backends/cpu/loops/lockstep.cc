@@ -88,6 +88,10 @@ LoopNest Regroup(const LoopNest& nest, int64_t groups, int64_t count) {
   }
   LoopNest grouped = nest;
   grouped.task = task;
+  if (const UOp& needed = nest.needed_tasks) {
+    grouped.needed_tasks = IndexMax(IndexDiv(IndexAdd(needed, count - 1), count),
+                                    IndexAdd(needed, groups * (1 - count)));
+  }
   grouped.task_cost = SaturatingCount(static_cast<double>(nest.task_cost) *
                                       Iterations({nest.task}) / Iterations({task}));
   grouped.body = Interleave(nest.body, absl::MakeSpan(copies));

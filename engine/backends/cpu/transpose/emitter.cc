@@ -11,6 +11,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/loops/builder/nest_builder.h"
+#include "engine/loops/builder/pack_tasks.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 
@@ -30,8 +31,10 @@ LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
   Side sides[] = {{Axis({plan.rows}), plan.block_rows}, {Axis({plan.columns}), plan.block_columns}};
   if (plan.interchange) std::swap(sides[0], sides[1]);
   Ints grid = MaxExtents(plan.batch);
+  UOps needed = EndsOf(plan.batch);
   for (Side& side : sides) {
     grid.push_back(CeilDiv(side.axis.max_size(), side.length));
+    needed.push_back(PartCount(side.axis.size(), side.length));
   }
   NestBuilder builder;
   const UOps place = builder.Tasks(grid);
@@ -105,6 +108,7 @@ LoopNest LowerTranspose(const Nest& nest, const TransposePlan& plan) {
   });
   LoopNest lowered = std::move(builder).Finish();
   lowered.task_cost = rows.length * columns.length;
+  PackTasks(lowered, grid, needed);
   return lowered;
 }
 

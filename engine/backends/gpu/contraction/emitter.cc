@@ -8,6 +8,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/kernel/nest.h"
+#include "engine/loops/builder/pack_tasks.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -45,6 +46,10 @@ class GpuTileLowering {
     });
     LoopNest lowered = std::move(builder_).Finish();
     lowered.prefers_registers = true;
+    UOps needed = EndsOf(plan_.batch);
+    needed.insert(needed.end(), {PartCount(plan_.m.size(), plan_.rows * band),
+                                 PartCount(plan_.n.size(), plan_.columns), IndexConst(band)});
+    PackTasks(lowered, grid, needed);
     return lowered;
   }
 

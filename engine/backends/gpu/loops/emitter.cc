@@ -11,6 +11,7 @@
 #include "engine/ir/build.h"
 #include "engine/kernel/nest.h"
 #include "engine/loops/builder/accumulator.h"
+#include "engine/loops/builder/pack_tasks.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -22,9 +23,13 @@ GpuPoints PointsOf(const GpuNestPlan& plan) {
   return {plan.points, plan.point_lanes, plan.in_patches};
 }
 
+int64_t PointsInARound(const GpuNestPlan& plan, int threads) {
+  return int64_t{threads} / plan.group * plan.repeats;
+}
+
 // How many times a block's threads must each take their points.
 int64_t Rounds(const GpuNestPlan& plan, int threads) {
-  return CeilDiv(PointsOf(plan).count(), int64_t{threads} / plan.group * plan.repeats);
+  return CeilDiv(PointsOf(plan).count(), PointsInARound(plan, threads));
 }
 
 // The loops of a thread that has nothing to do are skipped, but never its barriers.
@@ -179,6 +184,11 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
   }
   LoopNest lowered = std::move(builder).Finish();
   lowered.prefers_registers = MaxExtent(lowered.task) <= kEnoughBlocks;
+  if (kernel.row) {
+    PackTasks(lowered, {MaxExtent(kernel.row)}, {RangeEnd(kernel.row)});
+  } else {
+    PointsOf(plan.nests[0]).PackBlocks(lowered, PointsInARound(plan.nests[0], plan.threads));
+  }
   return lowered;
 }
 

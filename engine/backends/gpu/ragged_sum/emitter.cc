@@ -41,7 +41,9 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
     });
     total.Finish(nest, point.bindings, point.lanes, total.Lanewise());
   });
-  return std::move(builder).Finish();
+  LoopNest lowered = std::move(builder).Finish();
+  points.PackBlocks(lowered, threads);
+  return lowered;
 }
 
 // Listing the mark makes it a known hint. Tuning varies only the steps that Lower asks for.

@@ -58,7 +58,9 @@ class ScanLowering {
     const UOp scan = ReductionOf(nest_);
     const GpuPlace point = points_.Locate(builder_, IndexDiv(number_, plan_.group), {});
     plan_.group > 1 ? ScanByWarp(scan, point) : ScanByThread(scan, point);
-    return std::move(builder_).Finish();
+    LoopNest lowered = std::move(builder_).Finish();
+    points_.PackBlocks(lowered, plan_.threads / plan_.group);
+    return lowered;
   }
 
  private:

@@ -27,7 +27,9 @@ absl::StatusOr<LoopNest> Lower(const AnalyzedKernel& kernel, const CompileOption
       builder.EmitStores(term(nest.stores), Vectorizer(point.lanes));
     });
   });
-  return std::move(builder).Finish();
+  LoopNest lowered = std::move(builder).Finish();
+  points.PackBlocks(lowered, threads);
+  return lowered;
 }
 
 constexpr Step kSteps[] = {{steps::kThreads}};

@@ -1,5 +1,7 @@
 #include "engine/backends/gpu/threads/points.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <functional>
 #include <numeric>
 #include <utility>
@@ -7,6 +9,7 @@
 #include "engine/backends/gpu/threads/sizing.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/loops/builder/pack_tasks.h"
 #include "engine/symbolic/index.h"
 
 namespace uopd {
@@ -50,6 +53,30 @@ GpuPlace GpuPoints::Locate(NestBuilder& builder, const UOp& number,
         ranges_[i], i + 1 < ranges_.size() ? indices[i] : LanePosition(indices[i], place.lanes));
   }
   return place;
+}
+
+void GpuPoints::PackBlocks(LoopNest& nest, int64_t span) const {
+  if (count() == 0) return;
+  Ints grid;  // From the innermost.
+  UOps needed;
+  int64_t unit = span;  // The numbers in one step along the grid's next axis.
+  const size_t first_tiled = ranges_.size() - (in_patches_ ? 2 : 0);
+  for (size_t i = ranges_.size(); i-- > 0;) {
+    const int64_t inner = std::reduce(extents_.begin() + static_cast<std::ptrdiff_t>(i) + 1,
+                                      extents_.end(), int64_t{1}, std::multiplies());
+    const int64_t period = extents_[i] * inner;
+    if (HasConstantExtent(ranges_[i]) || (period % unit != 0 && period != count())) continue;
+    int64_t points = i + 1 == ranges_.size() ? lanes_ : 1;  // In one step along this range.
+    if (i >= first_tiled) points *= extents_[i + 2] * extents_[i + 4];
+    grid.push_back(CeilDiv(period, unit));
+    needed.push_back(PartCount(IndexMul(PartCount(RangeEnd(ranges_[i]), points), inner), unit));
+    unit = period;
+  }
+  grid.push_back(CeilDiv(count(), unit));
+  needed.push_back(IndexConst(grid.back()));
+  std::ranges::reverse(grid);
+  std::ranges::reverse(needed);
+  PackTasks(nest, grid, needed);
 }
 
 UOp GpuPoints::WarpChunks() const { return IndexConst(CeilDiv(count(), kWarpThreads)); }

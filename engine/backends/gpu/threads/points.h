@@ -25,6 +25,9 @@ class GpuPoints {
   int64_t count() const;
   GpuPlace Locate(NestBuilder& builder, const UOp& number, const LoopBindings& outer) const;
 
+  // PackTasks, for a nest whose blocks each take `span` consecutive numbers.
+  void PackBlocks(LoopNest& nest, int64_t span) const;
+
   // For a warp that takes 32 consecutive numbers at a time, one in each lane.
   UOp WarpChunks() const;
   GpuPlace LocateInChunk(NestBuilder& builder, const UOp& chunk, const UOp& lane,

@@ -1,5 +1,5 @@
-#ifndef UOPD_ENGINE_SCHEDULE_ASSEMBLY_MEMORY_PLAN_H_
-#define UOPD_ENGINE_SCHEDULE_ASSEMBLY_MEMORY_PLAN_H_
+#ifndef UOPD_ENGINE_PROGRAM_MEMORY_PLAN_H_
+#define UOPD_ENGINE_PROGRAM_MEMORY_PLAN_H_
 
 #include <cstdint>
 #include <vector>
@@ -24,4 +24,4 @@ MemoryPlan PlanMemory(const std::vector<Lifetime>& temporaries);
 
 }  // namespace uopd
 
-#endif  // UOPD_ENGINE_SCHEDULE_ASSEMBLY_MEMORY_PLAN_H_
+#endif  // UOPD_ENGINE_PROGRAM_MEMORY_PLAN_H_

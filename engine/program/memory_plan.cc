@@ -1,4 +1,4 @@
-#include "engine/schedule/assembly/memory_plan.h"
+#include "engine/program/memory_plan.h"
 
 #include <algorithm>
 #include <iterator>
@@ -7,8 +7,6 @@
 #include <set>
 #include <tuple>
 #include <utility>
-
-#include "engine/symbolic/index.h"
 
 namespace uopd {
 namespace {
@@ -19,7 +17,8 @@ namespace {
 int64_t Padded(int64_t bytes) {
   constexpr int64_t kLine = 64;
   constexpr int64_t kPage = 4096;
-  return RoundUp(std::max<int64_t>(bytes, 1), kLine) + (bytes >= 4 * kPage ? 5 * kLine : 0);
+  const int64_t lines = (std::max<int64_t>(bytes, 1) + kLine - 1) / kLine;
+  return (lines + (bytes >= 4 * kPage ? 5 : 0)) * kLine;
 }
 
 // A best-fit allocator, which grows at its end when no gap is large enough.

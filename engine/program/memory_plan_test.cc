@@ -1,4 +1,4 @@
-#include "engine/schedule/assembly/memory_plan.h"
+#include "engine/program/memory_plan.h"
 
 #include <gtest/gtest.h>
 
