@@ -3,5 +3,6 @@
 from uopd.torch.ahead import compile_ahead
 from uopd.torch.backend import compile_graph
 from uopd.torch.compiled_graph import eager_ops
+from uopd.torch.trainers import compile_model
 
-__all__ = ["compile_ahead", "compile_graph", "eager_ops"]
+__all__ = ["compile_ahead", "compile_graph", "compile_model", "eager_ops"]

@@ -16,6 +16,8 @@ import torch
 from torch import fx
 from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.exc import Unsupported
+from torch._dynamo.variables import ConstantVariable
+from torch._dynamo.variables.misc import LoggingLoggerVariable
 
 from uopd.fallback import FallbackWarning
 from uopd.torch import attention_choice, eager_check, probe
@@ -69,6 +71,26 @@ def check_dynamo_for(backend: Any) -> None:
         return eager_check.check_call(function, args, options, trace)[0]
 
     dynamo_utils.run_node = run_checked
+    _log_once_while_tracing(backend)
+
+
+def _log_once_while_tracing(backend: Any) -> None:
+    """For the methods that transformers adds to loggers, which show each message only once.
+
+    Dynamo would break the graph at one, and trace all before it again for each enclosing frame.
+    """
+    call_method = LoggingLoggerVariable.call_method
+
+    @functools.wraps(call_method)
+    def call_or_log(logger: Any, frame: Any, name: str, args: Any, options: Any) -> Any:
+        is_ours = _wraps(frame.output.compiler_fn, backend)
+        is_constant = not options and all(x.is_python_constant() for x in args)
+        if not (is_ours and is_constant and name in ("info_once", "warning_once")):
+            return call_method(logger, frame, name, args, options)
+        getattr(logger.value, name)(*[x.as_python_constant() for x in args])
+        return ConstantVariable.create(None)
+
+    LoggingLoggerVariable.call_method = call_or_log
 
 
 def trace_like_eager(
