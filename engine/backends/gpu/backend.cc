@@ -61,6 +61,7 @@ absl::StatusOr<RenderedKernel> Render(LoopNest nest, const CompileOptions& optio
 
 std::vector<Target> GpuBackend::Targets() const {
   std::vector<Target> targets;
+  targets.reserve(targets_.size());
   for (const GpuTarget& gpu : targets_) targets.push_back({gpu.name, device_, this, gpu});
   return targets;
 }

@@ -15,16 +15,16 @@ namespace uopd::emulator {
 using Work = std::function<Result()>;
 
 // Puts work on a stream of this context. If the stream is being captured the work goes into the
-// graph instead, and runs at each of its launches. Null is the legacy default stream.
-Result Enqueue(Context& context, void* stream, Work work);
+// graph instead, and runs at each of its launches. A null handle is the legacy default stream.
+Result Enqueue(Context& context, void* handle, Work work);
 
 // Runs a stream's work. An error if the stream is being captured.
-Result Synchronize(Context& context, void* stream);
+Result Synchronize(Context& context, void* handle);
 // Runs all of the context's work, as cuMemFree does.
 Result RunEverything(Context& context);
 
 // Refuses `call`, and invalidates the capture, if the stream is being captured.
-Result ForbidInCapture(Context& context, void* stream, const char* call);
+Result ForbidInCapture(Context& context, void* handle, const char* call);
 // The same for what cuStreamBeginCapture calls potentially unsafe, which a capture on any stream
 // may forbid, depending on its mode and on the calling thread's.
 Result ForbidUnsafeCall(const char* call);
