@@ -106,6 +106,18 @@ TEST(GpuKernels, TheEqualPartsOfAConcatShareThem) {
   }
 }
 
+TEST(GpuKernels, TheSmallPartsOfAConcatShareLaunchesEvenIfItIsCropped) {
+  UOps parts;
+  for (int32_t i = 0; i < 500; ++i) parts.push_back(Param(i, kFloat32, 1000 + i));
+  EXPECT_EQ(Plan(Joined(parts, 500)).program.launches.size(), 18);
+  for (const int64_t kept : {600'000, 200'000}) {
+    const UOp crop = Shrink(Concat(parts, 0), {1}, {kept});
+    EXPECT_EQ(Plan(Sink({Assign(Param(500, kFloat32, kept), crop)})).program.launches.size(), 19);
+  }
+  for (int32_t i = 0; i < 500; ++i) parts[i] = Param(i, kFloat32, 1 << 22);
+  EXPECT_EQ(Plan(Joined(parts, 500)).jobs.size(), 1);
+}
+
 // Graphs that would each be one kernel of more than 64 buffers.
 std::vector<Example> ManyBuffers() {
   constexpr int kCount = 70;
@@ -127,7 +139,8 @@ std::vector<Example> ManyBuffers() {
   };
   finish(0, total(inputs[0]));
   finish(1, ReduceAxis(Op::kMax, total(inputs[1]), {0}));
-  finish(2, Shrink(Concat(inputs[2], 0), {1}, {3 * kCount - 2}));
+  for (UOp& input : inputs[2]) input = Reshape(input, {3, 1});
+  finish(2, Reshape(ShrinkAxis(Concat(inputs[2], 1), 0, 1, 1), {kCount}));
   UOps updates;
   for (const UOp& input : UOpSpan(inputs[3]).subspan(1))
     updates.push_back(Assign(input, inputs[3][0]));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
@@ -11,6 +10,7 @@
 #include "engine/ir/shape.h"
 #include "engine/ir/traverse.h"
 #include "engine/pattern/pattern_matcher.h"
+#include "engine/schedule/graph/concats.h"
 #include "engine/schedule/graph/movement.h"
 
 namespace uopd {
@@ -83,48 +83,10 @@ UOp AsOneKernel(const UOp& sink) {
   return Sink({KernelCall(Substitute(sink, parameters), buffers)});
 }
 
-// A fused Concat tests each element against every part. With many parts, copying them to a buffer
-// is cheaper.
-bool HasManyParts(const UOp& node) {
-  constexpr size_t kMostTestedParts = 8;
-  return node.is(Op::kConcat) && node.sources().size() > kMostTestedParts &&
-         std::ranges::all_of(node.sources(),
-                             [](const UOp& part) { return !!ConstantShape(part.shape()); });
-}
-
-// The Concats of many parts that are worth a buffer: no user crops them, and they are not mostly
-// broadcast copies of smaller tensors.
-UOpSet ConcatsToStore(const UOps& nodes) {
-  constexpr OpSet kUnstored = kViews | kDropped | ops::kElementwise | OpSet{Op::kConcat};
-  constexpr double kMostRepeats = 16;
-  constexpr double kSmall = 1 << 16;
-  if (std::ranges::none_of(nodes, HasManyParts)) return {};
-  const auto size = [](const UOp& node) {
-    return static_cast<double>(MaxElementCount(node.shape()).value_or(0));
-  };
-  // About how many elements a value is computed from.
-  absl::flat_hash_map<UOp, double> backing;
-  for (const UOp& node : nodes) {
-    double count = node.is(kUnstored) || node.dtype().is_void() ? 0 : size(node);
-    for (const UOp& source : node.is(kUnstored) ? node.sources() : UOpSpan()) {
-      count = node.is(Op::kConcat) ? count + backing[source] : std::max(count, backing[source]);
-    }
-    backing[node] = count;
-  }
-  UOpSet cropped;
-  UOpSet chosen;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (node->is(Op::kShrink) || (node->is(kUnstored) && cropped.contains(*node))) {
-      cropped.insert(node->sources().begin(), node->sources().end());
-    } else if (HasManyParts(*node) && size(*node) <= kSmall + kMostRepeats * backing[*node]) {
-      chosen.insert(*node);
-    }
-  }
-  return chosen;
-}
-
 class Preparer {
  public:
+  explicit Preparer(const SchedulePolicy& policy) : policy_(policy) {}
+
   absl::Status Survey(const UOps& nodes) {
     for (const UOp& node : nodes) {
       if (!node.is(kTensorLevel) || node.dtype().lanes() > 1) {
@@ -198,13 +160,14 @@ class Preparer {
     const UOp whole = Reshape(Alloc(allocs_++, concat.dtype().base(), size), concat.shape());
     Ints offsets(concat.shape().size(), 0);
     UOps copies;
-    for (const UOp& part : concat.sources()) {
+    for (const UOp& part : PiecesToCopy(concat, policy_)) {
       copies.push_back(Assign(Shrink(whole, offsets, part.shape()), part));
       offsets[axis] += part.shape()[axis].vmax();
     }
     return After(whole, copies);
   }
 
+  const SchedulePolicy& policy_;
   // These sets hold nodes of the input graph, so rules look up `original_`, not what they match.
   UOpSet stored_;
   UOpSet concats_;
@@ -244,7 +207,7 @@ absl::Status Prepare(Workspace& work) {
     work.graph = AsOneKernel(work.graph);
     nodes = OuterNodes(work.graph);
   }
-  Preparer preparer;
+  Preparer preparer(work.policy);
   if (absl::Status status = preparer.Survey(nodes); !status.ok()) return status;
   if (work.graph.reaches(kDropped |
                          OpSet{Op::kAlloc, Op::kContiguous, Op::kBitcast, Op::kConcat})) {
