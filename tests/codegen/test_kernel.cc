@@ -16,9 +16,10 @@
 namespace uopd {
 namespace {
 
-absl::Status RunOnOpenCl(Program program, const std::vector<Region>& buffers,
-                         const std::vector<int64_t>& variables) {
-  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDevice("opencl"));
+absl::Status RunOnGpu(Program program, const std::vector<Region>& buffers,
+                      const std::vector<int64_t>& variables) {
+  const char* name = program.target.device == DeviceKind::kCuda ? "cuda" : "opencl";
+  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, OpenDevice(name));
   UOPD_ASSIGN_OR_RETURN(const auto executable, device->Load(std::move(program)));
   const auto bytes_of = [&](size_t i) {
     return absl::MakeSpan(static_cast<char*>(buffers[i].data), buffers[i].bytes);
@@ -71,6 +72,10 @@ int VectorBytes(const Target& cpu) { return cpu.As<CpuTarget>().vector_bytes; }
 bool IsThorough() { return std::getenv("UOPD_TEST_THOROUGH") != nullptr; }
 
 bool CanRun(const Target& target) {
+  if (target.device == DeviceKind::kCuda) {
+    const absl::StatusOr<std::unique_ptr<Device>> gpu = OpenDevice("cuda");
+    return gpu.ok() && (*gpu)->target() == target.id();
+  }
   return HostRuns(target.name) || target.device == DeviceKind::kOpenCl;
 }
 
@@ -93,8 +98,7 @@ absl::Status CompileAndRun(const LoopNest& nest, const Target& target,
     launch.variables.push_back(static_cast<int32_t>(program.variables.size()));
     program.variables.push_back({value, value});
   }
-  if (target.device == DeviceKind::kOpenCl)
-    return RunOnOpenCl(std::move(program), buffers, variables);
+  if (target.device != DeviceKind::kCpu) return RunOnGpu(std::move(program), buffers, variables);
   static Device* const device = OpenCpuDevice({.threads = 2}).release();
   UOPD_ASSIGN_OR_RETURN(const auto executable, device->Load(std::move(program)));
   return executable->Run(buffers, variables);

@@ -238,7 +238,7 @@ class CudaAttention : public testing::Test {
  protected:
   void SetUp() override {
     absl::StatusOr<std::unique_ptr<Device>> opened = OpenDevice("cuda");
-    if (!opened.ok()) GTEST_SKIP() << "needs a GPU or the CUDA emulator: " << opened.status();
+    ASSERT_TRUE(opened.ok()) << opened.status();
     device_ = *std::move(opened);
     setting_.options.target = ParseTarget(device_->target().name).value();
   }
