@@ -6,9 +6,12 @@ from uopd.torch.launch import CpuLauncher
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler(daemon):
+def fresh_compiler(daemon, request):
+    """Some tests change the backend's thresholds, so none may get another's traces."""
     torch._dynamo.reset()
     torch.manual_seed(0)
+    with torch.compiler.config.patch(cache_key_tag=request.node.nodeid):
+        yield
 
 
 @pytest.fixture(params=["strict", "lenient"])

@@ -16,7 +16,7 @@ import uopd
 from tests.pytorch import fenced
 from tests.pytorch.opinfo_exceptions import explanation
 from uopd.errors import UnsupportedError, UopdError
-from uopd.torch import backend, movement, nodes
+from uopd.torch import aot, movement, nodes
 
 TOLERANCES = {
     torch.float64: 1e-9,
@@ -109,7 +109,7 @@ def watching_graphs():
     """Yields the graphs that the backend is given, and those of them that have been called."""
     made, called = [], []
 
-    class Watched(backend.CompiledGraph):
+    class Watched(aot.CompiledGraph):
         def __init__(self, module, *args, **options):
             made.append(module.graph)
             super().__init__(module, *args, **options)
@@ -119,7 +119,7 @@ def watching_graphs():
             return super().__call__(arguments)
 
     torch._dynamo.reset()
-    with mock.patch.object(backend, "CompiledGraph", Watched):
+    with mock.patch.object(aot, "CompiledGraph", Watched):
         yield made, called
 
 

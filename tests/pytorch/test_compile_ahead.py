@@ -15,7 +15,7 @@ from tests.pytorch.agreement import assert_close
 from uopd import runtime
 from uopd.client import Client
 from uopd.errors import UnsupportedError, UopdError
-from uopd.torch import backend, compile_ahead
+from uopd.torch import aot, compile_ahead
 
 needs_nvrtc = pytest.mark.skipif(NVRTC is None, reason="needs PyTorch's CUDA build")
 BF16 = torch.bfloat16
@@ -59,7 +59,7 @@ def requests(monkeypatch):
 @pytest.fixture
 def traced_ops(monkeypatch, requests):
     """The ATen ops of the forward graphs, each with the first of its results."""
-    ops, compiled_graph = {}, backend.CompiledGraph
+    ops, compiled_graph = {}, aot.CompiledGraph
 
     def record(module, *args, **options):
         for node in module.graph.nodes:
@@ -67,7 +67,7 @@ def traced_ops(monkeypatch, requests):
             ops[str(node.target)] = value[0] if isinstance(value, tuple) else value
         return compiled_graph(module, *args, **options)
 
-    monkeypatch.setattr(backend, "CompiledGraph", record)
+    monkeypatch.setattr(aot, "CompiledGraph", record)
     return ops
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from uopd import runtime
@@ -96,6 +97,30 @@ class Client:
         # A cache that is being warmed misses by design, so the misses give no recompile warning.
         response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
         return runtime.describe(response.program)
+
+    @contextlib.contextmanager
+    def claim_trace(self, key: bytes) -> Iterator[bytes | None]:
+        """Yields what `put_trace` stored, after a wait if another process is making it.
+
+        None means that the caller is to make it, and others wait until the block ends. It is also
+        the answer if the daemon is away, or keeps no traces for this caller.
+        """
+        request = pb.ClaimTraceRequest(key=key).SerializeToString()
+        opened = self._connection.try_once(lambda link: link.open("ClaimTrace", request))
+        if opened is None:
+            yield None
+            return
+        stream, message = opened
+        try:
+            response = pb.ClaimTraceResponse.FromString(message)
+            yield None if response.claimed else response.trace
+        finally:
+            stream.cancel()
+
+    def put_trace(self, key: bytes, trace: bytes) -> bool:
+        """False if the daemon is away, or refuses."""
+        request = pb.PutTraceRequest(key=key, trace=trace).SerializeToString()
+        return self._connection.try_once(lambda link: link.call("PutTrace", request)) is not None
 
     def open_session(self) -> Session:
         """Storage on a worker with the settings' device."""

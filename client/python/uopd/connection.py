@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import random
 import time
@@ -13,11 +14,13 @@ from typing import TypeVar
 import grpc
 
 from uopd import credentials, trust, user_daemon
-from uopd.errors import CompilerKilledError, UnavailableError
+from uopd.errors import CompilerKilledError, UnavailableError, UopdError
 from uopd.link import Link, to_error
 from uopd.settings import Settings
 
 T = TypeVar("T")
+
+_log = logging.getLogger("uopd")
 
 # The limit on a new link's first answer shrinks between these, so that a silent daemon has had
 # its last chance within _SILENCE_SECONDS.
@@ -51,7 +54,7 @@ class Connection:
             trust.check_address(address)
         credentials.check_token_is_protected(settings)
         self._link: Link | None = None
-        self._answered = False
+        self._answered = self._has_tried = False
         _connections.add(self)
 
     def retry(self, attempt: Callable[[Link], T]) -> T:
@@ -106,6 +109,26 @@ class Connection:
             time.sleep(min(left, pause * _jitter.uniform(0.5, 1.0)))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
+    def try_once(self, attempt: Callable[[Link], T]) -> T | None:
+        """For a call that only saves work. None if it fails; it never waits for a daemon to return.
+
+        Only the process's first such call may connect. After that, `retry` keeps up the link.
+        """
+        if self._link is None and not self._has_tried:
+            self._has_tried, start = True, time.monotonic()
+            for address in self._addresses:
+                with contextlib.suppress(trust.UntrustedError, OSError, grpc.RpcError, UopdError):
+                    self._connect(address, start)
+                    break
+        if link := self._link:
+            try:
+                return attempt(link)
+            except grpc.RpcError as error:
+                _log.info("a call to %s failed: %s", link.address, error.details())
+                if _is_transient(error) and self._link is link:
+                    self._link = None
+        return None
+
     def mention(self, method: str, request: bytes) -> None:
         """Makes a call that nothing depends on, if there is a daemon that answers at once."""
         if link := self._link:
@@ -139,7 +162,7 @@ _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 def _leave_links_to_parent() -> None:
     for connection in _connections:
-        connection._link = None
+        connection._link, connection._has_tried = None, False
 
 
 os.register_at_fork(after_in_child=_leave_links_to_parent)

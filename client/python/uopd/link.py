@@ -81,6 +81,17 @@ class Link:
         self._check_route()
         return self._channel.unary_stream(_SERVICE + method)(request, metadata=self._metadata)
 
+    def open(self, method: str, request: bytes) -> tuple[Any, bytes]:
+        """A stream and its first message."""
+        stream = self.stream(method, request)
+        try:
+            message = next(stream)
+            self._check_route()
+        except BaseException:
+            stream.cancel()
+            raise
+        return stream, message
+
     def _method(self, name: str) -> Any:
         if (method := self._methods.get(name)) is None:
             method = self._methods[name] = self._channel.unary_unary(_SERVICE + name)

@@ -16,6 +16,7 @@ _LONGEST_SEARCH = 24 * 3600
 @dataclasses.dataclass(frozen=True)
 class Options:
     tune_seconds: float = 0.0  # For each program, before it is loaded.
+    cache_traces: bool = True
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -51,4 +52,6 @@ def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Option
     seconds = parsed.tune_seconds
     if type(seconds) not in (int, float) or not 0 <= seconds <= _LONGEST_SEARCH:
         raise SettingsError(f"tune_seconds is {seconds!r}; use a number, 0 to {_LONGEST_SEARCH}")
+    if not isinstance(parsed.cache_traces, bool):
+        raise SettingsError(f"cache_traces is {parsed.cache_traces!r}; use True or False")
     return parsed

@@ -48,15 +48,21 @@ def _has_own_memory(x: Any) -> bool:
     return is_strided and not is_traceable_wrapper_subclass(x) and torch._C._has_storage(x)
 
 
+def as_fake(x: Tensor) -> Tensor:
+    """One of Dynamo's example inputs, with the symbols that its graph uses for sizes."""
+    mode = detect_fake_mode([x])
+    if isinstance(x, FakeTensor) and x.fake_mode is mode:
+        return x
+    about = TracingContext.get().tensor_to_context.get(x)
+    source = about and about.tensor_source
+    return mode.from_tensor(x, static_shapes=False, symbolic_context=about, source=source)
+
+
 def _with_new_storage(x: Tensor) -> Tensor:
     mode = detect_fake_mode([x])
     if mode is None:  # The backend was called without Dynamo.
         return x
-    if not isinstance(x, FakeTensor) or x.fake_mode is not mode:
-        # Dynamo's record of the tensor gives its sizes the symbols that the graph uses.
-        about = TracingContext.get().tensor_to_context.get(x)
-        source = about and about.tensor_source
-        x = mode.from_tensor(x, static_shapes=False, symbolic_context=about, source=source)
+    x = as_fake(x)
     offset, is_computed = x.storage_offset(), not x.is_leaf
     length = offset + 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
     with mode, torch.enable_grad():

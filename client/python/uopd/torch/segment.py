@@ -30,6 +30,7 @@ from uopd.torch.sizes import (
     unwrap,
     window_sizes,
 )
+from uopd.torch.traces.translations import translate
 from uopd.torch.translate import Translation
 from uopd.torch.variant import Function, Variant
 
@@ -136,7 +137,7 @@ class Segment:
             bounds = self._choose_bounds(values)
             try:
                 parts = self._nodes, self._inputs, self._outputs
-                return Translation(*parts, self._place, values, bounds), bounds
+                return translate(*parts, self._place, values, bounds), bounds
             except NeedsConstant as needed:
                 if not needed.symbols - self._constants:
                     raise

@@ -139,6 +139,9 @@ class Sizes:
         may_broadcast = value == 1 and not depends_on_data(symbols_of((a, b)))
         if value != substitute(b, self._values) or may_broadcast:
             raise NeedsConstant(a, b)
+        # Another graph may have the same nodes without that guard, and get this translation.
+        self.is_negative(a - b)
+        self.is_negative(b - a)
 
     def largest(self, size: Size) -> int:
         if isinstance(size, int):

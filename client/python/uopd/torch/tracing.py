@@ -97,8 +97,11 @@ def trace_like_eager(
     trace: Callable[[fx.GraphModule, Sequence[Any]], Compiled],
     module: fx.GraphModule,
     example_inputs: Sequence[Any],
-) -> Compiled:
-    """Runs AOTAutograd's `trace` on one of Dynamo's graphs, with each call checked."""
+) -> tuple[Compiled, bool]:
+    """Runs AOTAutograd's `trace` on one of Dynamo's graphs, with each call checked.
+
+    Also says whether eager accepted them all, so that the result is just what `trace` returned.
+    """
     errors: list[str] = []
 
     def eager(*args: Any) -> Any:
@@ -114,7 +117,7 @@ def trace_like_eager(
         compiled = eager
     finally:
         probe.run.cache_clear()
-    return _eager_until_accepted(eager, compiled, errors[0]) if errors else compiled
+    return _eager_until_accepted(eager, compiled, errors[0]) if errors else compiled, not errors
 
 
 def _eager_until_accepted(eager: Compiled, compiled: Compiled, error: str) -> Compiled:

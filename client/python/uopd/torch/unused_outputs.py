@@ -40,21 +40,24 @@ def _is_built_in(function: Any) -> bool:
     return (getattr(function, "__module__", None) or "torch").partition(".")[0] in _BUILT_IN_MODULES
 
 
+def prunable_outputs(joint: fx.GraphModule, backward: fx.GraphModule) -> dict[str, int]:
+    """For each gradient that may be missing, its output's position among those that the user gets."""
+    tangents = list(filter(is_tangent, joint.graph.nodes))
+    if len(tangents) < 2 or any(map(is_mutation, backward.graph.nodes)):
+        return {}
+    outputs = {x.name: getattr(x.meta.get("desc"), "output", None) for x in tangents}
+    return {name: x.idx for name, x in outputs.items() if isinstance(x, PlainAOTOutput)}
+
+
 class UnusedOutputs:
     """For one pair of forward and backward graphs. Gradients go by their placeholders' names."""
 
-    def __init__(self) -> None:
-        self._outputs: dict[str, int] = {}  # Positions among the results that the user gets.
+    def __init__(self, backward: fx.GraphModule, prunable: dict[str, int]) -> None:
+        self._outputs = prunable
         self._slots: dict[str, int] = {}  # Positions among the autograd node's gradients.
-        self._backwards: dict[frozenset[str], tuple[fx.GraphModule, list[int]]] = {}
+        self._backwards: dict[frozenset[str], tuple[fx.GraphModule, list[int]]]
+        self._backwards = {frozenset(): (backward, [])}
         self._thread = threading.local()
-
-    def prepare(self, joint: fx.GraphModule, backward: fx.GraphModule) -> None:
-        tangents = list(filter(is_tangent, joint.graph.nodes))
-        if len(tangents) > 1 and not any(map(is_mutation, backward.graph.nodes)):
-            outputs = {x.name: getattr(x.meta.get("desc"), "output", None) for x in tangents}
-            self._outputs = {k: x.idx for k, x in outputs.items() if isinstance(x, PlainAOTOutput)}
-            self._backwards[frozenset()] = backward, []
 
     def watch(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         if not self._outputs:

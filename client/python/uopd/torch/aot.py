@@ -1,0 +1,130 @@
+"""Turns one of Dynamo's graphs into compiled forward and backward graphs, with AOTAutograd."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from uopd.torch import autocast, overlap
+from uopd.torch.checkpoints import partition_saving_draws
+from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph
+from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
+from uopd.torch.logits import save_less_for_losses
+from uopd.torch.recompute import recompute_scores
+from uopd.torch.rematerialize import rematerialize
+from uopd.torch.stages import mark_activations
+from uopd.torch.traces.trace import Compiled, Trace, taking_entry
+from uopd.torch.tracing import trace_like_eager
+from uopd.torch.unused_outputs import UnusedOutputs, has_only_built_in_gradients, prunable_outputs
+
+Function = Callable[..., Any]
+
+# Eager does not count what these write, or what is written through their results, as a new version.
+_UNVERSIONED = (torch.batch_norm, torch.nn.functional.batch_norm, torch._C._autograd._get_data_attr)
+
+
+class Traced(NamedTuple):
+    function: Function  # It takes the arguments of Dynamo's graph.
+    trace: Trace
+
+
+def trace_graph(module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool) -> Traced:
+    """With `keeps_entry`, the trace also gets what `load_trace` needs."""
+    tracer = _Tracer(module, inputs, keeps_entry)
+    with unrolled_recurrence(module), own_decompositions_first():
+        function, is_accepted = trace_like_eager(tracer.run, module, inputs)
+    if not is_accepted:
+        tracer.trace.entry = None
+    return Traced(function, tracer.trace)
+
+
+def load_trace(trace: Trace, held: Sequence[torch.Tensor]) -> Traced:
+    """What `trace_graph` returned in the trace's process. `held` are the module's own tensors."""
+    assert trace.forward is not None
+    forward, backward = CompiledGraph(trace.forward, (), trace.returned), None
+    if trace.backward is not None:
+        unused = UnusedOutputs(trace.backward, trace.prunable)
+        backward = BackwardGraph(trace.backward, (), unused, trace.has_own_autocast)
+    wrapped = trace.wrapped(forward, backward)
+
+    def function(*args: Any) -> Any:
+        return wrapped([*held, *args])
+
+    return Traced(unused.watch(function) if backward else function, trace)
+
+
+class _Tracer:
+    def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool) -> None:
+        self.trace = Trace(autocast.is_set_by_a_custom_backward(module))
+        self._keeps_entry = keeps_entry
+        held = len(overlap.held_by(module))
+        self._input_count = held + len(inputs)
+        self._has_subclasses = any(map(is_traceable_wrapper_subclass, inputs))
+        self._unversioned = {
+            i
+            for i, node in enumerate(module.graph.find_nodes(op="placeholder"), held)
+            if all(user.target in _UNVERSIONED for user in node.users)
+        }
+        self._unused: UnusedOutputs | None = None
+        self._may_prune = has_only_built_in_gradients(module) and not self._has_subclasses
+
+    def run(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Function:
+        backend = aot_autograd(
+            fw_compiler=self._compile_forward,
+            bw_compiler=self._compile_backward,
+            partition_fn=self._partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )
+        # Making a BackwardGraph compiles nothing, so PyTorch need not put it off. PyTorch's own cache
+        # stays off, as its keys lack what this backend adds to tracing.
+        settings = {"force_non_lazy_backward_lowering": True, "force_autograd_cache": False}
+        with (
+            autocast.for_forward_only(module),
+            torch._functorch.config.patch(settings),
+            taking_entry(module, self.trace) if self._keeps_entry else contextlib.nullcontext(),
+        ):
+            function = backend(module, inputs)
+        return self._unused.watch(function) if self._unused else function
+
+    def _partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
+        save_less_for_losses(joint, is_linear=self._may_prune)
+        recompute_scores(joint)
+        rematerialize(joint)
+        mark_activations(joint.graph)
+        forward, backward = partition_saving_draws(joint, *args, **options)
+        if self._may_prune:
+            self.trace.prunable = prunable_outputs(joint, backward)
+        return forward, backward
+
+    def _compile_forward(self, forward: fx.GraphModule, inputs: Any) -> Compiled:
+        trace = self.trace
+        trace.forward = forward
+        if metadata := getattr(TracingContext.try_get(), "fw_metadata", None):
+            trace.mutated = [i for i, each in enumerate(metadata.input_info) if each.mutates_data]
+            if self._has_subclasses:  # The positions are those of their inner tensors.
+                trace.mutated = list(range(self._input_count)) if trace.mutated else []
+            elif len(metadata.input_info) != self._input_count:
+                trace.mutated = None
+            else:
+                versioned = metadata.mutated_graph_handled_indices_seen_by_autograd
+                versioned[:] = [i for i in versioned if i not in self._unversioned]
+            # No program overwrites a saved activation, so PyTorch need not forbid `retain_graph`.
+            metadata.bw_donated_idxs = []
+            # PyTorch would hide that an output is a view by giving it a new version counter. A write
+            # to it would then change a saved tensor unnoticed. Partitions return no views.
+            metadata.unsafe_view_out_indices, metadata.num_unsafe_view_outputs = [], 0
+            trace.returned = metadata.num_forward + len(metadata.tokens)
+        return Compiled(CompiledGraph(forward, inputs, trace.returned))
+
+    def _compile_backward(self, backward: fx.GraphModule, inputs: Any) -> Compiled:
+        trace = self.trace
+        trace.backward, self._unused = backward, UnusedOutputs(backward, trace.prunable)
+        return Compiled(BackwardGraph(backward, inputs, self._unused, trace.has_own_autocast))
