@@ -2,6 +2,7 @@
 
   jobs      The six jobs beside their peers: cold, warm, step and peak memory (the default)
   pytorch   The same as torch.compile's backend, beside eager and Inductor, with distilgpt2 and Llama
+  start     PyTorch's first step: warm, from an artifact, on four ranks, of a deep model; a small call
   attention Long causal attention beside eager's fused op: step and added memory
   traffic   GPT-2's and Llama's training steps, compiled for sm_90: bytes moved and peak memory
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
@@ -33,6 +34,7 @@ from tests.bench import (
     gpu_compile,
     in_process,
     machine,
+    start,
     traffic,
     tuning,
 )
@@ -44,6 +46,7 @@ PEERS = [name for name in FRAMEWORKS if name != "uopd"]
 CHOICES = {
     "jobs": NAMES,
     "pytorch": [*NAMES, *TRANSFORMERS],
+    "start": start.CASES,
     "attention": attention.CASES,
     "traffic": traffic.CASES,
     "kernels": KERNELS,
@@ -86,7 +89,11 @@ def parse():
         "--budget", type=float, default=60, help="seconds of tuning, for kernels and again for jobs"
     )
     add("--top", type=int, default=30, help="kernels in a profile or in traffic; 0 means all")
-    add("--layers", type=int, help="of the models in traffic; by default as they are trained")
+    add(
+        "--layers",
+        type=int,
+        help="of the models in traffic and start; by default as they are trained",
+    )
     add("--graphs", type=Path, help="a folder for the graphs that traffic compiles")
     add("--in-order", action="store_true", help="profile each launch, in the order they run")
     add("--json", type=Path, help="where to write the figures; by default dist/bench/SUITE.json")
@@ -123,6 +130,8 @@ def main():
         case "pytorch":
             options.peers = [name for name in options.peers if name in ("eager", "inductor")]
             report, correct = compare.run(options.jobs.values(), limits, options, "backend")
+        case "start":
+            report, correct = start.run(options.names, options), True
         case "attention":
             report, correct = attention.run(options.names, options)
         case "traffic":

@@ -95,6 +95,25 @@ def generator(job, prompt, backend):
     return lambda: module.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
 
 
+def loss_of_job(job, weights, x, y):
+    return F.cross_entropy(MODELS[job.name](job, weights, x).flatten(0, -2), y)
+
+
+def loss_of_module(module, x, y):
+    return F.cross_entropy(module(x, use_cache=False).logits.flatten(0, -2), y)
+
+
+def loss_and_arguments(job):
+    """And the weights to train. `aot_compile` would save a closure's tensors, so there is none."""
+    weights = {name: torch.tensor(array) for name, array in job.arrays().items()}
+    x, y = weights.pop("x"), weights.pop("y").long().flatten()
+    if job.name in MODELS:
+        trained = [w.requires_grad_() for name, w in weights.items() if "running" not in name]
+        return loss_of_job, (job, weights, x, y), trained
+    module = llama(job.sizes) if job.name.startswith("llama") else distilgpt2()
+    return loss_of_module, (module, x, y), list(module.parameters())
+
+
 class Step:
     def __init__(self, job, arrays, backend=None, device="cpu"):
         weights = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
