@@ -150,9 +150,13 @@ def test_a_trace_suits_only_the_sizes_that_pass_the_guards_it_added():
 def test_a_float_that_tracing_made_constant_is_so_without_tracing():
     for traces in (2, 0):
         with new_process(traces):
-            Twins(F.softshrink, dynamic=True).check(randn(5), 0.25)
+            Twins(lambda x, slope: F.leaky_relu(x, 2 * slope), dynamic=True, fullgraph=False).check(
+                randn(5), 0.25
+            )
     with new_process(traces=1):
-        Twins(F.softshrink, dynamic=True).check(randn(5), 0.5)
+        Twins(lambda x, slope: F.leaky_relu(x, 2 * slope), dynamic=True, fullgraph=False).check(
+            randn(5), 0.5
+        )
 
 
 def test_a_translation_suits_only_sizes_of_the_signs_it_assumed():

@@ -112,7 +112,7 @@ def _decompositions_digest() -> bytes:
     """A package may have replaced some of PyTorch's. The table is fixed once it has been made."""
     about = Description()
     for op, rewrite in sorted(decompositions().items(), key=lambda item: str(item[0])):
-        function = inspect.unwrap(getattr(rewrite, "func", rewrite))
-        is_foreign = inspect.isfunction(function) and not is_library_code(function)
-        about.add(str(op), function if is_foreign else getattr(function, "__qualname__", None))
+        is_partial = isinstance(rewrite, functools.partial)
+        parts = map(inspect.unwrap, (rewrite.func, *rewrite.args) if is_partial else (rewrite,))
+        about.add(str(op), [x for x in parts if inspect.isfunction(x) and not is_library_code(x)])
     return about.key()

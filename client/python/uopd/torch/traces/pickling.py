@@ -6,6 +6,7 @@ ShapeEnv of their own, and nodes whose results are laid out alike share one fake
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import enum
 import functools
@@ -174,11 +175,16 @@ def _fake_tensor(
     loading = _loading.get()
     sizes = [x if isinstance(x, int) else x.node.expr for x in (*shape, *strides, offset)]
     if (key := (*sizes, dtype, device, is_conj, is_neg)) not in loading.tensors:
-        with loading.mode, loading.mode.shape_env.suppress_guards(), torch.inference_mode(False):
-            x = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        # Ops on the meta device are many times faster than on fake tensors, but take no symbols.
+        is_static = all(isinstance(size, int) for size in sizes)
+        mode = contextlib.nullcontext() if is_static else loading.mode
+        with mode, loading.mode.shape_env.suppress_guards(), torch.inference_mode(False):
+            where = "meta" if is_static else device
+            x = torch.empty_strided(shape, strides, dtype=dtype, device=where)
             if sizes[-1] != 0:
                 length = offset + x.untyped_storage().nbytes() // dtype.itemsize
                 x = x.new_empty([length]).as_strided(shape, strides, offset)
+            x = FakeTensor(loading.mode, x, device) if is_static else x
         torch._C._set_conj(x, is_conj)
         torch._C._set_neg(x, is_neg)
         loading.tensors[key] = x
