@@ -148,15 +148,22 @@ def test_a_trace_suits_only_the_sizes_that_pass_the_guards_it_added():
 
 
 def test_a_float_that_tracing_made_constant_is_so_without_tracing():
-    for traces in (2, 0):
+    def normalize(x, eps):
+        return x * eps + F.layer_norm(x, (5,), eps=eps)
+
+    # The first of two traces only finds that `eps` must be a constant.
+    for eps, traces in ((0.25, 2), (0.25, 0), (0.5, 2)):
         with new_process(traces):
-            Twins(lambda x, slope: F.leaky_relu(x, 2 * slope), dynamic=True, fullgraph=False).check(
-                randn(5), 0.25
-            )
-    with new_process(traces=1):
-        Twins(lambda x, slope: F.leaky_relu(x, 2 * slope), dynamic=True, fullgraph=False).check(
-            randn(5), 0.5
-        )
+            Twins(normalize, dynamic=True, fullgraph=False).check(randn(5), eps)
+
+
+@pytest.mark.parametrize("op", [torch.mul, F.leaky_relu])
+def test_a_symbolic_float_does_not_get_another_s_value(op):
+    for value in (0.25, 0.5):
+        with new_process(mock.ANY):
+            twins = Twins(lambda x, y: op(x, 2 * y), dynamic=True, fullgraph=False)
+            twins.check(randn(5), value)
+            twins.check(randn(5), 3 * value)
 
 
 def test_a_translation_suits_only_sizes_of_the_signs_it_assumed():

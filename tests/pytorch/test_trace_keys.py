@@ -150,7 +150,7 @@ def test_constants_that_compare_equal_have_different_keys():
 
 def test_symbolic_sizes_are_keyed_by_what_is_known_of_them_and_not_by_value():
     def bounded(x):
-        return x + 1 if x.shape[0] % 3 else x + 1
+        return x + 1, "no" if x.shape[0] % 3 else "yes"  # A guard, but the same graph.
 
     keys = [digest(bounded, torch.ones(n), dynamic=True) for n in (4, 5, 6)]
     assert keys[0] == keys[1] != keys[2]
@@ -175,6 +175,7 @@ def test_the_bodies_of_functions_and_checkpoints_count():
 
 
 FACTORS = {"outer": 2}
+LAYER = nn.Identity()
 
 
 def scaled(gradient):
@@ -228,7 +229,7 @@ def library_op():
     [
         lambda: custom_op("op", lambda ctx, g: g * float(os.environ["SCALE"])),
         lambda: custom_op("op", lambda ctx, g: g * torch.distributed.get_rank()),
-        lambda: custom_op("op", lambda ctx, g, module=nn.Linear(2, 2): module(g)),
+        lambda: custom_op("op", lambda ctx, g: LAYER(g)),
         library_op,
         lambda: lambda x: TwoTensor(x, x + 1).sin(),
     ],
