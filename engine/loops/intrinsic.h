@@ -17,6 +17,9 @@ enum class Intrinsic : uint8_t {
   // A quadrant is the low two bits of a float's representation. Cheap if no lane is that large.
   kReduceLargeAngles,
 
+  // On GPUs. (float32 x): exp(x) within 2 + 1.2 |x| ulp, or 0 if that is subnormal.
+  kQuickExp,
+
   // These are x86's. A pair is a uint32 that holds two bfloat16 values. Products are exact, each
   // addition rounds to nearest, and subnormal factors and sums count as zero.
 

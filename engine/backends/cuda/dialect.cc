@@ -41,6 +41,7 @@ typedef unsigned u32; typedef unsigned long long u64;
 #define SHARED(p) ((u32)__cvta_generic_to_shared(p))
 INLINE float widen_half(u16 x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 INLINE u16 narrow_half(float x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+INLINE float quick_exp(float x) { float y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504f)); return y; }
 INLINE double maximum(double a, double b) { return a != a || a > b ? a : b; }
 INLINE u32 pair(u16 low, u16 high) { return low | (u32)high << 16; }
 INLINE u32 quad(u8 a, u8 b, u8 c, u8 d) { return a | (u32)b << 8 | (u32)c << 16 | (u32)d << 24; }
@@ -148,6 +149,8 @@ class CudaDialect : public CDialect {
   absl::StatusOr<std::string> Ballot(const std::string& flag) const override {
     return StrCat("__ballot_sync(~0u, ", flag, ")");
   }
+
+  std::string QuickExp(const std::string& x) const override { return StrCat("quick_exp(", x, ")"); }
 
  private:
   static std::string Lvalue(const CVector& vector) {

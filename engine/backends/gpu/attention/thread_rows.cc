@@ -1,10 +1,12 @@
 #include "engine/backends/gpu/attention/thread_rows.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/loops/intrinsic.h"
 #include "engine/symbolic/gates.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -25,6 +27,20 @@ UOp AlongRows(Op op, ThreadPairs terms) {
     rows.push_back(Alu(op, {Gep(pairs[0], {0}), Gep(pairs[0], {1})}));
   }
   return Vectorize(rows);
+}
+
+// A lowered term with a quicker exp in each factor, where that adds only a small relative error.
+UOp WithQuickPowers(const UOp& term, int depth = 0) {
+  constexpr int kDeepestFactor = 8;
+  if (term.is(Op::kExp) && term.dtype().scalar() == ScalarType::kFloat32)
+    return MakeIntrinsic(Intrinsic::kQuickExp, term.dtype(), term.sources());
+  if (depth == kDeepestFactor || !term.dtype().is_float() ||
+      !term.is({Op::kCast, Op::kMul, Op::kWhere})) {
+    return term;
+  }
+  UOps sources;
+  for (const UOp& source : term.sources()) sources.push_back(WithQuickPowers(source, depth + 1));
+  return term.WithSources(sources);
 }
 
 }  // namespace
@@ -61,6 +77,12 @@ void ThreadRows::SetColumnValue(const UOp& load, ColumnValue at) {
 }
 
 void ThreadRows::StartPass(const Pass& pass) {
+  const auto has_product = [&](bool is_narrow) {
+    return std::ranges::any_of(pass.reductions, [&](const Reduction& each) {
+      return each.feature && (each.term.dtype().bytes() == 2) == is_narrow;
+    });
+  };
+  has_narrow_weights_ = has_product(true) && !has_product(false);
   const auto start = [&](const UOp& value, Op op) {
     const DType type = value.dtype().Vec(count_);
     const UOp& kept = statistics_[value] = builder_.NewRegister(type);
@@ -161,8 +183,9 @@ ThreadPairs ThreadRows::Terms(const UOp& term, Op op, const TileSpan& columns) c
       for (const auto& [load, at] : column_values_) point = point.With(load, at(columns, column));
       const UOp exists = columns.Has(column);
       const UOp value = WithLoadsGated(point(term), Conjoin(exists, rows_.Has(Row(i))));
-      pairs[i].push_back(RegistersAt(i, j, pair_)
-                             .Vector(Fold(Where(exists, value, ReduceIdentity(op, term.dtype())))));
+      const UOp pair = RegistersAt(i, j, pair_)
+                           .Vector(Fold(Where(exists, value, ReduceIdentity(op, term.dtype()))));
+      pairs[i].push_back(has_narrow_weights_ && op == Op::kAdd ? WithQuickPowers(pair) : pair);
     }
   }
   return pairs;

@@ -64,6 +64,7 @@ class ThreadRows {
   UOp warp_row_;
   int count_;  // Of the thread's rows.
   Lanes pair_;
+  bool has_narrow_weights_ = false;  // The pass has products, and all of them take 16-bit weights.
   absl::flat_hash_map<UOp, UOp> statistics_;  // Registers with a lane for each row, by placeholder.
   absl::flat_hash_map<UOp, Sums> sums_;       // By placeholder.
   absl::flat_hash_map<UOp, UOps> row_values_;  // Of loads, in each row.

@@ -82,6 +82,9 @@ class CDialect {
     return NoWarps();
   }
 
+  // See Intrinsic::kQuickExp.
+  virtual std::string QuickExp(const std::string& x) const { return "exp(" + x + ")"; }
+
  private:
   static absl::Status NoWarps() {
     return absl::InvalidArgumentError("this target has no warp-wide instructions");

@@ -302,7 +302,7 @@ class Renderer {
       }
       case Op::kCustom:
       case Op::kCustomi:
-        return IntrinsicOf(instruction.node) ? WarpOperation(id) : CustomCode(id, all);
+        return IntrinsicOf(instruction.node) ? IntrinsicCall(id) : CustomCode(id, all);
       default:
         return Arithmetic(id);
     }
@@ -331,10 +331,14 @@ class Renderer {
     }
   }
 
-  absl::Status WarpOperation(ValueId id) {
+  absl::Status IntrinsicCall(ValueId id) {
     const Instruction& instruction = code_[id];
     Lanes expressions;
     for (const std::string& x : Operand(instruction, 0)->lanes) {
+      if (IntrinsicOf(instruction.node) == Intrinsic::kQuickExp) {
+        expressions.push_back(dialect_.QuickExp(x));
+        continue;
+      }
       UOPD_ASSIGN_OR_RETURN(expressions.emplace_back(),
                             IntrinsicOf(instruction.node) == Intrinsic::kBallot
                                 ? dialect_.Ballot(x)
