@@ -257,6 +257,11 @@ void ChooseBlocks(TilePlan& plan, const CpuTarget& target, Steps& steps, DType t
           ? kMatrixDepth
           : target.l1_bytes / 3 / (int64_t{std::max(plan.tile_rows, 5)} * type.bytes());
   int64_t depth = PreferredDepth(plan, deepest);
+  // A sum that is only a little too deep is better whole: no partial sums then wait in memory.
+  const int64_t whole = plan.k.max_size();
+  const bool nearly_fits =
+      whole <= target.l1_bytes * 3 / 8 / (int64_t{plan.tile_rows} * type.bytes());
+  if (whole > deepest && nearly_fits && fit(whole) < fit(depth)) depth = whole;
   // Shallower steps allow a wider block, which packs A less often.
   const int64_t shallow = PreferredDepth(plan, deepest / 2);
   if (plan.a_packing != Packing::kNone && fit(shallow) < fit(depth)) depth = shallow;
