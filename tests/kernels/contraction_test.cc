@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "engine/backends/cpu/targets.h"
@@ -78,6 +80,59 @@ TEST(Contraction, EveryLayoutAndTailIsExact) {
         CheckProduct({m, n, k, layout % 2 == 1, layout >= 2}, target);
     }
   }
+}
+
+TEST(Contraction, AFewRowsTimesALayersWeightsAreExact) {
+  const std::vector<Target> targets = Tilings();
+  for (int64_t m = 2; m <= 8; ++m) {
+    const DType type = m % 3 == 0 ? dtypes::kBFloat16 : dtypes::kFloat32;
+    CheckProduct({m, 2048 + m % 4, 272, m == 5, true, {}, type}, targets[m % targets.size()]);
+  }
+  const Hints hints = {{"block_depth", 100}, {"block_columns", 70}, {"lockstep", 5}};
+  CheckProduct({3, 523, 1008, false, true, hints}, HostTarget());
+  CheckProduct({2, 64, 9008, false, true}, HostTarget(), 2);
+}
+
+TEST(Contraction, AFewRowsMayMeetABatchOfMatricesOfSymbolicHeight) {
+  constexpr int64_t kBatch = 2;
+  constexpr int64_t kRows = 3;
+  constexpr int64_t kColumns = 2048;
+  constexpr int64_t kTerms = 256;
+  for (const int64_t columns : {kColumns, int64_t{1001}, int64_t{1}}) {
+    Job job;
+    const UOp n = DefineVar("n", 1, kColumns);
+    const Dims all = {kBatch, kRows, n, kTerms};
+    const UOp a = job.Input({kBatch, kRows, 1, kTerms});
+    const UOp b =
+        Shrink(job.Input({kBatch, 1, kColumns, kTerms}), {0, 0, 0, 0}, {kBatch, 1, n, kTerms});
+    const size_t out =
+        job.Output(reference::ReduceAway(Op::kAdd, Expand(a, all) * Expand(b, all), {3}),
+                   {kBatch, kRows, kColumns});
+    Floats expected = job[out];
+    for (int64_t row = 0; row < kBatch * kRows; ++row) {
+      const float* left = &job[0][row * kTerms];
+      for (int64_t column = 0; column < columns; ++column) {
+        const float* right = &job[1][(row / kRows * kColumns + column) * kTerms];
+        expected[row * kColumns + column] = std::inner_product(left, left + kTerms, right, 0.0F);
+      }
+    }
+    job.Run(HostTarget(), {columns});
+    EXPECT_EQ(job[out], expected) << columns;
+  }
+}
+
+TEST(Contraction, OnlyAFewRowsLeaveALayersWeightsUnpacked) {
+  const auto packs = [](int64_t rows) {
+    const auto matrix = [](int slot, int64_t height, int64_t width) {
+      return Reshape(Param(slot, dtypes::kFloat32, height * width), {height, width});
+    };
+    const UOp product =
+        reference::Matmul(matrix(1, rows, 512), Permute(matrix(2, 2048, 512), {1, 0}));
+    const Hints steps = DefaultSteps(Assign(matrix(0, rows, 2048), product), HostTarget());
+    return std::ranges::count(steps, "pack_lanes", &Hint::step) > 0;
+  };
+  EXPECT_FALSE(packs(8));
+  EXPECT_TRUE(packs(9));
 }
 
 TEST(Contraction, GpuThreadTilesAreExact) {

@@ -9,6 +9,7 @@
 #include "engine/backends/cpu/attention/streamed_emitter.h"
 #include "engine/backends/cpu/bucket_sum/emitter.h"
 #include "engine/backends/cpu/contraction/emitter.h"
+#include "engine/backends/cpu/few_rows/emitter.h"
 #include "engine/backends/cpu/hand_written/emitter.h"
 #include "engine/backends/cpu/llvm/disassemble.h"
 #include "engine/backends/cpu/llvm/emit_llvm.h"
@@ -29,6 +30,7 @@ constexpr const Emitter* kEmitters[] = {
     &kCpuStreamedAttentionEmitter,  //
     &kCpuAttentionEmitter,          //
     &kCpuBucketSumEmitter,          //
+    &kCpuFewRowsEmitter,            //
     &kCpuContractionEmitter,        //
     &kCpuTransposeEmitter,          //
     &kCpuLoopEmitter,
