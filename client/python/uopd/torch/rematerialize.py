@@ -81,7 +81,7 @@ def _mask_of(product: fx.Node) -> fx.Node | None:
     """An attention op's mask, which its kernel can compute instead of loading."""
     given = arguments_by_name(product.target, product.args, product.kwargs)
     mask = given.get("attn_bias", given.get("attn_mask"))
-    return mask and base_of(mask)
+    return base_of(mask) if isinstance(mask, fx.Node) else None
 
 
 def _operands(node: fx.Node) -> list[fx.Node]:
@@ -151,7 +151,7 @@ class _Forward:
         Backward would else recompute the residuals of all layers at once, before its first.
         """
         products: dict[fx.Node, int] = {}  # The most on any path to the node, itself excluded.
-        constants = set()
+        constants: set[fx.Node] = set()
         for node in nodes:
             sources = [x for x in node.all_input_nodes if tensors_of(x)]
             products[node] = max((products[x] + _is_product(x) for x in sources), default=0)
