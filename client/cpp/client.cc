@@ -16,7 +16,7 @@ absl::StatusOr<std::unique_ptr<Session>> Client::OpenSession(const SessionOption
 }
 
 absl::StatusOr<v1::CompileResponse> Client::Compile(const v1::CompileRequest& request) const {
-  return connection_->Call(&v1::Daemon::Stub::Compile, request);
+  return connection_->Compile(request);
 }
 
 absl::StatusOr<v1::GetProgramResponse> Client::GetProgram(absl::string_view key) const {

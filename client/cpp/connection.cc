@@ -167,6 +167,15 @@ absl::Status Connection::Retry(Attempt attempt) {
   }
 }
 
+absl::StatusOr<v1::CompileResponse> Connection::Compile(const v1::CompileRequest& request) {
+  absl::StatusOr<v1::CompileResponse> response;
+  UOPD_RETURN_IF_ERROR(Retry([&](const std::shared_ptr<const Link>& link) {
+    response = link->Compile(request);
+    return response.status();
+  }));
+  return response;
+}
+
 void Connection::ReportRuns(const std::string& key, uint64_t runs) {
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const Link> link = link_;

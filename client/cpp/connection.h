@@ -40,6 +40,9 @@ class Connection {
     return response;
   }
 
+  // Link::Compile, with retries.
+  absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request);
+
   // Nothing depends on it, so it is dropped unless a daemon answers at once.
   void ReportRuns(const std::string& key, uint64_t runs);
 

@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <linux/sockios.h>
+#include <openssl/sha.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <chrono>
+#include <cstddef>
+#include <string>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -21,6 +24,18 @@ namespace {
 constexpr int kPingPeriodMs = 1'000;
 constexpr int kPingTimeoutMs = 6'000;
 constexpr int kTickMs = 200;
+// A smaller request costs less to send than a second round trip does.
+constexpr size_t kDigestFromBytes = 16 << 10;
+
+v1::CompileByDigestRequest DigestOf(const v1::CompileRequest& request) {
+  const std::string bytes = request.SerializeAsString();
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  v1::CompileByDigestRequest by_digest;
+  by_digest.set_digest(std::move(digest));
+  return by_digest;
+}
 
 grpc::ChannelArguments Arguments(const Link::Options& options) {
   grpc::ChannelArguments arguments;
@@ -85,6 +100,17 @@ std::unique_ptr<grpc::ClientContext> Link::NewContext() const {
   auto context = std::make_unique<grpc::ClientContext>();
   if (!token_.empty()) context->AddMetadata("authorization", "Bearer " + token_);
   return context;
+}
+
+absl::StatusOr<v1::CompileResponse> Link::Compile(const v1::CompileRequest& request) const {
+  if (request.ByteSizeLong() >= kDigestFromBytes) {
+    absl::StatusOr<v1::CompileResponse> response =
+        Call(&v1::Daemon::Stub::CompileByDigest, DigestOf(request));
+    if (!absl::IsNotFound(response.status()) && !absl::IsUnimplemented(response.status())) {
+      return response;
+    }
+  }
+  return Call(&v1::Daemon::Stub::Compile, request);
 }
 
 absl::Status Link::Ping(absl::Duration timeout) const {

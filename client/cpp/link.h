@@ -55,6 +55,9 @@ class Link {
     return response;
   }
 
+  // Asks for a large request by its digest, and sends it only if the daemon wants it.
+  absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request) const;
+
   absl::Status Ping(absl::Duration timeout) const;
 
   const std::shared_ptr<grpc::Channel> channel;

@@ -135,7 +135,7 @@ class LocalSession : public Session {
     request.set_target(target_);
     request.set_device_model(model_);
     request.set_job(job_);
-    return Load(connection_->Call(&v1::Daemon::Stub::Compile, request));
+    return Load(connection_->Compile(request));
   }
 
   absl::StatusOr<std::unique_ptr<Function>> Fetch(const Key& key) override {

@@ -132,8 +132,7 @@ class WorkerFunction : public Function {
     }
     absl::StatusOr<v1::ExecuteResponse> response = session_->link().Call(&Stub::Execute, request);
     if (absl::IsNotFound(response.status()) && source_.has_value()) {
-      UOPD_ASSIGN_OR_RETURN(const v1::CompileResponse again,
-                            session_->link().Call(&Stub::Compile, *source_));
+      UOPD_ASSIGN_OR_RETURN(const v1::CompileResponse again, session_->link().Compile(*source_));
       request.set_key(again.key());  // It may have been tuned, or have lost its winners.
       response = session_->link().Call(&Stub::Execute, request);
     }
@@ -192,8 +191,7 @@ class WorkerSession : public Session {
     request.set_device_model(session_->device_model());
     request.set_job(job_);
     request.set_omit_program(true);
-    UOPD_ASSIGN_OR_RETURN(v1::CompileResponse response,
-                          session_->link().Call(&Stub::Compile, request));
+    UOPD_ASSIGN_OR_RETURN(v1::CompileResponse response, session_->link().Compile(request));
     recompiles_.Note(response.miss());
     return std::make_unique<WorkerFunction>(session_, std::move(response), std::move(request));
   }

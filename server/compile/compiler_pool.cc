@@ -27,6 +27,8 @@ constexpr int64_t kKeptBytes = 96 << 20;
 constexpr absl::Duration kAbandonedGrace = absl::Seconds(1);
 // Lets a shortage of memory ease before a killed step is tried again.
 constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
+// Enough for nearly every kernel, and for planning a graph of a few thousand nodes.
+constexpr absl::Duration kExpressCpuTime = absl::Milliseconds(400);
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> StartCompiler(const CompilerPool::Options& options) {
   std::vector<std::string> arguments = {"uopd-compiler", kCompilerProcessFlag, options.nvrtc_dir};
@@ -38,7 +40,10 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> StartCompiler(const CompilerPool::
 }  // namespace
 
 CompilerPool::CompilerPool(const Options& options, Metrics& metrics)
-    : options_(options), metrics_(metrics), idle_(options.processes) {
+    : options_(options),
+      metrics_(metrics),
+      idle_(options.processes),
+      idle_express_(Slot{.is_express = true}) {
   for (int i = std::max(0, options.processes - kStandingProcesses); i < options.processes; ++i) {
     // If this fails, Run tries again and reports the error.
     idle_[i].process = StartCompiler(options_).value_or(nullptr);
@@ -49,16 +54,45 @@ CompilerPool::CompilerPool(const Options& options, Metrics& metrics)
   metrics.AddCounter("compiles_stopped", "Steps stopped for their time or memory.", stopped_);
 }
 
-absl::StatusOr<CompilerPool::Slot> CompilerPool::Acquire(GaveUp gave_up) {
-  Waiter waiter;
+std::shared_ptr<CompilerPool::Account> CompilerPool::AccountOf(uintptr_t client) {
+  const absl::MutexLock lock(&mutex_);
+  absl::erase_if(accounts_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Account> account = accounts_[client].lock();
+  if (account == nullptr) accounts_[client] = account = std::make_shared<Account>();
+  return account;
+}
+
+void CompilerPool::ServeWaiters() {
+  const auto serve = [this](const std::deque<Waiter*>::iterator& place, Slot slot) {
+    Waiter& waiter = **place;
+    waiters_.erase(place);
+    ++waiter.account.running;
+    waiter.slot = std::move(slot);
+    waiter.served.Notify();
+  };
+  for (; !idle_.empty() && !waiters_.empty(); idle_.pop_back()) {
+    const auto running = [](const Waiter* waiter) { return waiter->account.running; };
+    serve(std::ranges::min_element(waiters_, {}, running), std::move(idle_.back()));
+  }
+  if (!idle_express_) return;
+  // The client who has used the least is the likeliest to have a short step.
+  const auto rank = [](const Waiter* waiter) {
+    const bool qualifies = waiter->may_use_express && waiter->account.running == 0;
+    return qualifies ? waiter->account.used : absl::InfiniteDuration();
+  };
+  const auto best = std::ranges::min_element(waiters_, {}, rank);
+  if (best == waiters_.end() || rank(*best) == absl::InfiniteDuration()) return;
+  serve(best, *std::move(idle_express_));
+  idle_express_.reset();
+}
+
+absl::StatusOr<CompilerPool::Slot> CompilerPool::Acquire(Account& account, bool may_use_express,
+                                                         GaveUp gave_up) {
+  Waiter waiter = {account, may_use_express};
   {
     const absl::MutexLock lock(&mutex_);
-    if (!idle_.empty()) {
-      Slot slot = std::move(idle_.back());
-      idle_.pop_back();
-      return slot;
-    }
     waiters_.push_back(&waiter);
+    ServeWaiters();
   }
   if (!AwaitUnless(gave_up, waiter.served)) {
     const absl::MutexLock lock(&mutex_);
@@ -67,21 +101,30 @@ absl::StatusOr<CompilerPool::Slot> CompilerPool::Acquire(GaveUp gave_up) {
   return std::move(waiter.slot);
 }
 
-void CompilerPool::Release(Slot slot) {
+void CompilerPool::Release(Slot slot, Account& account, absl::Duration used) {
   slot.last_used = absl::Now();
   const absl::MutexLock lock(&mutex_);
-  if (waiters_.empty()) return idle_.push_back(std::move(slot));
-  Waiter& waiter = *waiters_.front();
-  waiters_.pop_front();
-  waiter.slot = std::move(slot);
-  waiter.served.Notify();
+  --account.running;
+  account.used += used;
+  if (slot.is_express) {
+    idle_express_ = std::move(slot);
+  } else {
+    idle_.push_back(std::move(slot));
+  }
+  ServeWaiters();
 }
 
-absl::Status CompilerPool::Exchange(const ChildProcess& process, const CompilerRequest& request,
+absl::Status CompilerPool::Exchange(const Slot& slot, const CompilerRequest& request,
                                     CompilerReply& reply, GaveUp gave_up) {
+  const ChildProcess& process = *slot.process;
   const absl::Time start = absl::Now();
+  const absl::Duration express_end =
+      slot.is_express ? process.CpuTime() + kExpressCpuTime : absl::InfiniteDuration();
   std::optional<absl::Time> abandoned;
   const auto keep_waiting = [&] {
+    if (slot.is_express && process.CpuTime() > express_end) {
+      return absl::OutOfRangeError("the step is too long for the express process");
+    }
     const absl::Time now = absl::Now();
     if (now - start > options_.step_timeout) {
       return absl::ResourceExhaustedError(absl::StrCat("the compile was stopped: a step took over ",
@@ -115,7 +158,7 @@ absl::Status CompilerPool::ExchangeWithRetries(Slot& slot, const CompilerRequest
     if (slot.process == nullptr || slot.process->HasExited()) {
       UOPD_ASSIGN_OR_RETURN(slot.process, StartCompiler(options_));
     }
-    absl::Status status = Exchange(*slot.process, request, reply, gave_up);
+    absl::Status status = Exchange(slot, request, reply, gave_up);
     if (!absl::IsUnavailable(status)) return status;
     LOG(WARNING) << status.message() << ", in attempt " << attempt << " of " << kAttempts;
     if (attempt == kAttempts) {
@@ -129,18 +172,24 @@ absl::Status CompilerPool::ExchangeWithRetries(Slot& slot, const CompilerRequest
 }
 
 absl::StatusOr<CompilerReply> CompilerPool::Run(Phase phase, const CompilerRequest& request,
-                                                GaveUp gave_up) {
-  const absl::Time asked = absl::Now();
-  UOPD_ASSIGN_OR_RETURN(Slot slot, Acquire(gave_up));
-  const absl::Time start = absl::Now();
-  metrics_.Observe(Phase::kQueue, start - asked);
+                                                Account& account, GaveUp gave_up) {
   CompilerReply reply;
-  const absl::Status status = ExchangeWithRetries(slot, request, reply, gave_up);
-  metrics_.Observe(phase, absl::Now() - start);
-  if (!status.ok() || slot.process->PrivateBytes() > kKeptBytes) {
-    slot.process = StartCompiler(options_).value_or(nullptr);
-  }
-  Release(std::move(slot));
+  const auto run = [&](bool may_use_express) -> absl::Status {
+    const absl::Time asked = absl::Now();
+    UOPD_ASSIGN_OR_RETURN(Slot slot, Acquire(account, may_use_express, gave_up));
+    const absl::Time start = absl::Now();
+    metrics_.Observe(Phase::kQueue, start - asked);
+    absl::Status status = ExchangeWithRetries(slot, request, reply, gave_up);
+    const absl::Duration used = absl::Now() - start;
+    if (!absl::IsOutOfRange(status)) metrics_.Observe(phase, used);
+    if (!status.ok() || slot.process->PrivateBytes() > kKeptBytes) {
+      slot.process = StartCompiler(options_).value_or(nullptr);
+    }
+    Release(std::move(slot), account, used);
+    return status;
+  };
+  absl::Status status = run(account.may_use_express);
+  if (absl::IsOutOfRange(status)) status = run(/*may_use_express=*/false);
   UOPD_RETURN_IF_ERROR(status);
   if (!reply.has_error()) return reply;
   return absl::Status(static_cast<absl::StatusCode>(reply.error().code()), reply.error().message());
@@ -152,6 +201,9 @@ void CompilerPool::RetireIdleProcesses() {
   for (int i = 0; i < std::ssize(idle_) - kStandingProcesses; ++i) {
     if (absl::Now() - idle_[i].last_used > kIdleLife)
       retired.push_back(std::move(idle_[i].process));
+  }
+  if (idle_express_ && absl::Now() - idle_express_->last_used > kIdleLife) {
+    retired.push_back(std::move(idle_express_->process));
   }
 }
 

@@ -5,8 +5,11 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
@@ -18,8 +21,12 @@
 namespace uopd {
 
 // The child processes that run the compiler, so that a step which crashes or runs away costs only
-// itself. Each runs one step at a time and lives on for the next. Callers are served in order.
-// Thread-safe.
+// itself. Each runs one step at a time and lives on for the next. Thread-safe.
+//
+// A process that comes free goes to the waiting client with the fewest steps running, and among
+// those to the first who asked. But one step can take a minute, so there is also an express
+// process, for clients who have no step running. It stops a step that turns out to be long, which
+// then waits for an ordinary process. So a small compile does not wait for a large one to end.
 class CompilerPool {
  public:
   static constexpr int kAttempts = 3;
@@ -33,14 +40,24 @@ class CompilerPool {
     std::string nvrtc_dir;  // See SearchForNvrtcIn.
   };
 
+  // One client's use of the pool. Only the pool changes it.
+  struct Account {
+    bool may_use_express = true;
+    int running = 0;  // Steps.
+    absl::Duration used;
+  };
+
   // Starts the first few processes, so that they load while the daemon does.
   CompilerPool(const Options& options, Metrics& metrics);
+
+  // The same for the same `client`, as long as anyone holds it.
+  std::shared_ptr<Account> AccountOf(uintptr_t client);
 
   // Runs one step, and returns its reply or the error in that. A step whose process is killed from
   // outside is tried again in a new process, and fails with UNAVAILABLE after kAttempts. INTERNAL
   // if the process crashes, RESOURCE_EXHAUSTED past a limit, CANCELLED if the caller gives up.
   absl::StatusOr<internal::CompilerReply> Run(Phase phase, const internal::CompilerRequest& request,
-                                              GaveUp gave_up);
+                                              Account& account, GaveUp gave_up);
 
   // Ends the processes that a burst of work has left behind.
   void RetireIdleProcesses();
@@ -52,17 +69,23 @@ class CompilerPool {
   struct Slot {
     std::unique_ptr<ChildProcess> process;
     absl::Time last_used;
+    bool is_express = false;
   };
 
   struct Waiter {
+    Account& account;
+    bool may_use_express;
     absl::Notification served;
     Slot slot;
   };
 
-  absl::StatusOr<Slot> Acquire(GaveUp gave_up);
-  void Release(Slot slot);
-  // One attempt. UNAVAILABLE if the process is killed from outside.
-  absl::Status Exchange(const ChildProcess& process, const internal::CompilerRequest& request,
+  absl::StatusOr<Slot> Acquire(Account& account, bool may_use_express, GaveUp gave_up);
+  void Release(Slot slot, Account& account, absl::Duration used);
+  // Gives free slots to waiters. Needs `mutex_`.
+  void ServeWaiters();
+  // One attempt. UNAVAILABLE if the process is killed from outside, and OUT_OF_RANGE if the step is
+  // too long for the express process.
+  absl::Status Exchange(const Slot& slot, const internal::CompilerRequest& request,
                         internal::CompilerReply& reply, GaveUp gave_up);
   absl::Status ExchangeWithRetries(Slot& slot, const internal::CompilerRequest& request,
                                    internal::CompilerReply& reply, GaveUp gave_up);
@@ -75,7 +98,9 @@ class CompilerPool {
 
   absl::Mutex mutex_;
   std::vector<Slot> idle_;  // The most recently used is last.
-  std::deque<Waiter*> waiters_;
+  std::optional<Slot> idle_express_;
+  std::deque<Waiter*> waiters_;  // In order of arrival.
+  absl::flat_hash_map<uintptr_t, std::weak_ptr<Account>> accounts_;
 };
 
 }  // namespace uopd

@@ -1,6 +1,7 @@
 #include "server/compile/program_builder.h"
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -28,10 +29,12 @@ ProgramBuilder::ProgramBuilder(Cache& cache, CompilerPool& compilers, Metrics& m
       spare_threads_(4 * compilers.processes()) {}
 
 absl::StatusOr<Cached> ProgramBuilder::GetKernel(const EncodedJob& job,
-                                                 const CompileOptions& options, GaveUp gave_up) {
+                                                 const CompileOptions& options,
+                                                 CompilerPool::Account& account, GaveUp gave_up) {
   const auto compile = [&]() -> absl::StatusOr<std::string> {
-    UOPD_ASSIGN_OR_RETURN(internal::CompilerReply reply,
-                          compilers_.Run(Phase::kKernel, KernelRequest(job, options), gave_up));
+    UOPD_ASSIGN_OR_RETURN(
+        internal::CompilerReply reply,
+        compilers_.Run(Phase::kKernel, KernelRequest(job, options), account, gave_up));
     return std::move(*reply.mutable_kernel());
   };
   absl::StatusOr<Cached> kernel =
@@ -63,10 +66,13 @@ void ProgramBuilder::InParallel(size_t count, absl::FunctionRef<void(size_t)> wo
 
 absl::StatusOr<ProgramBuilder::Built> ProgramBuilder::Build(const UOp& graph,
                                                             const CompileOptions& options,
-                                                            GaveUp gave_up, Timeline& timeline) {
+                                                            uintptr_t client, GaveUp gave_up,
+                                                            Timeline& timeline) {
+  const std::shared_ptr<CompilerPool::Account> account = compilers_.AccountOf(client);
   const absl::Time start = absl::Now();
-  UOPD_ASSIGN_OR_RETURN(internal::CompilerReply reply,
-                        compilers_.Run(Phase::kPlan, PlanRequest(graph, options), gave_up));
+  UOPD_ASSIGN_OR_RETURN(
+      internal::CompilerReply reply,
+      compilers_.Run(Phase::kPlan, PlanRequest(graph, options), *account, gave_up));
   UOPD_ASSIGN_OR_RETURN(EncodedPlan plan, PlanFromReply(std::move(reply)));
   timeline.Add("plan", start);
 
@@ -77,7 +83,7 @@ absl::StatusOr<ProgramBuilder::Built> ProgramBuilder::Build(const UOp& graph,
 
   const auto fill = [&](size_t i, GaveUp stop) -> absl::StatusOr<Origin> {
     const absl::Time begun = absl::Now();
-    UOPD_ASSIGN_OR_RETURN(const Cached found, GetKernel(plan.jobs[i], options, stop));
+    UOPD_ASSIGN_OR_RETURN(const Cached found, GetKernel(plan.jobs[i], options, *account, stop));
     Kernel& kernel = plan.program.kernels.at(i);
     UOPD_ASSIGN_OR_RETURN(kernel, DeserializeKernel(*found.payload));
     timeline.Add(kernel.name + (found.origin == Origin::kCompiled ? "" : " (cached)"), begun);

@@ -38,13 +38,14 @@ class ProgramBuilder {
 
   ProgramBuilder(Cache& cache, CompilerPool& compilers, Metrics& metrics);
 
-  // `graph` is verified and canonical.
-  absl::StatusOr<Built> Build(const UOp& graph, const CompileOptions& options, GaveUp gave_up,
-                              Timeline& timeline);
+  // `graph` is verified and canonical. Builds with the same `client` count as one when compilers
+  // are shared out.
+  absl::StatusOr<Built> Build(const UOp& graph, const CompileOptions& options, uintptr_t client,
+                              GaveUp gave_up, Timeline& timeline);
 
  private:
   absl::StatusOr<Cached> GetKernel(const EncodedJob& job, const CompileOptions& options,
-                                   GaveUp gave_up);
+                                   CompilerPool::Account& account, GaveUp gave_up);
   // Calls `work` on 0 to count - 1, on this thread and on as many others as can be spared.
   void InParallel(size_t count, absl::FunctionRef<void(size_t)> work);
 

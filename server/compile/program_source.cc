@@ -19,12 +19,16 @@ namespace {
 constexpr int64_t kMemoBytes = 16 << 20;
 constexpr size_t kLargeRequestBytes = 1 << 20;
 
-int64_t MemoCost(const v1::Signature& signature) {
-  return 512 + 128 * int64_t{signature.parameters_size()} + 64 * signature.variables_size() +
-         static_cast<int64_t>(signature.ByteSizeLong());
-}
+int64_t MemoCost(const Blob& signature) { return 512 + std::ssize(*signature); }
 
 }  // namespace
+
+// All that an answer needs of a request, besides what the cache holds.
+struct DecodedRequest {
+  Key key;
+  Blob signature;  // A serialized v1::Signature.
+  Delivery delivery;
+};
 
 v1::Signature SignatureOf(const Program& program) {
   v1::Signature signature;
@@ -59,7 +63,7 @@ ProgramSource::ProgramSource(const Options& options, Cache& cache, CompilerPool&
       winners_(cache),
       program_counts_("program", metrics),
       spare_parses_(compilers.processes()),
-      recalled_(kMemoBytes),
+      decoded_(kMemoBytes),
       signatures_(kMemoBytes) {
   metrics.AddCounter("compile_errors", "Verified graphs that failed to compile.", errors_);
   metrics.AddCounter("queue_refusals", "Compiles refused for a full queue.", refusals_);
@@ -67,16 +71,15 @@ ProgramSource::ProgramSource(const Options& options, Cache& cache, CompilerPool&
                    [this] { return queued_.load(); });
 }
 
-absl::StatusOr<std::shared_ptr<const v1::Signature>> ProgramSource::Signature(
-    const Key& key, const Cached& program) {
+absl::StatusOr<Blob> ProgramSource::Signature(const Key& key, const Cached& program) {
   if (auto known = signatures_.Get(key)) return *std::move(known);
   const absl::StatusOr<Program> parsed = DeserializeProgram(*program.payload);
   if (!parsed.ok()) {
     return absl::FailedPreconditionError(absl::StrCat("this version cannot read program ",
                                                       key.Hex(), ": ", parsed.status().message()));
   }
-  auto signature = std::make_shared<const v1::Signature>(SignatureOf(*parsed));
-  signatures_.Put(key, signature, MemoCost(*signature));
+  Blob signature = std::make_shared<const std::string>(SignatureOf(*parsed).SerializeAsString());
+  signatures_.Put(key, signature, MemoCost(signature));
   return signature;
 }
 
@@ -97,9 +100,8 @@ absl::StatusOr<GraphRequest> ProgramSource::Parse(absl::string_view bytes, GaveU
   return GraphRequest::Parse(bytes, options_.limits);
 }
 
-absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
-                                            absl::string_view request_id, GaveUp gave_up,
-                                            Timeline& timeline, v1::CompileResponse& response) {
+absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request, const Caller& caller,
+                                            Timeline& timeline, v1::CompileResponse& details) {
   const auto build = [&]() -> absl::StatusOr<std::string> {
     const absl::Cleanup leave_queue = [this] { --queued_; };
     if (++queued_ > options_.max_queued_compiles) {
@@ -109,62 +111,104 @@ absl::StatusOr<Cached> ProgramSource::Build(const GraphRequest& request,
                        " programs (--max_queued_compiles); try again shortly"));
     }
     const absl::Time start = absl::Now();
-    absl::StatusOr<ProgramBuilder::Built> built =
-        builder_.Build(request.graph(), request.options(), gave_up, timeline);
+    absl::StatusOr<ProgramBuilder::Built> built = builder_.Build(
+        request.graph(), request.options(), caller.connection, caller.gave_up, timeline);
     if (!built.ok()) {
       errors_ += !absl::IsCancelled(built.status());
       return built.status();
     }
     const absl::Duration time = absl::Now() - start;
     metrics_.Observe(Phase::kCompile, time);
-    LOG(INFO) << "[" << request_id << "] compiled " << request.key().Hex().substr(0, 16) << " for "
-              << request.options().target.name << " in " << absl::ToInt64Milliseconds(time)
-              << " ms: " << built->kernels_compiled << " of " << built->kernels << " kernels new";
-    *response.mutable_miss() = history_.ExplainMiss(request, request_id);
-    response.set_kernels_compiled(built->kernels_compiled);
+    LOG(INFO) << "[" << caller.request_id << "] compiled " << request.key().Hex().substr(0, 16)
+              << " for " << request.options().target.name << " in "
+              << absl::ToInt64Milliseconds(time) << " ms: " << built->kernels_compiled << " of "
+              << built->kernels << " kernels new";
+    *details.mutable_miss() = history_.ExplainMiss(request, caller.request_id);
+    details.set_kernels_compiled(built->kernels_compiled);
     return std::move(built->program);
   };
-  return cache_.GetOrCompile(EntryKind::kProgram, request.key(), gave_up, build);
+  return cache_.GetOrCompile(EntryKind::kProgram, request.key(), caller.gave_up, build);
 }
 
-absl::Status ProgramSource::Respond(const Recalled& recalled, const Cached& program, GaveUp gave_up,
-                                    v1::CompileResponse& response) {
-  const auto& [omit_program, pin, model] = recalled.delivery;
-  UOPD_ASSIGN_OR_RETURN(
-      const Variant variant,
-      winners_.Select({recalled.key, program.payload},
-                      model.empty() ? options_.device_model : model, pin, gave_up));
-  history_.Touch(recalled.key, variant.key);
-  program_counts_.Count(program.origin);
-  response.set_key(std::string(variant.key.bytes()));
-  if (!omit_program) response.set_program(*variant.program);
-  *response.mutable_signature() = recalled.signature;
-  response.set_origin(static_cast<v1::CompileResponse::Origin>(program.origin));
-  return absl::OkStatus();
+std::optional<Resolution> ProgramSource::RecallResident(const Key& digest) {
+  const auto request = decoded_.Get(digest);
+  if (!request) return std::nullopt;
+  const std::optional<Cached> program = cache_.FindInMemory(EntryKind::kProgram, (*request)->key);
+  if (!program) return std::nullopt;
+  return Resolution{*request, *program};
 }
 
-absl::Status ProgramSource::Compile(absl::string_view bytes, absl::string_view request_id,
-                                    GaveUp gave_up, v1::CompileResponse& response) {
+absl::StatusOr<Resolution> ProgramSource::Recall(const Key& digest) {
+  const auto request = decoded_.Get(digest);
+  if (!request) return absl::NotFoundError("no recent request has that digest");
+  UOPD_ASSIGN_OR_RETURN(Cached program, FindProgram((*request)->key.bytes()));
+  return Resolution{*request, std::move(program)};
+}
+
+absl::StatusOr<Resolution> ProgramSource::Decode(absl::string_view bytes, const Key& digest,
+                                                 const Caller& caller,
+                                                 v1::CompileResponse& details) {
   Timeline timeline;
-  const Key digest = Sha256(bytes);
-  if (const auto recalled = recalled_.Get(digest)) {
-    if (const auto program = cache_.FindLocally(EntryKind::kProgram, (*recalled)->key)) {
-      return Respond(**recalled, *program, gave_up, response);
-    }
-  }
-  UOPD_ASSIGN_OR_RETURN(const GraphRequest request, Parse(bytes, gave_up));
+  UOPD_ASSIGN_OR_RETURN(const GraphRequest request, Parse(bytes, caller.gave_up));
   metrics_.Observe(Phase::kDecode, absl::Now() - timeline.origin());
   timeline.Add("decode", timeline.origin());
-  UOPD_ASSIGN_OR_RETURN(const Cached program,
-                        Build(request, request_id, gave_up, timeline, response));
-  UOPD_ASSIGN_OR_RETURN(const auto signature, Signature(request.key(), program));
-  if (program.origin == Origin::kCompiled) *response.mutable_spans() = timeline.Take();
+  UOPD_ASSIGN_OR_RETURN(Cached program, Build(request, caller, timeline, details));
+  UOPD_ASSIGN_OR_RETURN(const Blob unnamed, Signature(request.key(), program));
+  if (program.origin == Origin::kCompiled) *details.mutable_spans() = timeline.Take();
   history_.Remember(request, bytes);
 
-  const auto recalled = std::make_shared<Recalled>(request.key(), *signature, request.delivery());
-  request.NameArguments(recalled->signature);
-  recalled_.Put(digest, recalled, MemoCost(recalled->signature));
-  return Respond(*recalled, program, gave_up, response);
+  v1::Signature signature;
+  signature.ParseFromString(*unnamed);
+  request.NameArguments(signature);
+  const auto decoded = std::make_shared<const DecodedRequest>(
+      request.key(), std::make_shared<const std::string>(signature.SerializeAsString()),
+      request.delivery());
+  decoded_.Put(digest, decoded, MemoCost(decoded->signature));
+  return Resolution{decoded, std::move(program)};
+}
+
+absl::StatusOr<ServedProgram> ProgramSource::Serve(const Resolution& resolution, GaveUp gave_up,
+                                                   v1::CompileResponse details) {
+  const DecodedRequest& request = *resolution.request;
+  const auto& [omit_program, pin, model] = request.delivery;
+  UOPD_ASSIGN_OR_RETURN(
+      const Variant variant,
+      winners_.Select({request.key, resolution.program.payload},
+                      model.empty() ? options_.device_model : model, pin, gave_up));
+  history_.Touch(request.key, variant.key);
+  program_counts_.Count(resolution.program.origin);
+  details.set_key(std::string(variant.key.bytes()));
+  details.set_origin(static_cast<v1::CompileResponse::Origin>(resolution.program.origin));
+  return ServedProgram{omit_program ? nullptr : variant.program, request.signature,
+                       std::move(details)};
+}
+
+absl::StatusOr<ServedProgram> ProgramSource::Compile(absl::string_view bytes,
+                                                     const Caller& caller) {
+  const Key digest = Sha256(bytes);
+  if (const auto resident = RecallResident(digest)) return Serve(*resident, caller.gave_up);
+  v1::CompileResponse details;
+  const auto resolve = [&] {
+    absl::StatusOr<Resolution> recalled = Recall(digest);
+    if (recalled.ok()) return recalled;
+    return Decode(bytes, digest, caller, details);
+  };
+  UOPD_ASSIGN_OR_RETURN(const Resolution resolution,
+                        flights_.Resolve(digest, caller.gave_up, resolve));
+  return Serve(resolution, caller.gave_up, std::move(details));
+}
+
+absl::StatusOr<ServedProgram> ProgramSource::CompileByDigest(absl::string_view digest_bytes,
+                                                             GaveUp gave_up) {
+  const absl::StatusOr<Key> digest = Key::FromBytes(digest_bytes);
+  if (!digest.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a digest has 32 bytes, not ", digest_bytes.size()));
+  }
+  if (const auto resident = RecallResident(*digest)) return Serve(*resident, gave_up);
+  UOPD_ASSIGN_OR_RETURN(const Resolution resolution,
+                        flights_.RecallOrInvite(*digest, gave_up, [&] { return Recall(*digest); }));
+  return Serve(resolution, gave_up);
 }
 
 absl::StatusOr<Cached> ProgramSource::FindProgram(absl::string_view key_bytes) {
@@ -175,13 +219,11 @@ absl::StatusOr<Cached> ProgramSource::FindProgram(absl::string_view key_bytes) {
   return absl::NotFoundError(absl::StrCat("no program has the key ", key.Hex()));
 }
 
-absl::Status ProgramSource::GetProgram(absl::string_view key, v1::GetProgramResponse& response) {
+absl::StatusOr<ServedProgram> ProgramSource::GetProgram(absl::string_view key) {
   UOPD_ASSIGN_OR_RETURN(const Cached program, FindProgram(key));
-  UOPD_ASSIGN_OR_RETURN(const auto signature, Signature(*Key::FromBytes(key), program));
+  UOPD_ASSIGN_OR_RETURN(Blob signature, Signature(*Key::FromBytes(key), program));
   program_counts_.Count(program.origin);
-  response.set_program(*program.payload);
-  *response.mutable_signature() = *signature;
-  return absl::OkStatus();
+  return ServedProgram{program.payload, std::move(signature)};
 }
 
 std::shared_ptr<History::Request> ProgramSource::LatestWithKernel(const Key& kernel) {

@@ -12,12 +12,26 @@
 #include "server/compile/graph_request.h"
 #include "server/compile/history.h"
 #include "server/compile/program_builder.h"
+#include "server/compile/request_flights.h"
 #include "server/compile/winners.h"
 #include "uopd/v1/daemon.pb.h"
 
 namespace uopd {
 
 v1::Signature SignatureOf(const Program& program);
+
+struct Caller {
+  absl::string_view request_id;
+  uintptr_t connection;  // Compilers are shared fairly among these.
+  GaveUp gave_up;
+};
+
+// An answer, whose large parts belong to the cache.
+struct ServedProgram {
+  Blob program;                 // Null if the request omits it.
+  Blob signature;               // A serialized v1::Signature.
+  v1::CompileResponse details;  // The other fields.
+};
 
 // Answers requests for programs, from the cache or by building them. A hit waits for no compile.
 // Thread-safe.
@@ -32,10 +46,12 @@ class ProgramSource {
 
   ProgramSource(const Options& options, Cache& cache, CompilerPool& compilers, Metrics& metrics);
 
-  // `bytes` is a serialized v1::CompileRequest.
-  absl::Status Compile(absl::string_view bytes, absl::string_view request_id, GaveUp gave_up,
-                       v1::CompileResponse& response);
-  absl::Status GetProgram(absl::string_view key, v1::GetProgramResponse& response);
+  // `bytes` is a serialized v1::CompileRequest. Callers who send the same at once share one decode.
+  absl::StatusOr<ServedProgram> Compile(absl::string_view bytes, const Caller& caller);
+  // Answers as Compile would for the bytes with that SHA-256. NOT_FOUND asks the caller to send
+  // them, as RequestFlights describes.
+  absl::StatusOr<ServedProgram> CompileByDigest(absl::string_view digest, GaveUp gave_up);
+  absl::StatusOr<ServedProgram> GetProgram(absl::string_view key);
   absl::Status GetGraph(absl::string_view key, GaveUp gave_up, v1::GetGraphResponse& response);
   // Not counted as a hit.
   absl::StatusOr<Cached> FindProgram(absl::string_view key);
@@ -45,20 +61,20 @@ class ProgramSource {
   Winners& winners() { return winners_; }
 
  private:
-  // The whole answer to a request, less what the cache holds.
-  struct Recalled {
-    Key key;
-    v1::Signature signature;
-    Delivery delivery;
-  };
-
+  // From memory alone, without waiting.
+  std::optional<Resolution> RecallResident(const Key& digest);
+  // From any tier of the cache, or NOT_FOUND.
+  absl::StatusOr<Resolution> Recall(const Key& digest);
+  // Decodes the request, and finds or builds its program. Says in `details` what a compile took.
+  absl::StatusOr<Resolution> Decode(absl::string_view bytes, const Key& digest,
+                                    const Caller& caller, v1::CompileResponse& details);
   absl::StatusOr<GraphRequest> Parse(absl::string_view bytes, GaveUp gave_up);
-  absl::StatusOr<Cached> Build(const GraphRequest& request, absl::string_view request_id,
-                               GaveUp gave_up, Timeline& timeline, v1::CompileResponse& response);
-  absl::StatusOr<std::shared_ptr<const v1::Signature>> Signature(const Key& key,
-                                                                 const Cached& program);
-  absl::Status Respond(const Recalled& recalled, const Cached& program, GaveUp gave_up,
-                       v1::CompileResponse& response);
+  absl::StatusOr<Cached> Build(const GraphRequest& request, const Caller& caller,
+                               Timeline& timeline, v1::CompileResponse& details);
+  // A serialized v1::Signature, without what only a request knows.
+  absl::StatusOr<Blob> Signature(const Key& key, const Cached& program);
+  absl::StatusOr<ServedProgram> Serve(const Resolution& resolution, GaveUp gave_up,
+                                      v1::CompileResponse details = {});
   // Null if no recent request's program has the kernel.
   std::shared_ptr<History::Request> LatestWithKernel(const Key& kernel);
 
@@ -76,9 +92,11 @@ class ProgramSource {
   std::atomic<int64_t> refusals_;
   std::atomic<int64_t> errors_;
 
-  // By the digest of a request's bytes. The ranks of a job send the same, and those are not parsed.
-  LruMap<std::shared_ptr<const Recalled>> recalled_;
-  LruMap<std::shared_ptr<const v1::Signature>> signatures_;
+  // By the SHA-256 of a request's bytes, as this daemon computed it. The ranks of a job all ask for
+  // the same, which is then neither sent nor parsed again.
+  LruMap<std::shared_ptr<const DecodedRequest>> decoded_;
+  RequestFlights flights_;
+  LruMap<Blob> signatures_;
 };
 
 }  // namespace uopd

@@ -20,7 +20,6 @@ constexpr int kHeartbeatsPerTimeout = 5;
 constexpr int kSessionIdBytes = 16;
 constexpr size_t kMaxNameBytes = 256;
 constexpr absl::Duration kLocalWorkerStart = absl::Seconds(10);
-constexpr absl::Duration kSessionPoll = absl::Milliseconds(200);
 
 }  // namespace
 
@@ -78,12 +77,20 @@ absl::StatusOr<std::shared_ptr<WorkerLink>> Dispatcher::Attach(
 
 void Dispatcher::Detach(WorkerLink& link) {
   bool was_for_trials = false;
+  std::vector<OnLoss> losers;
   {
     const absl::MutexLock lock(&mutex_);
     links_.erase(link.id());
     was_for_trials = only_for_trials_.erase(link.id()) > 0;
+    for (auto next = sessions_.begin(); next != sessions_.end();) {
+      const auto session = next++;
+      if (session->second.link.get() != &link) continue;
+      losers.push_back(std::move(session->second.on_loss));
+      sessions_.erase(session);
+    }
   }
   link.Close("its connection ended");
+  for (const OnLoss& on_loss : losers) on_loss(link.loss());
   if (stopping_.HasBeenNotified() || was_for_trials) return;
   ++workers_lost_;
   LOG(WARNING) << link.loss().message();
@@ -102,8 +109,7 @@ std::shared_ptr<WorkerLink> Dispatcher::LeastLoaded(absl::string_view device) co
   return best;
 }
 
-absl::Status Dispatcher::HoldSession(absl::string_view device,
-                                     absl::FunctionRef<void(v1::Session)> opened, GaveUp gave_up) {
+absl::StatusOr<v1::Session> Dispatcher::OpenSession(absl::string_view device, OnLoss on_loss) {
   std::string id(kSessionIdBytes, '\0');
   if (RAND_bytes(reinterpret_cast<unsigned char*>(id.data()), kSessionIdBytes) != 1) {
     return absl::InternalError("the system has no random bytes for a session id");
@@ -119,7 +125,7 @@ absl::Status Dispatcher::HoldSession(absl::string_view device,
       };
       mutex_.AwaitWithTimeout(absl::Condition(&restarted), kLocalWorkerStart);
     }
-    session = {++last_session_, LeastLoaded(device)};
+    session = {++last_session_, LeastLoaded(device), std::move(on_loss)};
     if (session.link == nullptr) {
       return absl::FailedPreconditionError(
           absl::StrCat("no worker with the device '", device, "' is attached"));
@@ -127,18 +133,20 @@ absl::Status Dispatcher::HoldSession(absl::string_view device,
     session.link->OpenSession(session.number);
     sessions_[id] = session;
   }
+  const v1::Worker worker = session.link->Describe();
   v1::Session description;
   description.set_id(id);
-  description.set_target(session.link->Describe().target());
-  description.set_device_model(session.link->Describe().device_model());
-  description.set_worker(session.link->id());
-  opened(std::move(description));
+  description.set_target(worker.target());
+  description.set_device_model(worker.device_model());
+  description.set_worker(worker.id());
+  return description;
+}
 
-  const bool lost = AwaitUnless(gave_up, session.link->closed(), kSessionPoll);
-  session.link->CloseSession(session.number);
-  const absl::MutexLock lock(&mutex_);
-  sessions_.erase(id);
-  return lost ? session.link->loss() : absl::OkStatus();
+void Dispatcher::CloseSession(absl::string_view session_id) {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const auto closed = sessions_.extract(session_id);
+  lock.Release();
+  if (!closed.empty()) closed.mapped().link->CloseSession(closed.mapped().number);
 }
 
 absl::StatusOr<WorkerLink::Result> Dispatcher::Call(absl::string_view session_id,
@@ -151,7 +159,7 @@ absl::StatusOr<WorkerLink::Result> Dispatcher::Call(absl::string_view session_id
       return absl::AbortedError(
           "no such session: it was closed, its worker is gone, or the daemon has restarted");
     }
-    session = found->second;
+    session = {found->second.number, found->second.link};
   }
   return session.link->Call(session.number, command, gave_up);
 }

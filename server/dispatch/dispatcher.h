@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -32,6 +33,7 @@ class Dispatcher {
   };
 
   using ProgramBytes = absl::FunctionRef<absl::StatusOr<std::string>()>;
+  using OnLoss = std::function<void(const absl::Status&)>;
 
   Dispatcher(const Options& options, Metrics& metrics);
   ~Dispatcher();
@@ -43,10 +45,11 @@ class Dispatcher {
                                                      bool only_for_trials);
   void Detach(WorkerLink& link);
 
-  // Opens a session on the least loaded worker with the device, passes it to `opened`, and holds it
-  // until the caller gives up or the worker is lost.
-  absl::Status HoldSession(absl::string_view device, absl::FunctionRef<void(v1::Session)> opened,
-                           GaveUp gave_up);
+  // Opens a session on the least loaded worker with the device. If that worker is lost first, the
+  // session is closed and `on_loss` is called, on another thread.
+  absl::StatusOr<v1::Session> OpenSession(absl::string_view device, OnLoss on_loss);
+  // Does nothing if there is no such session.
+  void CloseSession(absl::string_view session_id);
 
   absl::StatusOr<WorkerLink::Result> Call(absl::string_view session, v1::WorkerCommand& command,
                                           GaveUp gave_up);
@@ -67,6 +70,7 @@ class Dispatcher {
   struct Session {
     uint64_t number = 0;
     std::shared_ptr<WorkerLink> link;
+    OnLoss on_loss;
   };
 
   std::vector<std::shared_ptr<WorkerLink>> Links() const;

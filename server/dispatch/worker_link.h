@@ -46,8 +46,7 @@ class WorkerLink {
 
   // Ends the stream and fails every call. Only the first reason is kept.
   void Close(absl::string_view reason);
-  const absl::Notification& closed() const { return closed_; }
-  // Needs closed().
+  // Only after Close.
   const absl::Status& loss() const { return loss_; }
 
   uint64_t id() const { return id_; }

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
@@ -82,6 +83,13 @@ int64_t ChildProcess::PrivateBytes() const {
   int64_t file_backed = 0;
   std::ifstream(absl::StrCat("/proc/", pid_, "/statm")) >> total >> resident >> file_backed;
   return (resident - file_backed) * sysconf(_SC_PAGESIZE);
+}
+
+absl::Duration ChildProcess::CpuTime() const {
+  clockid_t clock = 0;
+  timespec time = {};
+  if (clock_getcpuclockid(pid_, &clock) == 0) clock_gettime(clock, &time);
+  return absl::DurationFromTimespec(time);
 }
 
 }  // namespace uopd

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace uopd {
 
@@ -47,6 +48,7 @@ class ChildProcess {
   Exit AwaitExit() const;
   // Resident memory that no file backs.
   int64_t PrivateBytes() const;
+  absl::Duration CpuTime() const;
 
  private:
   ChildProcess(pid_t pid, int socket) : pid_(pid), socket_(socket) {}

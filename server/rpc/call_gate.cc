@@ -72,16 +72,24 @@ absl::Status CallGate::Screen(const Authenticator::Credentials& credentials) {
 
 grpc::Status CallGate::Serve(grpc::ServerContext& context, const Method& method,
                              absl::FunctionRef<absl::Status(const AdmittedCall&)> handle) {
-  // Counted before it is admitted, so that a drain sees every call that got in.
-  in_flight_ += method.life == Life::kCall;
-  const std::string id = IdOf(context);
+  const Ticket ticket = Enter(context, method);
   absl::Mutex asking;
   const auto gave_up = [&] {
     const absl::MutexLock lock(&asking);
     return context.IsCancelled();
   };
-  absl::Status status = Admit(context, method.role);
-  if (status.ok()) status = handle({id, gave_up});
+  return Leave(context, method, ticket,
+               ticket.admission.ok() ? handle({ticket.id, gave_up}) : ticket.admission);
+}
+
+CallGate::Ticket CallGate::Enter(const grpc::ServerContext& context, const Method& method) {
+  // Counted before it is admitted, so that a drain sees every call that got in.
+  in_flight_ += method.life == Life::kCall;
+  return {IdOf(context), Admit(context, method.role)};
+}
+
+grpc::Status CallGate::Leave(grpc::ServerContext& context, const Method& method,
+                             const Ticket& ticket, absl::Status status) {
   if (absl::IsCancelled(status) && context.deadline() <= std::chrono::system_clock::now()) {
     status = absl::DeadlineExceededError("the caller's deadline has passed");
   }
@@ -92,9 +100,9 @@ grpc::Status CallGate::Serve(grpc::ServerContext& context, const Method& method,
 
   const std::string message = Shortened(status.message());
   LOG_IF(WARNING, !absl::IsNotFound(status) && !absl::IsUnavailable(status))
-      << "[" << id << "] " << method.name << " from " << context.peer() << ": "
+      << "[" << ticket.id << "] " << method.name << " from " << context.peer() << ": "
       << absl::StatusCodeToString(status.code()) << ": " << absl::Utf8SafeCHexEscape(message);
-  context.AddTrailingMetadata(kRequestId, id);
+  context.AddTrailingMetadata(kRequestId, ticket.id);
   return {static_cast<grpc::StatusCode>(status.code()), message};
 }
 

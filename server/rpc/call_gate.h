@@ -39,6 +39,11 @@ class CallGate {
     Life life = Life::kCall;
   };
 
+  struct Ticket {
+    std::string id;
+    absl::Status admission;
+  };
+
   CallGate(const Authenticator& authenticator, Metrics& metrics);
 
   // Turns away a caller who has no role, before its request is read.
@@ -46,6 +51,11 @@ class CallGate {
 
   grpc::Status Serve(grpc::ServerContext& context, const Method& method,
                      absl::FunctionRef<absl::Status(const AdmittedCall&)> handle);
+  // The two halves of Serve, for a call that outlives a function. Leave must follow Enter, also if
+  // the call was not admitted.
+  Ticket Enter(const grpc::ServerContext& context, const Method& method);
+  grpc::Status Leave(grpc::ServerContext& context, const Method& method, const Ticket& ticket,
+                     absl::Status status);
 
   // Of a call that is being served, as Authenticator::IdentityOf gives it.
   absl::StatusOr<std::string> IdentityOf(const grpc::ServerContext& context) const;

@@ -9,7 +9,11 @@
 #include "server/compile/trace_store.h"
 #include "server/dispatch/dispatcher.h"
 #include "server/rpc/call_gate.h"
+#include "server/rpc/call_queue.h"
+#include "server/rpc/program_reply.h"
+#include "server/rpc/screening.h"
 #include "server/rpc/services.h"
+#include "server/rpc/session_stream.h"
 #include "server/tuning/tuner.h"
 #include "uopd/v1/daemon.grpc.pb.h"
 
@@ -22,7 +26,14 @@ using Result = WorkerLink::Result;
 // Half of what gRPC clients take by default.
 constexpr int64_t kChunkBytes = 2 << 20;
 
-class DaemonService final : public v1::Daemon::Service {
+template <typename Message>
+absl::StatusOr<Message> Parsed(absl::string_view bytes) {
+  Message message;
+  if (message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return message;
+  return absl::InvalidArgumentError("the request is not a valid " + message.GetTypeName());
+}
+
+class DaemonService final : public DaemonServiceBase, public QueuedService {
  public:
   DaemonService(CallGate& gate, ProgramSource& programs, TraceStore& traces, Dispatcher& dispatcher,
                 Tuner& tuner, const Metrics& metrics, int64_t max_message_bytes)
@@ -35,20 +46,13 @@ class DaemonService final : public v1::Daemon::Service {
         max_chunk_bytes_(std::min(kChunkBytes, max_message_bytes / 2)) {
     // Compile takes its request as bytes: a known one need not be parsed, and any other is measured
     // against the limits first.
-    const auto* service = v1::CompileRequest::descriptor()->file()->FindServiceByName("Daemon");
-    MarkMethodStreamed(
-        service->FindMethodByName("Compile")->index(),
-        new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, v1::CompileResponse>(
-            [this](Context* context, CompileStream* stream) {
-              return CompileBytes(*context, *stream);
-            }));
+    ServeBytes("Compile", &DaemonService::AnswerCompile);
+    ServeBytes("CompileByDigest", &DaemonService::AnswerCompileByDigest);
+    ServeBytes("GetProgram", &DaemonService::AnswerGetProgram);
   }
 
-  grpc::Status GetProgram(Context* context, const v1::GetProgramRequest* request,
-                          v1::GetProgramResponse* response) override {
-    return gate_.Serve(*context, {"GetProgram"}, [&](const AdmittedCall&) {
-      return programs_.GetProgram(request->key(), *response);
-    });
+  void AcceptCallsOn(CallQueue& queue) override {
+    AcceptSessions({*this, queue, gate_, dispatcher_, max_chunk_bytes_});
   }
 
   grpc::Status ClaimTrace(Context* context, const v1::ClaimTraceRequest* request,
@@ -77,20 +81,6 @@ class DaemonService final : public v1::Daemon::Service {
       UOPD_ASSIGN_OR_RETURN(const std::string owner, gate_.IdentityOf(*context));
       return traces_.Put(owner, request->key(), request->trace());
     });
-  }
-
-  grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
-                           grpc::ServerWriter<v1::Session>* writer) override {
-    const auto opened = [&](v1::Session session) {
-      session.set_max_chunk_bytes(max_chunk_bytes_);
-      writer->Write(session);
-    };
-    return gate_.Serve(*context, {.name = "OpenSession", .life = CallGate::Life::kPeer},
-                       [&](const AdmittedCall& call) {
-                         return dispatcher_.HoldSession(
-                             request->device().empty() ? "cpu" : request->device(), opened,
-                             call.gave_up);
-                       });
   }
 
   grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
@@ -205,24 +195,51 @@ class DaemonService final : public v1::Daemon::Service {
   }
 
  private:
-  using CompileStream = grpc::ServerUnaryStreamer<grpc::ByteBuffer, v1::CompileResponse>;
+  using Reply = absl::StatusOr<grpc::ByteBuffer>;
+  using Answer = Reply (DaemonService::*)(absl::string_view request, const Caller& caller);
 
-  grpc::Status CompileBytes(Context& context, CompileStream& stream) {
-    return gate_.Serve(context, {"Compile"}, [&](const AdmittedCall& call) {
-      grpc::ByteBuffer request;
-      grpc::Slice bytes;
-      if (!stream.Read(&request)) return GaveUpError();
-      if (!request.TrySingleSlice(&bytes).ok() && !request.DumpToSingleSlice(&bytes).ok()) {
-        return absl::InvalidArgumentError("the request cannot be decompressed");
-      }
-      request.Clear();
-      v1::CompileResponse response;
-      UOPD_RETURN_IF_ERROR(
-          programs_.Compile({reinterpret_cast<const char*>(bytes.begin()), bytes.size()}, call.id,
-                            call.gave_up, response));
-      stream.WriteLast(response, {});
-      return absl::OkStatus();
-    });
+  // Has `answer` serve a unary method, with both of its messages in the wire format.
+  void ServeBytes(const char* name, Answer answer) {
+    using Stream = grpc::ServerUnaryStreamer<grpc::ByteBuffer, grpc::ByteBuffer>;
+    const auto handler = [this, name, answer](Context* context, Stream* stream) {
+      return gate_.Serve(*context, {name}, [&](const AdmittedCall& call) -> absl::Status {
+        grpc::ByteBuffer request;
+        grpc::Slice bytes;
+        if (!stream->Read(&request)) return GaveUpError();
+        if (!request.TrySingleSlice(&bytes).ok() && !request.DumpToSingleSlice(&bytes).ok()) {
+          return absl::InvalidArgumentError("the request cannot be decompressed");
+        }
+        request.Clear();
+        UOPD_ASSIGN_OR_RETURN(
+            const grpc::ByteBuffer reply,
+            (this->*answer)({reinterpret_cast<const char*>(bytes.begin()), bytes.size()},
+                            {call.id, ConnectionOf(*context), call.gave_up}));
+        stream->WriteLast(reply, {});
+        return absl::OkStatus();
+      });
+    };
+    const auto* service = v1::CompileRequest::descriptor()->file()->FindServiceByName("Daemon");
+    MarkMethodStreamed(
+        service->FindMethodByName(name)->index(),
+        new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, grpc::ByteBuffer>(handler));
+  }
+
+  Reply AnswerCompile(absl::string_view bytes, const Caller& caller) {
+    UOPD_ASSIGN_OR_RETURN(const ServedProgram served, programs_.Compile(bytes, caller));
+    return AsCompileResponse(served);
+  }
+
+  Reply AnswerCompileByDigest(absl::string_view bytes, const Caller& caller) {
+    UOPD_ASSIGN_OR_RETURN(const auto request, Parsed<v1::CompileByDigestRequest>(bytes));
+    UOPD_ASSIGN_OR_RETURN(const ServedProgram served,
+                          programs_.CompileByDigest(request.digest(), caller.gave_up));
+    return AsCompileResponse(served);
+  }
+
+  Reply AnswerGetProgram(absl::string_view bytes, const Caller& /*caller*/) {
+    UOPD_ASSIGN_OR_RETURN(const auto request, Parsed<v1::GetProgramRequest>(bytes));
+    UOPD_ASSIGN_OR_RETURN(const ServedProgram served, programs_.GetProgram(request.key()));
+    return AsGetProgramResponse(served);
   }
 
   absl::Status CheckChunk(uint64_t bytes) const {

@@ -22,7 +22,7 @@ namespace {
 
 using Entrance = grpc::experimental::ExternalConnectionAcceptor;
 
-// One for each call in flight, open session and worker.
+// One for each call in flight and each worker.
 constexpr int kMaxThreads = 8192;
 // Idle threads that are kept, since starting one costs more than a hit does.
 constexpr int kIdleThreads = 64;
@@ -63,8 +63,15 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   for (const auto& service : listener->services_) builder.RegisterService(service.get());
   builder.RegisterService(&listener->health_);
+  listener->queue_ = std::make_unique<CallQueue>(builder);
   listener->server_ = builder.BuildAndStart();
   if (listener->server_ == nullptr) return absl::InternalError("cannot start the gRPC server");
+  listener->queue_->Start();
+  for (const auto& service : listener->services_) {
+    if (auto* queued = dynamic_cast<QueuedService*>(service.get())) {
+      queued->AcceptCallsOn(*listener->queue_);
+    }
+  }
   listener->acceptor_.Start([own_user, others](int socket) {
     const std::optional<uid_t> user = PeerUser(socket);
     Entrance::NewConnectionParameters connection = {.fd = socket};

@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "server/process/tls_files.h"
 #include "server/rpc/acceptor.h"
+#include "server/rpc/call_queue.h"
 #include "server/rpc/health_service.h"
 #include "server/rpc/screening.h"
 
@@ -52,6 +53,7 @@ class Listener {
   Acceptor acceptor_;
   HealthService health_;
   Services services_;
+  std::unique_ptr<CallQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
 };
 

@@ -126,4 +126,12 @@ Authenticator::Credentials CredentialsOf(const grpc::ServerContext& context) {
   return credentials;
 }
 
+uintptr_t ConnectionOf(const grpc::ServerContext& context) {
+  grpc_auth_context* connection =
+      grpc_call_auth_context(const_cast<grpc::ServerContext&>(context).c_call());
+  const auto identity = reinterpret_cast<uintptr_t>(connection);
+  grpc_auth_context_release(connection);
+  return identity;
+}
+
 }  // namespace uopd

@@ -1,6 +1,7 @@
 #ifndef UOPD_SERVER_RPC_SCREENING_H_
 #define UOPD_SERVER_RPC_SCREENING_H_
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -30,6 +31,10 @@ std::shared_ptr<grpc::ServerCredentials> ScreeningCredentials(const TlsIdentity&
 
 // What `screen` was shown of a call. Valid as long as the call is.
 Authenticator::Credentials CredentialsOf(const grpc::ServerContext& context);
+
+// Equal for calls in flight on one connection, and only for those. A peer's address would not do:
+// all peers on a Unix socket have the same.
+uintptr_t ConnectionOf(const grpc::ServerContext& context);
 
 }  // namespace uopd
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <memory>
 
-// The daemon's gRPC services. They are synchronous, with a thread for each call in flight, so a
-// call that waits holds up no other. What they are given must outlive them.
+// The daemon's gRPC services. Each call in flight has a thread, so one that waits holds up no
+// other; an open session has none. What they are given must outlive them.
 
 namespace grpc {
 class Service;

@@ -115,8 +115,9 @@ absl::StatusOr<std::vector<Tuner::Task>> Tuner::ListTasks(const std::vector<HotK
 
 absl::StatusOr<internal::CompilerReply> Tuner::RunStep(const internal::CompilerRequest& step,
                                                        GaveUp gave_up) {
+  CompilerPool::Account account = {.may_use_express = false};
   for (; !gave_up(); absl::SleepFor(kGiveWay)) {
-    if (!programs_.is_compiling()) return compilers_.Run(Phase::kTune, step, gave_up);
+    if (!programs_.is_compiling()) return compilers_.Run(Phase::kTune, step, account, gave_up);
   }
   return GaveUpError();
 }

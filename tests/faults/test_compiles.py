@@ -231,3 +231,27 @@ def test_rules_are_traced_only_on_request(start):
     assert "add_zero (engine/symbolic/algebra.cc:" in tracing.log()  # While scheduling.
     assert "floor_div (engine/loops/decompose/integer_ops.cc:" in tracing.log()  # While lowering.
     assert "engine/" not in quiet.log()
+
+
+def test_a_small_compile_does_not_wait_for_another_clients_step(start):
+    daemon = start.daemon("--metrics_listen=127.0.0.1:0")
+    stuck, _ = begin_stuck_compile(daemon, sums(1))
+    check_sums(Stub(daemon.address).compile(sums(2, 3)), 2, 3)
+    assert not stuck.done()
+    daemon.thaw()
+    check_sums(stuck.result(), 1)
+
+
+def test_a_long_step_leaves_the_express_compiler_and_waits_its_turn(start):
+    daemon = start.daemon("--metrics_listen=127.0.0.1:0")
+    stuck, frozen = begin_stuck_compile(daemon, sums(1))
+    other = Stub(daemon.address)
+    long = other.begin("Compile", graph=chain(200_000), timeout=300)
+    (express,) = eventually(lambda: set(daemon.children("uopd-compiler")) - {frozen})
+    eventually(lambda: not is_running(express))
+    check_sums(Stub(daemon.address).compile(sums(2)), 2)
+    assert not long.done()
+    daemon.thaw()
+    check_sums(stuck.result(), 1)
+    assert long.result().origin == CompileResponse.COMPILED
+    assert (daemon.stat("compile_errors"), daemon.stat("compilers_killed")) == (0, 0)

@@ -4,7 +4,7 @@ import os
 import signal
 
 from tests.faults.graphs import INPUT, check_sums_in, endless, sums
-from tests.faults.processes import eventually, run
+from tests.faults.processes import eventually, run, status_field
 from tests.faults.rpc import Session, Stub, fails
 
 
@@ -173,3 +173,17 @@ def test_a_worker_refuses_a_name_that_is_not_utf8(start):
     result = run("uopd-worker", f"--daemon={start.daemon().address}", f"--name={name}")
     assert result.returncode == 2
     assert "--name must be UTF-8" in result.stderr
+
+
+def test_open_sessions_hold_no_threads_and_each_ends_with_its_stream(start):
+    daemon = start.daemon("--local_workers=1")
+    sessions = [Session(daemon.stub) for _ in range(200)]
+    assert daemon.stat("sessions") == 200
+    eventually(lambda: int(status_field(daemon.pid, "Threads")) < 100)
+    for session in sessions[1:]:
+        session.close()
+    eventually(lambda: workers(daemon)[0].sessions == daemon.stat("sessions") == 1)
+    check_sums_in(sessions[0], 1)
+    assert daemon.stop() == 0
+    with fails("ABORTED", "shutting down"):
+        next(sessions[0].stream)

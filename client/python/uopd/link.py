@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import weakref
 from typing import Any
@@ -17,11 +18,14 @@ from uopd.errors import (
     UopdError,
 )
 from uopd.settings import Settings
+from uopd.v1.daemon_pb2 import CompileByDigestRequest
 
 _SERVICE = "/uopd.v1.Daemon/"
 # Calls have no deadline, as a compile may be long. Pings tell a busy daemon from a stopped one.
 _PING_PERIOD, _PING_SECONDS = 1, 6
 _FITS_SOCKET_BYTES = 32 << 10
+_DIGEST_FROM_BYTES = 16 << 10  # A smaller request costs less to send than a second round trip does.
+_SEND_THE_REQUEST = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNIMPLEMENTED)
 _OPTIONS = (
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
@@ -69,6 +73,14 @@ class Link:
         _links.add(self)
 
     def call(self, method: str, request: bytes, timeout: float | None = None) -> bytes:
+        """A large Compile is asked for by its digest, and sent only if the daemon wants it."""
+        if method == "Compile" and len(request) >= _DIGEST_FROM_BYTES:
+            by_digest = CompileByDigestRequest(digest=hashlib.sha256(request).digest())
+            try:
+                return self.call("CompileByDigest", by_digest.SerializeToString(), timeout)
+            except grpc.RpcError as error:
+                if error.code() not in _SEND_THE_REQUEST:
+                    raise
         self._check_route()
         if len(request) > _FITS_SOCKET_BYTES and self.address.startswith("unix:"):
             response = self._watch(self._begin(method, request, timeout))
