@@ -29,6 +29,7 @@
 #include "engine/schedule/nests/order.h"
 #include "engine/schedule/nests/serial_sums.h"
 #include "engine/schedule/nests/split_reductions.h"
+#include "engine/schedule/updates/update_in_place.h"
 #include "engine/schedule/verify/assembled_program.h"
 #include "engine/schedule/verify/loop_forms.h"
 #include "engine/schedule/verify/tensor_graph.h"
@@ -43,6 +44,7 @@ constexpr SchedulePass kWholeGraphPasses[] = {
 };
 
 constexpr SchedulePass kDevicePasses[] = {
+    {"update_in_place", UpdateInPlace, VerifyDeviceWrites},
     {"rangeify", Rangeify, VerifyFormulas},
     {"inline_formulas", InlineFormulas, VerifyFormulas},
     {"limit_buffers", LimitBuffers, VerifyFormulas},
