@@ -9,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
-#include "engine/runtime/run_sizes.h"
 
 namespace uopd {
 namespace {
@@ -126,17 +125,19 @@ absl::StatusOr<CommandLoop::Run> CommandLoop::Prepare(const Command& command) {
   UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(request.key()));
   Run run = {.call = command.call(),
              .session = command.session(),
-             .executable = programs_.Get(key).value_or(nullptr),
              .variables = {request.variables().begin(), request.variables().end()},
              .timeout = absl::Seconds(command.timeout_seconds())};
   UOPD_ASSIGN_OR_RETURN(run.arguments, buffers_.Resolve(command.session(), request));
-  if (run.executable == nullptr) {
+  LoadedProgram loaded = programs_.Get(key).value_or(LoadedProgram());
+  if (loaded.executable == nullptr) {
     if (command.program().empty()) return absl::NotFoundError("the program is not loaded");
     UOPD_ASSIGN_OR_RETURN(Program program, DeserializeProgram(command.program()));
-    UOPD_ASSIGN_OR_RETURN(run.executable, device_.Load(std::move(program)));
-    programs_.Put(key, run.executable, std::ssize(command.program()) + kProgramOverhead);
+    UOPD_ASSIGN_OR_RETURN(loaded.executable, device_.Load(std::move(program)));
+    loaded.packer = std::make_shared<const ArenaPacker>(loaded.executable->program());
+    programs_.Put(key, loaded, std::ssize(command.program()) + kProgramOverhead);
   }
-  const RunLayout layout = ArenaPacker(run.executable->program()).For(run.variables);
+  run.executable = loaded.executable;
+  const RunLayout layout = loaded.packer->For(run.variables);
   UOPD_RETURN_IF_ERROR(buffers_.CheckRoom(layout.arena_bytes));
   return run;
 }

@@ -16,6 +16,7 @@
 #include "absl/synchronization/notification.h"
 #include "cache/lru_map.h"
 #include "engine/runtime/device.h"
+#include "engine/runtime/run_sizes.h"
 #include "server/worker/buffer_table.h"
 #include "server/worker/trial_process.h"
 #include "uopd/v1/worker_pool.pb.h"
@@ -49,6 +50,11 @@ class CommandLoop {
  private:
   using Clock = std::chrono::steady_clock;
   using Result = v1::WorkerMessage::Result;
+
+  struct LoadedProgram {
+    std::shared_ptr<const Executable> executable;
+    std::shared_ptr<const ArenaPacker> packer;  // Refers to the executable's program.
+  };
 
   struct Run {
     uint64_t call = 0;
@@ -88,7 +94,7 @@ class CommandLoop {
   Device& device_;
   const absl::Duration heartbeat_;
   const Stream stream_;
-  LruMap<std::shared_ptr<const Executable>> programs_;
+  LruMap<LoadedProgram> programs_;
 
   absl::Mutex read_mutex_;  // Also guards `buffers_`.
   BufferTable buffers_;
