@@ -8,6 +8,8 @@
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
+  load      A thousand clients: at once, through Redis, warm hits, idle sessions, fair compiles
+  slack     The jobs' speed-ups on 2 to 128 threads, estimated from their tasks' costs
   slices    CPU time to compile, for sm_90, an unrolled RNN and long concatenations
   tuning    The single kernels, and then the jobs, before and after a minute of tuning
   gpu       The jobs and the single kernels on an NVIDIA GPU, beside PyTorch
@@ -33,7 +35,9 @@ from tests.bench import (
     gpu,
     gpu_compile,
     in_process,
+    load,
     machine,
+    slack,
     start,
     traffic,
     tuning,
@@ -52,6 +56,8 @@ CHOICES = {
     "kernels": KERNELS,
     "profile": [*NAMES, *KERNELS],
     "compile": NAMES,
+    "load": load.CASES,
+    "slack": NAMES,
     "slices": gpu_compile.CASES,
     "tuning": [*KERNELS, *NAMES],
     "gpu": [*NAMES, *KERNELS, *gpu.PRODUCTS],
@@ -94,6 +100,7 @@ def parse():
         type=int,
         help="of the models in traffic and start; by default as they are trained",
     )
+    add("--clients", type=int, default=1024, help="in load; its hits use a quarter of them")
     add("--graphs", type=Path, help="a folder for the graphs that traffic compiles")
     add("--in-order", action="store_true", help="profile each launch, in the order they run")
     add("--json", type=Path, help="where to write the figures; by default dist/bench/SUITE.json")
@@ -144,6 +151,10 @@ def main():
             report, correct = tuning.run(options.names, options)
         case "compile":
             report, correct = compile_times.run(options.jobs.values(), options), True
+        case "load":
+            report, correct = load.run(options.names, options), True
+        case "slack":
+            report, correct = slack.run(options.jobs.values(), options), True
         case "slices":
             report, correct = gpu_compile.run(options.names, options), True
         case "gpu":
