@@ -135,7 +135,7 @@ def test_each_stage_of_backward_computes_a_mask_of_positions_itself(monkeypatch,
         steps = torch.arange(length)
         positions = steps + 3
         mask = positions[steps[None, :]] <= positions[steps[:, None]]
-        mask = torch.where(mask, 0, -math.inf).to(dtype)
+        mask = torch.where(mask.expand(1, 1, -1, -1), 0, -math.inf).to(dtype)
         for _ in range(4):
             x = F.scaled_dot_product_attention(x.sin(), x.cos(), x, mask)
         return x

@@ -50,7 +50,7 @@ _LEAST_EXPANSION = 16  # A mask is at least this many times as large as what it 
 _COPIES = (aten._to_copy, aten.clone, aten.masked_fill, aten.tril, aten.triu, aten.cat)
 _CONSTANTS = (aten.arange, aten.full, aten.ones, aten.zeros, aten.scalar_tensor)
 _TRANSCENDENTAL = re.compile(
-    r"a?(sin|cos|tan)h?|atan2|exp.*|log(\d.*|it|addexp.*)?|erf.*|.*gamma|sigmoid|softplus"
+    r"a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(\d.*|it|addexp.*)?|erf.*|.*gamma|sigmoid|softplus"
     r"|[gs]?[ei]lu|mish|special_.*"
 )
 _PRODUCTS = re.compile(r".*(mm|conv|attention).*")
