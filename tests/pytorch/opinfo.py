@@ -16,8 +16,9 @@ import uopd
 from tests.pytorch import fenced
 from tests.pytorch.opinfo_exceptions import explanation
 from uopd.errors import UnsupportedError, UopdError
-from uopd.torch import aot, movement, nodes
+from uopd.torch import aot, calls, movement, nodes
 
+BY_A_CALL = "passed with a call between programs"
 TOLERANCES = {
     torch.float64: 1e-9,
     torch.float32: 1e-4,
@@ -177,7 +178,8 @@ def run_sample(op, sample, layout, dtype, dynamic):
             return "refused by PyTorch", described(error)[:150]
         name = layout.__name__ if layout else "as given"
         return "failed", f"{described(error)} on {sample.summary()[:400]}, {name}"
-    return "passed", ""
+    has_call = any(calls.is_call(node) for graph in made for node in graph.nodes)
+    return BY_A_CALL if has_call else "passed", ""
 
 
 def is_ours(error):
@@ -274,6 +276,7 @@ def run(options):
                 "explained",
                 "as near to float64 as eager",
                 "left to eager",
+                BY_A_CALL,
                 "passed",
             )
             ops.update(([outcome for outcome in worst if counts[outcome]] or list(counts))[:1])
@@ -284,4 +287,8 @@ def run(options):
                 f"OpInfo {name}:",
                 ", ".join(f"{n} {outcome}" for outcome, n in counts.most_common()),
             )
-    return samples["passed"] > 0 and not samples["failed"] and not errors["failed"]
+    return (
+        samples["passed"] + samples[BY_A_CALL] > 0
+        and not samples["failed"]
+        and not errors["failed"]
+    )

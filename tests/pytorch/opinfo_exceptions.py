@@ -12,4 +12,6 @@ def explanation(name, cause):
     is_permuted = cause.endswith("reversed_axes") and "are not close" in cause
     if name.endswith("_scaled_dot_product_flash_attention_for_cpu") and is_permuted:
         return "eager's kernel reads the wrong elements unless the last axis is contiguous"
+    if name == "masked_select" and "Runtime assertion failed" in cause:
+        return "Dynamo bounds the count by the input's size before broadcasting, for every backend"
     return None

@@ -130,6 +130,39 @@ def test_special_functions_keep_their_relative_accuracy():
     torch.testing.assert_close(actual[3], x.polygamma(1), rtol=1e-8, atol=0)  # Eager's is coarser.
 
 
+def test_bessel_and_zeta_functions_keep_their_relative_accuracy():
+    def apply(x):
+        special = torch.special
+        bessel = [f(x) for f in (special.i0, special.i0e, special.i1, special.i1e)]
+        return *bessel, special.zeta(x, x * 0.7), torch.polygamma(3, x), special.zeta(2, x)
+
+    sizes = torch.logspace(-9, 2.8, 300, dtype=torch.float64)
+    x = torch.cat([sizes, -sizes, torch.tensor([0, 1, -2, 18, math.nan])])
+    actual = torch.compile(apply, backend="uopd")(x)
+    torch.testing.assert_close(actual, apply(x), rtol=1e-10, atol=1e-300, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_neighbours_and_exponents_of_floats(dtype):
+    def apply(x):
+        return x.nextafter(x[:, None]), *x.frexp()
+
+    info = torch.finfo(dtype)
+    sizes = [0, info.tiny * info.eps, info.tiny, 1, 1.5, info.max, math.inf, math.nan]
+    x = torch.tensor([*sizes, *[-size for size in sizes]], dtype=dtype)
+    actual = torch.compile(apply, backend="uopd")(x)
+    torch.testing.assert_close(actual, apply(x), rtol=0, atol=0, equal_nan=True)
+
+
+def test_modes_pairs_and_a_fixed_count_of_places():
+    def apply(x, labels):
+        places = [labels.nonzero_static(size=size, fill_value=-7) for size in (5, 40)]
+        mode, place = labels.mode()
+        return F.pdist(x), *places, mode, labels.gather(1, place[:, None])
+
+    check(apply, randn(5, 3), torch.randint(3, (4, 9)))
+
+
 def test_grid_sampling_and_antialiased_resizing():
     def sample(x, grid):
         return (

@@ -1,10 +1,12 @@
 """The nodes that PyTorch runs between programs by design. They are no fallbacks.
 
-They are collectives, custom ops, Triton kernels, control flow, and the ops that turn data into sizes.
+They are collectives, custom ops, Triton kernels, control flow, libraries' routines, and the ops that
+turn data into sizes.
 """
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
@@ -29,6 +31,12 @@ _READS_DATA = (
     *(aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.bincount),
     *(aten._unique, aten._unique2, aten.unique_dim, aten.unique_consecutive),
 )
+# A routine of MKL, cuFFT, LAPACK or cuSOLVER does these, faster than a program of matrix products.
+_LIBRARY_ROUTINES = re.compile(
+    r"_fft_(c2c|r2c|c2r)|cholesky_(solve|inverse)|lu_unpack|triangular_solve|geqrf|ormqr"
+    r"|_?linalg_((cholesky|inv|solve|lu_factor|ldl_factor)_ex|(lu|ldl)_solve|lu|qr|svd|det|slogdet)"
+    r"|_?linalg_(eig|eigh|eigvals|lstsq|pinv|householder_product|matrix_exp|check_errors)"
+)
 
 
 def is_call(node: fx.Node) -> bool:
@@ -43,7 +51,8 @@ def is_call(node: fx.Node) -> bool:
         return any(x and example(x).dtype in (torch.bool, torch.uint8) for x in node.args[1])
     if op is aten.select.int and isinstance(index := node.args[2], fx.Node):
         return depends_on_data(symbols_in(index))  # Tracing could not check its range.
-    return op.overloadpacket in _READS_DATA
+    packet = op.overloadpacket
+    return packet in _READS_DATA or bool(_LIBRARY_ROUTINES.fullmatch(packet.__name__))
 
 
 def is_wait(node: fx.Node) -> bool:

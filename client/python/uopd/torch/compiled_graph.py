@@ -145,8 +145,11 @@ class BackwardGraph:
         self._module, self._unused, self._has_own_autocast = module, unused, has_own_autocast
         self._options = current_options()
         inputs = module.graph.find_nodes(op="placeholder")
+        # The token that orders a backward graph's effects is named as a gradient, but passed as None.
         self._tangents = [
-            i for i, node in enumerate(inputs) if is_tangent(node) and tensors_of(node)
+            i
+            for i, node in enumerate(inputs)
+            if is_tangent(node) and tensors_of(node) and "token" not in node.name
         ]
         self._graphs: dict[tuple[frozenset[str], autocast.Settings], CompiledGraph] = {}
 

@@ -15,7 +15,14 @@ from torch import fx
 from torch._C import DispatchKey
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from uopd.torch import attention_dropout, fused_layers, resizing, seeded_dropout, value_checks
+from uopd.torch import (
+    attention_dropout,
+    fused_layers,
+    pdist,
+    resizing,
+    seeded_dropout,
+    value_checks,
+)
 from uopd.torch.lowerings import find_lowering
 
 # Those of the core ATen set, and beyond it, that have no lowering here.
@@ -34,9 +41,23 @@ def decompositions() -> dict[Any, Any]:
     also = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO.split()])
     table = {**_core_aten_decompositions_post_autograd(), **also}
     kept = {op: rewrite for op, rewrite in table.items() if find_lowering(op) is None}
-    for family in (attention_dropout, fused_layers, resizing, seeded_dropout, value_checks):
+    for family in (
+        attention_dropout,
+        fused_layers,
+        pdist,
+        resizing,
+        seeded_dropout,
+        value_checks,
+    ):
         kept |= family.DECOMPOSITIONS
-    return value_checks.with_checks(kept)
+    return value_checks.with_checks(kept | {torch.ops.aten._conj.default: _conjugate_of_a_number})
+
+
+def _conjugate_of_a_number(x: Any) -> Any:
+    """The gradient of `z * 1j` has one. As a node, it would be a view of no tensor."""
+    if isinstance(x, torch.Tensor):
+        return NotImplemented
+    return torch.scalar_tensor(x.conjugate(), dtype=torch.complex128, device="cpu")
 
 
 def own_decompositions_first() -> contextlib.AbstractContextManager[None]:

@@ -244,6 +244,26 @@ def copysign(magnitude: Expr, signed: Expr) -> Expr:
     return is_negative(signed).where(-abs(magnitude), abs(magnitude))
 
 
+@lowers(aten.nextafter)
+def next_after(op: Call, x: Expr, goal: Expr) -> Expr:
+    """Floats of one sign are in the order of their bits."""
+    x, goal, signed = x.to(op.dtype), goal.to(op.dtype), SIGNED_TYPES[op.dtype.itemsize]
+    a, b, bits = x.widen(), goal.widen(), x.bitcast(signed)
+    least = is_negative(goal).where(bits.like(torch.iinfo(signed).min + 1), 1)
+    moved = a.eq(0).where(least, (b > a).eq(a > 0).where(bits + 1, bits - 1)).bitcast(op.dtype)
+    return (a.isnan() | b.isnan()).where(math.nan, a.eq(b).where(goal, moved))
+
+
+@lowers(aten.frexp.Tensor)
+def frexp(op: Call, x: Expr) -> tuple[Expr, Expr]:
+    x = x.to(torch.float64)
+    is_tiny, is_plain = abs(x) < 2.0**-1000, x.ne(0) & (abs(x) < math.inf)
+    bits = is_tiny.where(x * 2.0**64, x).bitcast(torch.int64)
+    exponent = ((bits >> 52) & 0x7FF) - is_tiny.where(bits.like(1022 + 64), 1022)
+    mantissa = ((bits & ~(0x7FF << 52)) | (1022 << 52)).bitcast(torch.float64)
+    return is_plain.where(mantissa, x), is_plain.where(exponent, 0)
+
+
 @lowers(aten.signbit)
 def signbit(op: Call, x: Expr) -> Expr:
     return is_negative(x)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from uopd.errors import UnsupportedError
+from uopd.torch import movement
 from uopd.torch.expr import Expr, Operand, broadcast
 from uopd.torch.lowerings.reductions import scan, vector_norm
 from uopd.torch.lowerings.table import Call, aten, lowers
@@ -311,6 +312,18 @@ def masked_scatter_backward(op: Call, grad: Expr, mask: Expr, shape: Any) -> Exp
     mask = mask.expand(grad.shape).reshape([grad.numel])
     turn = mask.where(scan(mask.to(torch.int64), Node.ADD, 0) - 1, -1)
     return add_rows(grad.widen().reshape(mask.shape), turn, math.prod(op.shape))
+
+
+@lowers(aten.nonzero_static.default)
+def nonzero_static(op: Call, x: Expr, size: Size, fill_value: int = -1) -> Expr:
+    if 0 in x.shape:
+        return op.graph.full(op.shape, fill_value, op.dtype)
+    flags = x.to(torch.bool).reshape([x.numel])
+    turn = flags.where(scan(flags.to(torch.int64), Node.ADD, 0) - 1, -1)
+    places = [op.graph.positions(x.shape, axis).expand(x.shape) for axis in range(x.rank)]
+    rows = movement.concat([each.reshape([x.numel, 1]) for each in places], 1)
+    found = add_rows(rows + 1, turn, size)
+    return found.eq(0).where(fill_value, found - 1)
 
 
 @lowers(aten.put)

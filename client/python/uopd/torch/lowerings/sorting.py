@@ -12,7 +12,7 @@ from uopd.torch import movement
 from uopd.torch.expr import Expr, Operand, lowest
 from uopd.torch.lowerings.elementwise import common_type
 from uopd.torch.lowerings.indexing import checked, combine_along, take_along
-from uopd.torch.lowerings.reductions import first_where, scan
+from uopd.torch.lowerings.reductions import cummax, first_where, max_with_index, scan
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.sizes import Size, constants
 from uopd.v1.graph_pb2 import Node
@@ -152,6 +152,17 @@ def _register_median(name: Any, skips_nan: bool) -> None:
 
 _register_median(aten.median, skips_nan=False)
 _register_median(aten.nanmedian, skips_nan=True)
+
+
+@lowers(aten.mode.default)
+def mode(op: Call, x: Expr, dim: int, keepdim: bool) -> tuple[Expr, Expr]:
+    """The least of the commonest values, and its last place."""
+    x = x.move_axis(dim, -1) if x.shape else x.reshape([1])
+    order = first_in_order(x, x.shape[-1]).stored()
+    ordered, place = take_along(x, order, -1).stored(), op.graph.positions(x.shape, -1)
+    starts = ordered.ne(movement.place(ordered, -1, 1, x.shape[-1])).where(place, 0)
+    _, end = max_with_index(op, place - cummax(op, starts, -1)[0], -1)
+    return take_along(ordered, end, -1), take_along(order, end, -1)
 
 
 @lowers(aten.repeat_interleave.Tensor)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from typing import Any
 
 import torch
@@ -12,11 +15,13 @@ from uopd.torch.expr import Expr
 from uopd.torch.lowerings.elementwise import Formula, copysign, pointwise
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.lowerings.transcendental import polynomial
+from uopd.torch.sizes import constants
 from uopd.v1.graph_pb2 import Node
 
 _ROOT_PI = math.sqrt(math.pi)
 _TAIL = 2.5  # From here on, erfc is taken from its continued fraction.
 _SHIFT = 10  # From here on, Stirling's series reach float64's precision.
+_BESSEL_TAIL = 18  # From here on, so does the asymptotic series of I.
 _BERNOULLI = dict(
     zip(range(2, 16, 2), (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6), strict=True)
 )
@@ -105,6 +110,62 @@ _register(aten.digamma, _digamma)
 
 @lowers(aten.polygamma)
 def polygamma(op: Call, order: int, x: Expr) -> Expr:
-    if order > 1:
-        raise UnsupportedError("beyond the first order")
-    return (_trigamma if order else _digamma)(x.to(torch.float64))
+    x, (order,) = x.to(torch.float64), constants([order])
+    if order < 2:
+        return (_trigamma if order else _digamma)(x)
+    if order > 170:
+        raise UnsupportedError("of an order whose factorial overflows")
+    return _zeta(x.like(order + 1), x) * ((-1) ** (order + 1) * float(math.factorial(order)))
+
+
+def _zeta_of_positive(s: Expr, q: Expr) -> Expr:
+    """The first terms, and the Euler-Maclaurin formula for the rest."""
+    z = q + _SHIFT
+    total, factor = z / (s - 1) + 0.5, s / z
+    for n, b in _BERNOULLI.items():
+        total += factor * (b / math.factorial(n))
+        factor *= (s + (n - 1)) * (s + n) / (z * z)
+    tail = (power := z.apply(Node.POW, -s)).eq(0).where(0, total * power)
+    return sum(((q + n).apply(Node.POW, -s) for n in reversed(range(_SHIFT))), tail)
+
+
+def _zeta(s: Expr, q: Expr) -> Expr:
+    """Hurwitz's. For a negative `q`, the terms below 0 are a difference of two more such sums."""
+    part, far = q - q.apply(Node.FLOOR), _zeta_of_positive(s, (q > 0).where(q, 1 - q))
+    below = (_zeta_of_positive(s, q.apply(Node.CEIL) - q) - far) * s.like(-1).apply(Node.POW, s)
+    is_pole = q.eq(q.apply(Node.FLOOR))
+    y = (q > 0).where(far, is_pole.where(math.inf, _zeta_of_positive(s, part) + below))
+    return s.eq(1).where(math.inf, (s < 1).where(math.nan, y))
+
+
+pointwise(aten.special_zeta)(lambda s, q: _zeta(s.to(torch.float64), q.to(torch.float64)))
+
+
+def _scaled_bessel(order: int, x: Expr) -> Expr:
+    """exp(-|x|) times the modified Bessel function I of order 0 or 1."""
+    size, factorial = abs(x), math.factorial
+    terms = [1 / (factorial(k) * factorial(k + order)) for k in range(40)]
+    near = polynomial(x * x / 4, terms) * (-size).exp()
+    ratios = [((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 24)]
+    far = polynomial(1 / size, list(itertools.accumulate(ratios, operator.mul, initial=1.0)))
+    y = (size < _BESSEL_TAIL).where(
+        near * size / 2 if order else near, far / (2 * math.pi * size).sqrt()
+    )
+    return copysign(y, x) if order else y
+
+
+def _bessel(order: int, x: Expr) -> Expr:
+    return _scaled_bessel(order, x) * abs(x).exp()
+
+
+for _order, _scaled, _plain in (
+    (0, aten.special_i0e, (aten.i0, aten.special_modified_bessel_i0)),
+    (1, aten.special_i1e, (aten.special_i1, aten.special_modified_bessel_i1)),
+):
+    _register(_scaled, functools.partial(_scaled_bessel, _order))
+    for _op in _plain:
+        _register(_op, functools.partial(_bessel, _order))
+_register(
+    aten.special_spherical_bessel_j0,
+    lambda x: x.eq(0).where(1, abs(x).eq(math.inf).where(0, x.apply(Node.SIN) / x)),
+)
