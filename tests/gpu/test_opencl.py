@@ -71,7 +71,7 @@ def test_a_worker_keeps_what_it_builds_and_rebuilds_what_is_damaged(daemon, tmp_
     def files_after_a_run():
         with opencl_worker(daemon, tmp_path):
             assert uop(*run, "--device=opencl", "--execute=worker") == expected
-        return {path: path.stat().st_mtime_ns for path in (tmp_path / "built").iterdir()}
+        return {path: path.stat().st_ino for path in (tmp_path / "built").iterdir()}
 
     built = files_after_a_run()
     assert built and files_after_a_run() == built

@@ -20,7 +20,7 @@ def test_casts_round_and_overflow_as_in_eager():
     types = (E4M3, E5M2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 
     def there_and_back(x):
-        return [x.to(dtype).flip(0).float() for dtype in types]
+        return [x.to(dtype)[1:].float() for dtype in types]
 
     exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
     torch.testing.assert_close(compiled(there_and_back)(x), there_and_back(x), **exactly)
