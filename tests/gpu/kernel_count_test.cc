@@ -12,6 +12,7 @@
 #include "engine/ir/traverse.h"
 #include "engine/kernel/buffer_alignment.h"
 #include "engine/runtime/open_device.h"
+#include "engine/symbolic/ranges.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/reference/execution.h"
@@ -116,6 +117,27 @@ TEST(GpuKernels, TheSmallPartsOfAConcatShareLaunchesEvenIfItIsCropped) {
   }
   for (int32_t i = 0; i < 500; ++i) parts[i] = Param(i, kFloat32, 1 << 22);
   EXPECT_EQ(Plan(Joined(parts, 500)).jobs.size(), 1);
+}
+
+TEST(GpuKernels, AGatherAlongRowsIsStoredByRows) {
+  constexpr int64_t kSide = 512;
+  const auto gather = [&](const UOp& rows, int64_t length) {
+    const Dims all = {kSide, kSide, length};
+    const UOp picks = Expand(Reshape(Param(1, kInt32, kSide * kSide), {kSide, kSide, 1}), all);
+    const UOp places = Expand(Reshape(Iota(length, kInt32), {1, 1, length}), all);
+    const UOp spread = Expand(Reshape(rows, {kSide, 1, length}), all);
+    return ReduceAxis(Op::kAdd, Where(Eq(picks, places), spread, Const(kFloat32, 0)), {2});
+  };
+  const UOp once = gather(Param(2, kFloat32, 2 * kSide * kSide), 2 * kSide);
+  const UOp twice = gather(Contiguous(once), kSide);
+  const UOp output = Reshape(Param(0, kFloat32, kSide * kSide), twice.shape());
+  for (const KernelJob& job : Plan(Sink({Assign(output, twice)})).jobs) {
+    const UOps in_step = CollectNodes(job.ast, [](const UOp& u) {
+      return u.is(Op::kStore) || (u.is(Op::kLoad) && u.dtype() == kInt32);
+    });
+    ASSERT_EQ(in_step.size(), 2);
+    EXPECT_EQ(AddressOf(in_step[0]), AddressOf(in_step[1])) << "the picks and the results";
+  }
 }
 
 // Graphs that would each be one kernel of more than 64 buffers.

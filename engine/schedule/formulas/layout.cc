@@ -99,6 +99,13 @@ UOps FollowingOrder(UOps ranges, const UOp& address) {
   return ranges;
 }
 
+// Whether loaded indices pick the elements along memory, so that no range reads neighbours.
+bool GathersAlongMemory(const UOp& address, const UOps& ranges) {
+  return address.reaches(Op::kLoad) && std::ranges::none_of(ranges, [&](const UOp& range) {
+           return StrideOf(address, range) == 1;
+         });
+}
+
 UOps MemoryOrder(const Formula& formula, const UOp& value, const UOp& preferred) {
   UOps ranges = formula.ranges;
   if (ranges.size() < 2) return ranges;
@@ -106,7 +113,8 @@ UOps MemoryOrder(const Formula& formula, const UOp& value, const UOp& preferred)
     return ContractionOrder(*contraction, preferred);
   }
   const UOp load = DominantAccess(NodesOf({value}, Op::kLoad), ranges);
-  if (load && Footprint(AddressOf(load), ranges) == Iterations(ranges)) {
+  if (load && Footprint(AddressOf(load), ranges) == Iterations(ranges) &&
+      !GathersAlongMemory(AddressOf(load), ranges)) {
     return FollowingOrder(std::move(ranges), AddressOf(load));
   }
   MoveToBack(ranges, preferred);

@@ -66,6 +66,11 @@ def _count_while(holds: Callable[[Expr], Expr], count: Expr, most: int) -> Expr:
     return count
 
 
+def _stored_positions(positions: Expr, length: int) -> Expr:
+    """Merging is bound by memory, so positions below `length` are stored in 32 bits if they fit."""
+    return positions.to(torch.int32 if length < 2**31 else torch.int64).stored()
+
+
 def _merge_halves(keys: Expr, order: Expr, count: int) -> tuple[Expr, Expr]:
     """Each of the first `count` places finds, by bisection, how many of the elements before it are
     the first half's."""
@@ -82,7 +87,7 @@ def _merge_halves(keys: Expr, order: Expr, count: int) -> tuple[Expr, Expr]:
     first = _count_while(first_half_gives, place.like(0).expand(shape), half)
     second = half + place - first
     is_first = (first < half) & ((second >= 2 * half) | (at(first) <= at(second)))
-    source = is_first.where(first, second).stored()
+    source = _stored_positions(is_first.where(first, second), 2 * half).to(torch.int64)
     return at(source).stored(), take_along(order, source, -1).stored()
 
 
@@ -95,12 +100,12 @@ def _order_by_merging(keys: Expr, count: int, run: int) -> Expr:
     order = _order_by_ranking(keys).narrow(-1, 0, min(run, count))
     keys, order = (
         take_along(keys, order, -1).stored(),
-        order + keys.graph.positions(keys.shape, -2) * run,
+        _stored_positions(order + keys.graph.positions(keys.shape, -2) * run, length),
     )
     while keys.shape[-2] > 1:
         pairs = (*lead, keys.shape[-2] // 2, keys.shape[-1] * 2)
         keys, order = _merge_halves(keys.reshape(pairs), order.reshape(pairs), count)
-    return order.merge_axes(-2, 2)
+    return order.merge_axes(-2, 2).to(torch.int64)
 
 
 def first_in_order(x: Expr, count: Size, descending: bool = False) -> Expr:
