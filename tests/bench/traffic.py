@@ -49,7 +49,7 @@ def children_seconds():
 
 def spilling_kernels(daemon, graphs, target):
     """How many kernels have machine code that stores registers to local memory."""
-    from tests.gpu.test_cubins import call, cubins_in, machine_code, spills
+    from tests.gpu.test_cubins import call, cubins_in, has_stack, machine_code, spills
     from uopd.v1 import daemon_pb2, graph_pb2
 
     cubins = set()
@@ -58,7 +58,8 @@ def spilling_kernels(daemon, graphs, target):
         request = daemon_pb2.CompileRequest(graph=graph, target=target)
         response = call(daemon, "/uopd.v1.Daemon/Compile", request, daemon_pb2.CompileResponse)
         cubins.update(cubins_in(response.program))
-    return sum(spills(machine_code(cubin, daemon.folder)) for cubin in cubins)
+    suspects = [cubin for cubin in cubins if has_stack(cubin, daemon.folder)]
+    return sum(spills(machine_code(cubin, daemon.folder)) for cubin in suspects)
 
 
 def measure(name, target, options):

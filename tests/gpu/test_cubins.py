@@ -62,6 +62,13 @@ def machine_code(cubin, folder):
     return subprocess.check_output([DISASSEMBLER, "-c", file], text=True)
 
 
+def has_stack(cubin, folder):
+    """A kernel without one cannot spill. This is much quicker to learn than its machine code."""
+    (file := folder / "kernel.cubin").write_bytes(cubin)
+    usage = subprocess.check_output([DISASSEMBLER.with_name("cuobjdump"), "-res-usage", file])
+    return int(re.search(rb"STACK:(\d+)", usage)[1]) > 0
+
+
 def spills(code):
     """Whether it stores to a fixed place on the stack. The sine of a huge angle indexes an array."""
     return re.search(r" STL\S* \[R1[]+]", code) is not None
