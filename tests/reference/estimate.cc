@@ -42,8 +42,11 @@ double OwnSlack(Op op, DType type, absl::Span<const Scalar> operands, double res
   if (op == Op::kRsqrt) return std::isfinite(result) ? 2 * Ulp(result, type) : 0;
   const double rounded = op == Op::kMulacc ? RoundToFloat(a * b, type.scalar()) : result;
   if (!std::isfinite(rounded)) return Estimate::kAnything;
+  // The rounding error of a smaller product may itself round to zero.
+  constexpr double kLeastCheckableProduct = 0x1p-968;
   const bool is_exact =
-      is_product ? std::fma(a, b, -rounded) == 0 && rounded != 0 : std::fma(a, rounded, -1) == 0;
+      is_product ? std::fma(a, b, -rounded) == 0 && std::abs(rounded) >= kLeastCheckableProduct
+                 : std::fma(a, rounded, -1) == 0;
   if (is_exact || !std::isfinite(result)) return 0;
   const bool saturated = std::abs(rounded) == FormatOf(type.scalar()).max;
   return saturated ? Estimate::kAnything : Ulp(rounded, type) + Ulp(result, type);

@@ -71,6 +71,12 @@ TEST(Estimate, AllowsAFewUlpAndForgetsWhatTheyCouldTip) {
   EXPECT_FALSE(EstimateElementwise(Op::kCmplt, kFloat32, dtypes::kBool, {e, {3.0}}).Admits(false));
 }
 
+TEST(Estimate, AllowsForTheRoundingOfASubnormalProduct) {
+  constexpr DType kDouble = dtypes::kFloat64;
+  EXPECT_GT(EstimateElementwise(Op::kMul, kDouble, kDouble, {Estimate{0x3p-1074}, {0.75}}).slack,
+            0);
+}
+
 TEST(RandomExample, DependsOnlyOnItsSeed) {
   EXPECT_EQ(RandomExample(7).graph, RandomExample(7).graph);
   EXPECT_NE(RandomExample(7).graph, RandomExample(8).graph);
