@@ -96,6 +96,20 @@ bool RejoinOnePair(Linear& sum) {
   return false;
 }
 
+// The same for a positive divisor that is not constant, as a reshape by a symbolic size leaves.
+bool RejoinOneSymbolicPair(Linear& sum) {
+  for (const auto& [low, scale] : sum.terms()) {
+    if (!low.is(Op::kMod) || low.source(1).is(Op::kConst) || low.source(1).vmin() < 1) continue;
+    const UOp high = IndexMul(IndexDiv(low.source(0), low.source(1)), low.source(1));
+    if (sum.ScaleOf(high) != scale) continue;
+    Linear rejoined = sum;
+    rejoined.Add(low, -scale).Add(high, -scale).Add(low.source(0), scale);
+    sum = std::move(rejoined);
+    return true;
+  }
+  return false;
+}
+
 // y % c + c * (y / c)  ->  y
 // y % c + c * (y / c % d)  ->  y % (c * d)
 // The two terms may have a common scale, and be anywhere in a longer sum.
@@ -103,7 +117,7 @@ MaybeUOp RejoinDigits(const UOp& u) {
   Linear sum(u);
   const size_t most_pairs = 2 * sum.terms().size();
   size_t pairs = 0;
-  while (pairs < most_pairs && RejoinOnePair(sum)) ++pairs;
+  while (pairs < most_pairs && (RejoinOnePair(sum) || RejoinOneSymbolicPair(sum))) ++pairs;
   return pairs > 0 ? MaybeUOp(sum.Build()) : std::nullopt;
 }
 

@@ -26,6 +26,12 @@ TEST_F(Simplifying, RemovesDivisionsAndComparisonsThatBoundsDecide) {
   EXPECT_EQ(Simplify(Load(Index(x, {Div(flat, 4)}, Lt(j, 4))) * 1), Load(Index(x, {i})));
 }
 
+TEST_F(Simplifying, RejoinsTheDigitsOfASymbolicDivisorUnlessThatMayBeZero) {
+  const auto digits = [&](const UOp& n) { return (Div(i, n) * n + Mod(i, n)) * 8 + j; };
+  EXPECT_EQ(Simplify(digits(DefineVar("n", 1, 50))), Simplify(i * 8 + j));
+  EXPECT_TRUE(Simplify(digits(DefineVar("n", 0, 50))).reaches(Op::kMod));
+}
+
 TEST_F(Simplifying, ConstructorsAgreeWithIt) {
   for (const int64_t c : {-3, 0, 1, 2, 4, 6, 8, 400}) {
     EXPECT_EQ(IndexDiv(Simplify(flat), c), Simplify(Div(flat, c))) << c;

@@ -49,6 +49,13 @@ class Greatest {
   UOps values_;
 };
 
+// With the stride's constant factor outside, so that the digits of a reshape can rejoin.
+UOp Product(const UOp& atom, const UOp& stride) {
+  const Linear sum(stride);
+  if (sum.terms().size() != 1 || sum.constant() != 0) return IndexMul(atom, stride);
+  return IndexMul(IndexMul(atom, sum.terms()[0].atom), sum.terms()[0].scale);
+}
+
 // An address in mixed radix: the sum of digits[i] * places[i], where the first place is 1.
 using Digits = std::vector<Linear>;
 
@@ -187,7 +194,7 @@ class Fitter {
       for (size_t i = 1; i < places.size(); ++i) {
         address.Add(strides[i - 1], unit * split[k][i].constant());
         for (const auto& [atom, scale] : split[k][i].terms()) {
-          address.Add(IndexMul(atom, strides[i - 1]), unit * scale);
+          address.Add(Product(atom, strides[i - 1]), unit * scale);
         }
       }
       uses.addresses[uses.indices[k]] = IndexSum(address);
