@@ -133,17 +133,25 @@ def test_one_program_serves_other_batches(all_sizes_count):
         twins.check(randn(rows, WIDTH), randn(CLASSES, WIDTH), labels(rows))
 
 
-def test_large_logits_are_never_stored_whole(monkeypatch):
-    rows, classes, width, arenas, load = 2100, 8001, 260, [], CpuLauncher.__init__
+@pytest.mark.parametrize("case", ["plain", "shifted", "symbolic_length"])
+def test_large_logits_are_never_stored_whole(monkeypatch, case):
+    batch, length, classes, width, arenas, load = 4, 525, 8001, 260, [], CpuLauncher.__init__
 
     def watched_load(self, *args):
         load(self, *args)
-        arenas.append(self.program.arena_bytes)
+        arenas.append((self.program.arena_bytes, self.program.variable_count))
+
+    def function(x, w, y):
+        z = F.linear(x / 8, w)
+        z, y = (z[:, :-1], y[:, 1:]) if case == "shifted" else (z, y)
+        return F.cross_entropy(z.flatten(0, 1), y.flatten(), reduction="sum")
 
     monkeypatch.setattr(CpuLauncher, "__init__", watched_load)
-    saved = saved_while_agreeing(
-        lambda x, w, y: F.cross_entropy(F.linear(x / 8, w), y, reduction="sum"),
-        *(randn(rows, width), randn(classes, width), labels(rows, classes)),
-    )
+    x, y = randn(batch, length, width), labels(batch * length, classes).view(batch, length)
+    for each in (x, y) if case == "symbolic_length" else ():
+        torch._dynamo.mark_dynamic(each, 1, max=length + 3)
+    saved = saved_while_agreeing(function, x, randn(classes, width), y)
     assert max(x.numel() for x in saved) <= classes * width
-    assert max(arenas) < 0.75 * 4 * rows * classes
+    arena, variables = max(arenas)
+    assert arena < 0.75 * 4 * batch * length * classes
+    assert variables == (case == "symbolic_length")

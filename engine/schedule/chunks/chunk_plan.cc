@@ -54,7 +54,8 @@ UOps ChunkPlan::RowsOf(const Nest& nest) const {
   if (!widest) return {};
   UOps rows = Concatenated(nest.ranges, ReducedRanges(nest));
   std::erase_if(rows, [&](const UOp& range) {
-    return StrideOf(AddressOf(widest), range) < static_cast<double>(row_size);
+    // A step averages less than a row where rows are padded, as a shifted loss's gradient is.
+    return 2 * StrideOf(AddressOf(widest), range) <= static_cast<double>(row_size);
   });
   SortByStride(rows, AddressOf(widest));
   return rows;
@@ -92,6 +93,8 @@ bool ChunkPlan::Add(const Nest& nest, UOps rows, const Memory& memory) {
     reads_wide |= source.is_wide;
     member.follows_reduction |= source.follows_reduction;
     source.feeds_product |= is_product;
+    source.feeds_elementwise |= !reduction && MaxExtent(nest.ranges) == MaxExtent(axes);
+    ++source.readers;
   }
   member.is_wide =
       !member.reduces_rows && (members_.empty() || 2 * member.row_size() > members_[0].row_size());
@@ -158,8 +161,11 @@ class ChunkPlan::Unroller {
       return true;
     }
     // Reusing a buffer makes each chunk wait for the last, so that only one takes memory. What row
-    // fusion may keep out of memory needs a temporary of its own.
-    const bool is_reused = member.is_wide && (member.feeds_product || !member.follows_reduction);
+    // fusion may keep out of memory needs a temporary of its own, as does a product's sum before
+    // its epilogue.
+    const bool has_epilogue = member.readers == 1 && member.feeds_elementwise;
+    const bool is_reused =
+        member.is_wide && (member.feeds_product || (!member.follows_reduction && !has_epilogue));
     const int64_t size = member.row_size();
     results.latest = is_reused ? NextState(results.latest, value.dtype(), length * size)
                                : NextState({}, value.dtype(), MaxExtent(row) * size);

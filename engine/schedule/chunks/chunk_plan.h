@@ -33,6 +33,8 @@ class ChunkPlan {
     bool is_wide = false;       // Its rows are about as long as the product's.
     bool follows_reduction = false;
     bool feeds_product = false;
+    int readers = 0;  // Among the members.
+    bool feeds_elementwise = false;
 
     int64_t row_size() const { return MaxExtent(others); }
   };
