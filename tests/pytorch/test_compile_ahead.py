@@ -153,6 +153,16 @@ def test_the_peak_with_a_symbolic_length_is_that_of_the_real_length():
     assert compile_ahead(function, x, weight, target="cpu").peak_bytes < 2 * fixed
 
 
+def test_a_gradient_that_passes_from_one_graph_to_the_next_counts_in_the_peak(requests):
+    def function(x, y):
+        wide = x[:, None] * y
+        torch._dynamo.graph_break()
+        return wide.sin().sum()
+
+    x, y = torch.ones(1000, requires_grad=True), torch.ones(1000)
+    assert compile_ahead(function, x, y, target="cpu").peak_bytes >= 2 * 4 * 1000**2
+
+
 def test_activations_far_larger_than_memory_are_counted_and_not_allocated():
     x = torch.empty(1 << 19, requires_grad=True)
     report = compile_ahead(lambda x: (x[:, None] + x).exp(), x, target="cpu")

@@ -67,6 +67,23 @@ def test_the_narrower_of_two_types_is_saved():
     assert saved_by(twins.compiled, *inputs) == [(torch.bfloat16, WIDTH * WIDTH)]
 
 
+def test_a_narrow_input_is_saved_as_a_copy_that_the_user_cannot_write_to():
+    def norm(x):
+        wide = x.view(-1, WIDTH).float()
+        return wide * torch.rsqrt(wide.square().mean(-1, keepdim=True))
+
+    x, gradients = randn(2, ROWS, WIDTH, dtype=torch.bfloat16), []
+    compiled = torch.compile(norm, backend="uopd")
+    assert [each for each in saved_by(compiled, x * 1) if each[1] >= x.numel()] == [
+        (torch.bfloat16, x.numel())
+    ]
+    for each in (compiled, norm):
+        result = each(argument := x * 1)
+        argument.zero_()
+        gradients.append(torch.autograd.grad(result.sin().sum(), x))
+    assert_close(*gradients, 2e-2)
+
+
 def test_recomputing_changes_neither_which_writes_are_allowed_nor_what_was_drawn():
     def function(x, bias):
         shown = x + bias
@@ -151,6 +168,28 @@ def test_each_stage_of_backward_computes_a_mask_of_positions_itself(monkeypatch,
     assert len(parameters) > 2
     for each in itertools.chain(*parameters):
         assert each.bytes <= x.nbytes and each.dtype != "int64"
+
+
+def test_a_shared_weights_gradient_is_summed_in_its_first_terms_memory(monkeypatch):
+    monkeypatch.setattr(stages, "_LEAST_FREED_BYTES", 1)
+    twins, x, made, run = Twins(Stack()), randn(ROWS, WIDTH), [], segment.Segment.__call__
+    loss = twins.compiled(x)
+    monkeypatch.setattr(segment.Segment, "__call__", lambda *a: made.append(run(*a)) or made[-1])
+    actual = torch.autograd.grad(loss, twins.twin.layers[0].weight)
+    assert_close(actual, torch.autograd.grad(twins.eager(x), twins.eager.layers[0].weight), 1e-4)
+    assert actual[0].data_ptr() in [each.data_ptr() for stage in made[:2] for each in stage]
+
+
+def test_keys_that_heads_share_are_saved_once():
+    def function(q, k):
+        k = (k @ k.new_ones(32, 32) / 32)[:, :, None].expand(-1, -1, 4, -1, -1).flatten(1, 2)
+        return F.scaled_dot_product_attention(q, k, k).sum()
+
+    twins, inputs = Twins(function), [randn(1, 8, 64, 32), randn(1, 2, 64, 32)]
+    twins.check(*inputs, tolerance=1e-4)
+    output = torch.float32, inputs[0].numel()
+    assert saved_by(twins.eager, *inputs).count(output) == 2
+    assert saved_by(twins.compiled, *inputs).count(output) == 1
 
 
 def test_the_cut_is_the_cheapest_of_all_choices():

@@ -33,7 +33,7 @@ from uopd.torch.placement import (
     move_scalars_to_their_users,
     tf32_settings,
 )
-from uopd.torch.stages import find_stages
+from uopd.torch.stages import in_stages
 from uopd.torch.translate import UnsupportedNode, check_supported
 from uopd.torch.unused_outputs import UnusedOutputs
 
@@ -91,7 +91,8 @@ class CompiledGraph:
         return Phases(self._module, phases, self._returned, lambda x, n: CompiledGraph(x, (), n))
 
     def _partition(self, arguments: list[Any]) -> Partition:
-        graph = self._module.graph
+        module, stages = in_stages(self._module, may_copy=not self._returned)
+        graph = module.graph
         symbols, compiled = Symbols(graph), set()
         for node in graph.nodes:
             if _is_tensor_op(node) and not _is_for_pytorch(node, symbols):
@@ -116,10 +117,10 @@ class CompiledGraph:
             for node in graph.nodes
             for source, body in bodies_of(node).items()
         }
-        roles = Roles(compiled, set(), suspect, self._returned, find_stages(graph), bodies)
+        roles = Roles(compiled, set(), suspect, self._returned, stages, bodies)
         values = symbols.read(*arguments)
         while True:
-            partition = Partition(self._module, symbols, roles)
+            partition = Partition(module, symbols, roles)
             try:
                 sums = [x for each in partition.segments for x in each.prepare(values).contractions]
             except UnsupportedNode as error:
@@ -162,8 +163,10 @@ class BackwardGraph:
         if key not in self._graphs:
             with self._options.applied():
                 self._graphs[key] = CompiledGraph(self._module_for(*key), arguments, returned=0)
-        gradients = self._graphs[key](arguments)
         if run := dry_run.current.get():
+            run.note_gradients(map(arguments.__getitem__, self._tangents), of_inputs=False)
+        gradients = self._graphs[key](arguments)
+        if run:
             run.note_gradients(gradients)
         return gradients
 

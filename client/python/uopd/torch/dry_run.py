@@ -56,11 +56,12 @@ class DryRun:
                 self._alive[storage] = _Allocation(storage.nbytes())
             self._moments.append((program.arena_bytes, list(self._alive.values())))
 
-    def note_gradients(self, gradients: Iterable[object]) -> None:
+    def note_gradients(self, gradients: Iterable[object], of_inputs: bool = True) -> None:
+        """What one backward graph returns and another then takes is an activation's gradient."""
         self.has_run_backward = True
         for x in gradients:
             if isinstance(x, torch.Tensor) and x.untyped_storage() in self._alive:
-                self._alive[x.untyped_storage()].is_gradient = True
+                self._alive[x.untyped_storage()].is_gradient = of_inputs
 
     def report(self) -> Report:
         rows = sorted(self._rows.values(), key=lambda row: -row.bytes_accessed)

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from uopd.torch.sizes import SYMBOLIC, Symbol, symbols_of, unwrap
 
 aten = torch.ops.aten
+IS_DONATION = "uopd_is_donation"  # In the `meta` of a copy into a tensor that is no longer needed.
 
 
 def example(node: fx.Node) -> Any:
@@ -63,8 +64,10 @@ def is_view(node: fx.Node) -> bool:
 
 
 def is_mutation(node: fx.Node) -> bool:
-    """AOTAutograd leaves only this kind: a copy into an input."""
-    return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+    """A copy into an input, the only kind that AOTAutograd leaves, or into an earlier stage's result."""
+    return node.target is aten.copy_.default and (
+        node.all_input_nodes[0].op == "placeholder" or IS_DONATION in node.meta
+    )
 
 
 def is_tangent(node: fx.Node) -> bool:

@@ -4,7 +4,8 @@ Eager saves the operands of each op: for a GELU written by hand, five tensors. H
 GELU's input alone, and the rest are computed again inside the kernel that needs them.
 
 The user may write to any input or output that eager does not save, and gets an error for writing to
-one that it does. So backward goes on reading just those of them that it read before.
+one that it does. So backward goes on reading just those of them that it read before, and gets a
+copy of any other.
 """
 
 from __future__ import annotations
@@ -65,7 +66,8 @@ def rematerialize(joint: fx.GraphModule) -> None:
         return
     needed = [node for node in forward.readers if node not in forward.exposed]
     if recomputed := cheapest_to_recompute(needed, forward.options_of):
-        _copy_into_backward(joint.graph, recomputed, forward.readers)
+        snapshots = forward.add_snapshots({x for node in recomputed for x in _operands(node)})
+        _copy_into_backward(joint.graph, recomputed, forward.readers, snapshots)
         joint.recompile()
 
 
@@ -77,11 +79,14 @@ def _is_product(node: fx.Node) -> bool:
     return bool(_PRODUCTS.fullmatch(_name_of(node)))
 
 
-def _mask_of(product: fx.Node) -> fx.Node | None:
-    """An attention op's mask, which its kernel can compute instead of loading."""
+def _is_loaded_by(node: fx.Node, product: fx.Node) -> bool:
+    """Whether it must be in memory. Attention computes its mask, and reads a copy's source."""
+    if "attention" not in _name_of(product):
+        return True
     given = arguments_by_name(product.target, product.args, product.kwargs)
     mask = given.get("attn_bias", given.get("attn_mask"))
-    return base_of(mask) if isinstance(mask, fx.Node) else None
+    is_mask = isinstance(mask, fx.Node) and node is base_of(mask)
+    return not is_mask and node.target is not aten.clone.default
 
 
 def _operands(node: fx.Node) -> list[fx.Node]:
@@ -121,6 +126,19 @@ def _is_cheap(node: fx.Node, is_constant: bool) -> bool:
     except UnsupportedNode:
         return False
     return True
+
+
+def _has_plain_copy(node: fx.Node) -> bool:
+    """Whether a clone of it has its strides, so that the graph's views of it stay valid."""
+    x = example(node)
+    if (
+        node.op == "get_attr"
+        or not isinstance(x, torch.Tensor)
+        or is_lazy(node)
+        or is_complex(node)
+    ):
+        return False
+    return x.layout == torch.strided and torch._prims_common.is_contiguous_or_false(x)
 
 
 class _Forward:
@@ -170,17 +188,32 @@ class _Forward:
                 chains[node] = length
         return set(chains)
 
+    def _is_saved(self, exposed: fx.Node) -> bool:
+        return exposed in self.readers and exposed not in self._written
+
+    def add_snapshots(self, needed: set[fx.Node]) -> dict[fx.Node, fx.Node]:
+        """Has forward copy those of `needed` that the user may write to before backward."""
+        snapshots = {}
+        for node in sorted(x for x in needed & self.exposed if not self._is_saved(x)):
+            with node.graph.inserting_after(max(self._nodes)):
+                snapshot = snapshots[node] = node.graph.call_function(aten.clone.default, (node,))
+            with example(node).fake_mode:
+                snapshot.meta.update(val=example(node).clone(), partitioner_tag="is_forward")
+        return snapshots
+
     def options_of(self, node: fx.Node) -> Options:
         if node in self.exposed:
-            is_saved = node in self.readers and node not in self._written
-            return Options(0 if is_saved else math.inf, math.inf)
+            if self._is_saved(node):
+                return Options(0, math.inf)
+            if not _has_plain_copy(node):
+                return Options(math.inf, math.inf)
         size, device = expected_bytes(node), tensors_of(node)[0].device.type
         if node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE:
             return Options(0, math.inf)
         if not size and node not in self.readers:  # Its size may depend on data.
             return Options(math.inf, math.inf)
-        readers = [x for x in _users(node) if _is_product(x) and node is not _mask_of(x)]
-        is_stored_anyway = any(x in self._nodes for x in readers)
+        readers = [x for x in _users(node) if _is_product(x) and _is_loaded_by(node, x)]
+        is_stored_anyway = node not in self.exposed and any(x in self._nodes for x in readers)
         is_large = self.saved_bytes[device] >= _LARGE_BYTES.get(device, math.inf)
         holding = _HOLDING_COST_IF_LARGE if is_large else _HOLDING_COST
         to_save = round(size * (holding + (1 if is_stored_anyway else 2)))
@@ -196,16 +229,17 @@ def _copy_into_backward(
     graph: fx.Graph,
     recomputed: Collection[fx.Node],
     readers: dict[fx.Node, list[tuple[fx.Node, fx.Node]]],
+    snapshots: dict[fx.Node, fx.Node],
 ) -> None:
     """Each copy stands just before its first use, so that it lives no longer than it must.
 
     Each use of a mask has its own copy. One for all layers would be stored between backward's stages.
     """
-    shared: dict[fx.Node, fx.Node] = {}
+    shared, copied = dict(snapshots), {*recomputed, *snapshots}
     for user, source in sorted(use for node in recomputed for use in readers.get(node, ())):
-        copies = {} if _is_mask(source, recomputed) else shared
+        copies = dict(snapshots) if _is_mask(source, recomputed) else shared
         with graph.inserting_before(user):
-            for node in sorted(_formula_of(source, recomputed, copies)):
+            for node in sorted(_formula_of(source, copied, copies)):
                 copies[node] = graph.node_copy(node, lambda x, done=copies: done.get(x, x))
                 copies[node].meta["partitioner_tag"] = "is_backward"
         user.replace_input_with(source, copies[source])
