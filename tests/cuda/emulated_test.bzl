@@ -14,6 +14,7 @@ def emulated_cuda_test(name, data = [], **kwargs):
     native.cc_test(
         name = name,
         data = data + ["//tests/cuda:libraries"],
-        env = {"LD_LIBRARY_PATH": "cuda_emulator"},
+        # The libraries decline every call, so that it is generated code that these tests run.
+        env = {"LD_LIBRARY_PATH": "cuda_emulator", "CUDA_EMULATOR_LIBRARY_FAULT": "declines"},
         **kwargs
     )

@@ -8,7 +8,13 @@ from uopd.user_daemon import nvrtc_variables
 
 LIBRARY = Path(__file__).parents[2] / "dist/emulator/libcuda.so.1"
 # The names under which the product looks for what the emulator stands in for.
-STANDS_IN_FOR = ("libcuda.so.1", "libnvrtc.so.13", "libnvrtc-builtins.so.13.0")
+STANDS_IN_FOR = (
+    "libcuda.so.1",
+    "libnvrtc.so.13",
+    "libnvrtc-builtins.so.13.0",
+    "libcublasLt.so.12",  # Not 13, so that it is found even in a process that has PyTorch's.
+    "libcudnn.so.9",
+)
 
 
 def environment(folder, gpus="sm_90", real_nvrtc=False, without=()):
