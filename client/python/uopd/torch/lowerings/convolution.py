@@ -66,12 +66,18 @@ def _weight_gradient(x: Expr, grad: Expr, axes: Sequence[Sliding], groups: int) 
 
 
 def _correlate_transposed(
-    x: Expr, weight: Expr, axes: Sequence[Sliding], lengths: Sequence[Size], groups: int
+    x: Expr,
+    weight: Expr,
+    axes: Sequence[Sliding],
+    lengths: Sequence[Size],
+    groups: int,
+    wide: bool = False,
 ) -> Expr:
     """Output position q * stride + phase meets only the taps t * stride + phase, at input q - t.
 
     So each phase is an ordinary convolution, and no zeros need be put between the inputs. Phases
-    with equally many taps become output channels of one convolution.
+    with equally many taps become output channels of one convolution. Unless the result must be
+    `wide`, each is rounded before they are interleaved, so that 16-bit phases are stored as such.
     """
     inputs, outputs = weight.shape[0] // groups, weight.shape[1] * groups
     weight = weight.split_axis(0, (groups, inputs)).move_axis(1, 2).merge_axes(0, 2)
@@ -81,7 +87,7 @@ def _correlate_transposed(
         i = len(done)
         if i == len(axes):
             y = _correlate(x, taps.merge_axes(0, 1 + i), done, counts, groups)
-            return y.split_axis(1, taps.shape[: 1 + i])
+            return (y if wide else y.to(x.dtype)).split_axis(1, taps.shape[: 1 + i])
         _, stride, padding, dilation = axes[i]
         dim = 2 + 2 * i
         if stride > 1:
@@ -123,8 +129,10 @@ def convolution(
 ) -> Expr:
     axes = slidings(x.rank - 2, weight.shape[2:], stride, padding, dilation)
     constants([groups, *weight.shape])
-    correlate = _correlate_transposed if transposed else _correlate
-    y = correlate(x, weight, axes, op.shape[2:], groups)
+    if transposed:
+        y = _correlate_transposed(x, weight, axes, op.shape[2:], groups, wide=bias is not None)
+    else:
+        y = _correlate(x, weight, axes, op.shape[2:], groups)
     return y if bias is None else y + bias.to(y.dtype).along(1, y.rank)
 
 
