@@ -176,7 +176,8 @@ absl::StatusOr<v1::CompileResponse> Connection::Compile(const v1::CompileRequest
   return response;
 }
 
-void Connection::ReportRuns(const std::string& key, uint64_t runs) {
+void Connection::ReportRuns(const std::string& key, uint64_t runs,
+                            const std::vector<std::string>& fallbacks) {
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const Link> link = link_;
   lock.unlock();
@@ -184,6 +185,7 @@ void Connection::ReportRuns(const std::string& key, uint64_t runs) {
   v1::ReportRunsRequest request;
   request.set_key(key);
   request.set_runs(runs);
+  request.mutable_fallbacks()->Assign(fallbacks.begin(), fallbacks.end());
   v1::ReportRunsResponse response;
   const std::unique_ptr<grpc::ClientContext> context = link->NewContext();
   context->set_deadline(std::chrono::system_clock::now() + kReportTime);

@@ -44,7 +44,7 @@ class Connection {
   absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request);
 
   // Nothing depends on it, so it is dropped unless a daemon answers at once.
-  void ReportRuns(const std::string& key, uint64_t runs);
+  void ReportRuns(const std::string& key, uint64_t runs, const std::vector<std::string>& fallbacks);
 
   // A link whose daemon has just answered, for calls that must not be repeated.
   absl::StatusOr<std::shared_ptr<const Link>> Reach();

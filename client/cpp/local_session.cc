@@ -72,12 +72,16 @@ class LocalFunction : public Function {
 
  private:
   // Reports the count to the daemon each time it doubles, so that tuning starts with what runs
-  // most.
+  // most. Fallbacks are reported at once.
   void CountRun() const {
     constexpr uint64_t kFirstReport = 4;
     const uint64_t runs = ++runs_;
-    if (runs < kFirstReport || !std::has_single_bit(runs)) return;
-    connection_->ReportRuns(description_.key(), runs == kFirstReport ? runs : runs / 2);
+    uint64_t unreported = 0;
+    if (runs >= kFirstReport && std::has_single_bit(runs))
+      unreported = runs == kFirstReport ? runs : runs / 2;
+    const std::vector<std::string> fallbacks = executable_->TakeFallbacks();
+    if (unreported > 0 || !fallbacks.empty())
+      connection_->ReportRuns(description_.key(), unreported, fallbacks);
   }
 
   std::vector<LaunchProfile> Describe(const std::vector<LaunchTime>& times) const {

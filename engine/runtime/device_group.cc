@@ -137,6 +137,18 @@ class GroupExecutable final : public Executable {
     return status;
   }
 
+  std::vector<std::string> TakeFallbacks() const override {
+    const std::scoped_lock lock(shared_->run_mutex);
+    std::vector<std::string> all;
+    for (const auto& [place, segments] : loaded_) {
+      for (const std::unique_ptr<Executable>& segment : segments) {
+        if (segment == nullptr) continue;
+        for (std::string& line : segment->TakeFallbacks()) all.push_back(std::move(line));
+      }
+    }
+    return all;
+  }
+
  private:
   // A device's segments as one member has loaded them, by round. Null where there is no work.
   using Loaded = std::vector<std::unique_ptr<Executable>>;

@@ -128,13 +128,37 @@ Miss History::CompareWithNearest(const GraphRequest& request) {
 Miss History::ExplainMiss(const GraphRequest& request, absl::string_view request_id) {
   Miss miss = CompareWithLedger(request);
   if (miss.cause() == Miss::CAUSE_UNSPECIFIED) miss = CompareWithNearest(request);
-  miss.set_key(std::string(request.key().bytes()));
+  List(miss, request.key().bytes(), request_id);
+  return miss;
+}
+
+void History::NoteFallbacks(absl::string_view key,
+                            const google::protobuf::RepeatedPtrField<std::string>& lines,
+                            absl::string_view request_id) {
+  // A missing library concerns every product of a model, and must not push out all the real misses.
+  constexpr int kMostLines = 20;
+  for (int i = std::min(lines.size(), kMostLines + 1); i-- > 0;) {
+    Miss miss = Because(
+        Miss::LIBRARY_FALLBACK,
+        i < kMostLines ? lines[i]
+                       : absl::StrCat(lines.size() - i, " more kernels run without their library"));
+    List(miss, key, request_id);
+  }
+}
+
+void History::List(Miss& miss, absl::string_view key, absl::string_view request_id) {
+  miss.set_key(std::string(key));
   miss.set_request_id(std::string(request_id));
   miss.set_unix_seconds(absl::ToUnixSeconds(absl::Now()));
   const absl::MutexLock lock(&mutex_);
+  // Every process of a job reports the same fallbacks.
+  if (miss.cause() == Miss::LIBRARY_FALLBACK) {
+    std::erase_if(misses_, [&](const Miss& old) {
+      return old.key() == key && old.detail() == miss.detail();
+    });
+  }
   misses_.push_front(miss);
   if (misses_.size() > kMisses) misses_.pop_back();
-  return miss;
 }
 
 void History::Remember(const GraphRequest& request, absl::string_view bytes) {

@@ -43,11 +43,17 @@ class History {
   std::shared_ptr<Request> Find(const Key& key);
   void CountRuns(absl::string_view key, uint64_t runs);
 
+  // Lists among the misses the kernels of the program `key` that ran without their library.
+  void NoteFallbacks(absl::string_view key,
+                     const google::protobuf::RepeatedPtrField<std::string>& lines,
+                     absl::string_view request_id);
+
   // The latest first.
   std::vector<std::shared_ptr<Request>> Requests() const { return requests_.Values(); }
   std::vector<v1::Miss> Misses() const;
 
  private:
+  void List(v1::Miss& miss, absl::string_view key, absl::string_view request_id);
   v1::Miss CompareWithLedger(const GraphRequest& request) const;
   v1::Miss CompareWithNearest(const GraphRequest& request);
 

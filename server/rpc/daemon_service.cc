@@ -128,6 +128,7 @@ class DaemonService final : public DaemonServiceBase, public QueuedService {
     return gate_.Serve(*context, {"Execute"}, [&](const AdmittedCall& call) -> absl::Status {
       UOPD_ASSIGN_OR_RETURN(*response, dispatcher_.Execute(*request, program_bytes, call.gave_up));
       programs_.history().CountRuns(request->key(), 1);
+      programs_.history().NoteFallbacks(request->key(), response->fallbacks(), call.id);
       return absl::OkStatus();
     });
   }
@@ -149,9 +150,11 @@ class DaemonService final : public DaemonServiceBase, public QueuedService {
 
   grpc::Status ReportRuns(Context* context, const v1::ReportRunsRequest* request,
                           v1::ReportRunsResponse* /*response*/) override {
-    return gate_.Serve(*context, {"ReportRuns"}, [&](const AdmittedCall&) {
+    return gate_.Serve(*context, {"ReportRuns"}, [&](const AdmittedCall& call) {
+      UOPD_RETURN_IF_ERROR(Key::FromBytes(request->key()).status());
       programs_.history().CountRuns(request->key(), request->runs());
-      return Key::FromBytes(request->key()).status();
+      programs_.history().NoteFallbacks(request->key(), request->fallbacks(), call.id);
+      return absl::OkStatus();
     });
   }
 

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
@@ -42,11 +43,16 @@ bool DelaysNeighbours(const v1::TrialResult& trial) {
   return trial.delay_seconds() > (trial.reference_seconds() - trial.candidate_seconds()) / 2;
 }
 
+// Equal for kernels that do the same on a device.
+std::string WorkOf(const Kernel& kernel) {
+  return SerializeKernel({.code = kernel.code, .tasks = kernel.tasks, .library = kernel.library});
+}
+
 class Search {
  public:
   Search(const Kernel& default_kernel, const SearchProgress& earlier, const SearchTools& tools)
       : tools_(tools), contenders_(1), result_{.progress = earlier} {
-    codes_.emplace(default_kernel.code, default_kernel.tasks);
+    codes_.insert(WorkOf(default_kernel));
     seen_.insert(earlier.lost.begin(), earlier.lost.end());
     seen_.insert("");
   }
@@ -138,7 +144,7 @@ class Search {
     }
     seen_.insert(steps);
     if (!kernel.ok() || kernel->tasks < tools_.fewest_tasks ||
-        !codes_.emplace(kernel->code, kernel->tasks).second) {
+        !codes_.insert(WorkOf(*kernel)).second) {
       return absl::OkStatus();
     }
     UOPD_ASSIGN_OR_RETURN(const v1::TrialResult trial, tools_.trial(*kernel, Look::kFirst));
@@ -167,7 +173,7 @@ class Search {
 
   const SearchTools& tools_;
   absl::flat_hash_set<std::string> seen_;
-  absl::flat_hash_set<std::pair<std::string, int64_t>> codes_;
+  absl::flat_hash_set<std::string> codes_;
   std::vector<Contender> contenders_;  // The default and those that looked faster, fastest first.
   SearchResult result_;
 };

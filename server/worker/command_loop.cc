@@ -193,6 +193,9 @@ void CommandLoop::RunQueue() {
     if (status.ok()) {
       result.mutable_execute()->set_seconds(
           std::chrono::duration<double>(*last_run_ended_ - start).count());
+      for (std::string& line : run.executable->TakeFallbacks()) {
+        result.mutable_execute()->add_fallbacks(std::move(line));
+      }
     }
     const std::string why = std::exchange(running_, std::nullopt)->interrupted_because;
     queue_mutex_.Unlock();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/str_join.h"
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/cpu_device.h"
@@ -217,6 +218,12 @@ int uopd_submit(const uopd_program* program, void* const* buffers, const int64_t
     if (!executable.can_enqueue()) return executable.Run(regions, values);
     return executable.Enqueue(regions, values, {arena, arena_bytes}, stream);
   });
+}
+
+const char* uopd_take_fallbacks(const uopd_program* program) {
+  thread_local std::string lines;
+  lines = program != nullptr ? absl::StrJoin(program->executable->TakeFallbacks(), "\n") : "";
+  return lines.c_str();
 }
 
 void uopd_free(uopd_program* program) { delete program; }

@@ -101,6 +101,11 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
 int uopd_submit(const struct uopd_program* program, void* const* buffers, const int64_t* extents,
                 const int64_t* variables, void* arena, int64_t arena_bytes, void* stream);
 
+// A line for each kernel that has been found to run generated code in place of its library call,
+// with the reason. Each is returned once. The text lasts until this thread's next call of the
+// function.
+const char* uopd_take_fallbacks(const struct uopd_program* program);
+
 // Accepts null. No run of the program may be in progress.
 void uopd_free(struct uopd_program* program);
 

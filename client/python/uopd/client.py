@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +28,10 @@ from uopd.v1.graph_pb2 import Graph
 _cpu_model = functools.cache(runtime.device_model)
 
 
+class LibraryWarning(RuntimeWarning):
+    """A kernel runs generated code, because cuBLASLt or cuDNN is missing or declined its call."""
+
+
 class Client:
     """Connects on first use, and again after a fork or a daemon's restart. Thread-safe.
 
@@ -37,6 +42,7 @@ class Client:
         self.settings = settings
         self._connection = Connection(settings)
         self._recompiles = RecompileWatch()
+        self._has_fallen_back = False
 
     def compile(
         self, graph: Graph, stable_sigmoid: bool = False, threads: runtime.Threads | None = None
@@ -63,6 +69,7 @@ class Client:
         response = self._compile(request)
         program = device.load(response.program)
         self._annotate(program.loaded, response)
+        program.loaded.report_fallbacks = functools.partial(self._report_fallbacks, response.key)
         return program
 
     def precompile(self, graph: Graph, device: Device | None = None, tf32: bool = False) -> None:
@@ -160,6 +167,14 @@ class Client:
         request.omit_program, request.device_model = True, device.model if device else _cpu_model()
         request.options.tf32 |= tf32
         return request
+
+    def _report_fallbacks(self, key: bytes, lines: list[str]) -> None:
+        request = pb.ReportRunsRequest(key=key, fallbacks=lines)
+        self._connection.mention("ReportRuns", request.SerializeToString())
+        if not self._has_fallen_back:
+            self._has_fallen_back = True
+            text = f"uopd: {lines[0]}. Its generated code may be slower; see `uop explain`."
+            warnings.warn(text, LibraryWarning, stacklevel=2)
 
     def _request(self, graph: Graph, stable_sigmoid: bool, best_target: str) -> pb.CompileRequest:
         if self.settings.dump_graphs:

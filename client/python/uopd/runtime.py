@@ -95,6 +95,7 @@ def library() -> ctypes.CDLL:
     loaded.uopd_load_on.argtypes = (c_void_p, *loaded.uopd_load.argtypes)
     loaded.uopd_device_target.restype, loaded.uopd_address.restype = c_char_p, c_void_p
     loaded.uopd_device_model.restype = c_char_p
+    loaded.uopd_take_fallbacks.restype = c_char_p
     loaded.uopd_describe.restype = POINTER(_Description)
     loaded.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
     loaded.uopd_submit.argtypes = (c_void_p, *[c_char_p] * 3, c_void_p, c_int64, c_void_p)
@@ -178,6 +179,8 @@ class Program:
     _handle = None
     # If set, is told how many more runs there have been, each time that their number has doubled.
     report_runs: Callable[[int], None] | None = None
+    # If set, is told of each kernel that runs generated code in place of its library call.
+    report_fallbacks: Callable[[list[str]], None] | None = None
     _runs = 0
 
     def __init__(
@@ -223,6 +226,8 @@ class Program:
         Call(self, addresses, sizes).run(variables)
 
     def _count_run(self) -> None:
+        if self.report_fallbacks and (lines := library().uopd_take_fallbacks(self._handle)):
+            self.report_fallbacks(lines.decode(errors="replace").splitlines())
         self._runs = runs = self._runs + 1
         if runs >= _FIRST_REPORT and runs.bit_count() == 1 and self.report_runs:
             self.report_runs(runs if runs == _FIRST_REPORT else runs // 2)

@@ -1,6 +1,8 @@
 #include "engine/runtime/cuda/cuda_device.h"
 
 #include <algorithm>
+#include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -13,6 +15,8 @@
 #include "engine/runtime/cuda/aligned_copies.h"
 #include "engine/runtime/cuda/cuda_context.h"
 #include "engine/runtime/cuda/cuda_replays.h"
+#include "engine/runtime/cuda/libraries/cuda_libraries.h"
+#include "engine/runtime/cuda/libraries/library_launches.h"
 #include "engine/runtime/cuda/tensor_maps.h"
 #include "engine/runtime/gpu_limits.h"
 #include "engine/runtime/run_sizes.h"
@@ -65,19 +69,22 @@ class CudaAllocation final : public Allocation {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(std::shared_ptr<CudaContext> context, Program program, DeviceConstants constants)
+  CudaExecutable(std::shared_ptr<CudaContext> context, std::shared_ptr<CudaLibraries> libraries,
+                 Program program, DeviceConstants constants)
       : context_(std::move(context)),
         driver_(context_->driver()),
         program_(std::move(program)),
         checker_(program_),
         packer_(program_),
         constants_(std::move(constants)),
-        replays_(*context_) {}
+        replays_(*context_),
+        library_launches_(*context_, std::move(libraries), program_) {}
 
   ~CudaExecutable() override {
     const auto unload = [&] {
       absl::Status status = replays_.Clear();
       if (ran_on_other_streams_) status.Update(UOPD_CUDA(driver_, cuCtxSynchronize));
+      library_launches_.Clear();
       for (void* event : events_) status.Update(UOPD_CUDA(driver_, cuEventDestroy, event));
       for (const LoadedKernel& kernel : kernels_) {
         if (kernel.module != nullptr)
@@ -93,6 +100,8 @@ class CudaExecutable final : public Executable {
       UOPD_RETURN_IF_ERROR(context_->With([&] { return LoadKernel(i); }));
       program_.kernels[i].code = {};
     }
+    UOPD_RETURN_IF_ERROR(context_->With([&] { return library_launches_.Load(); }));
+    program_.arena_bytes += library_launches_.workspace_bytes();
     return absl::OkStatus();
   }
 
@@ -134,6 +143,10 @@ class CudaExecutable final : public Executable {
 
   bool can_enqueue() const override { return true; }
 
+  std::vector<std::string> TakeFallbacks() const override {
+    return library_launches_.TakeFallbacks();
+  }
+
  private:
   struct LoadedKernel {
     GpuLaunchShape shape;
@@ -142,7 +155,8 @@ class CudaExecutable final : public Executable {
     void* unaligned = nullptr;
   };
 
-  // The buffers' addresses, then the variables, and last the arena's address.
+  // The buffers' addresses, then the variables, and last the arena's address. The arena starts with
+  // the libraries' workspace.
   using Arguments = std::vector<uint64_t>;
 
   static Arguments Gather(absl::Span<const Region> buffers, absl::Span<const int64_t> variables,
@@ -183,7 +197,7 @@ class CudaExecutable final : public Executable {
     std::vector<uint64_t> values;
     bool is_aligned = true;
     for (const BufferRef& ref : absl::MakeSpan(launch.buffers).first(loaded.shape.buffers)) {
-      uint64_t start = arguments.back();
+      uint64_t start = arguments.back() + library_launches_.workspace_bytes();
       if (ref.space == BufferRef::Space::kParameter) start = arguments[ref.index];
       if (ref.space == BufferRef::Space::kConstant)
         start = AddressOf(constants_[ref.index]->region());
@@ -191,6 +205,12 @@ class CudaExecutable final : public Executable {
     }
     for (int i = 0; i < loaded.shape.variables; ++i)
       values.push_back(arguments[program_.parameters.size() + launch.variables[i]]);
+    if (kernel.library) {
+      UOPD_ASSIGN_OR_RETURN(
+          const bool is_queued,
+          library_launches_.Enqueue(launch.kernel, values, arguments.back(), stream));
+      if (is_queued) return absl::OkStatus();
+    }
     std::vector<void*> pointers(values.size());
     for (size_t i = 0; i < values.size(); ++i) pointers[i] = &values[i];
     UOPD_ASSIGN_OR_RETURN(std::vector<EncodedTensorMap> maps,
@@ -251,6 +271,7 @@ class CudaExecutable final : public Executable {
 
   // Touched only within CudaContext::With.
   mutable CudaReplays replays_;
+  mutable LibraryLaunches library_launches_;
   mutable bool ran_on_other_streams_ = false;
   mutable std::vector<void*> events_;
 };
@@ -258,7 +279,9 @@ class CudaExecutable final : public Executable {
 class CudaDevice final : public Device {
  public:
   CudaDevice(std::shared_ptr<CudaContext> context, TargetId target)
-      : context_(std::move(context)), target_(std::move(target)) {}
+      : context_(std::move(context)),
+        libraries_(std::make_shared<CudaLibraries>(context_)),
+        target_(std::move(target)) {}
 
   const TargetId& target() const override { return target_; }
   std::string model() const override { return context_->name(); }
@@ -277,8 +300,8 @@ class CudaDevice final : public Device {
     }
     UOPD_RETURN_IF_ERROR(CheckKernelsFit(program, context_->limits(), context_->name()));
     UOPD_ASSIGN_OR_RETURN(DeviceConstants constants, UploadConstants(*this, program));
-    auto executable =
-        std::make_unique<CudaExecutable>(context_, std::move(program), std::move(constants));
+    auto executable = std::make_unique<CudaExecutable>(context_, libraries_, std::move(program),
+                                                       std::move(constants));
     const absl::Status loaded = executable->Load();
     if (absl::IsInternal(loaded) && executable->program().target != target_) {
       return absl::FailedPreconditionError(
@@ -291,6 +314,7 @@ class CudaDevice final : public Device {
 
  private:
   const std::shared_ptr<CudaContext> context_;
+  const std::shared_ptr<CudaLibraries> libraries_;
   const TargetId target_;
 };
 
