@@ -21,6 +21,7 @@
 #include "engine/kernel/size_formula.h"
 #include "engine/loops/print_loops.h"
 #include "engine/pattern/graph_rewrite.h"
+#include "engine/program/library_text.h"
 #include "engine/program/status_macros.h"
 #include "engine/schedule/graph/inline_calls.h"
 #include "engine/schedule/schedule.h"
@@ -128,6 +129,9 @@ absl::StatusOr<KernelDescription> DescribeKernel(const KernelJob& job,
   UOPD_ASSIGN_OR_RETURN(LoweredKernel lowered, LowerKernel(analyzed, options, steps));
   UOPD_ASSIGN_OR_RETURN(Listings listings, options.target.backend->Describe(lowered.nest, options));
   listings.insert(listings.begin(), {"Loops", PrintLoops(lowered.nest)});
+  if (lowered.library) {
+    listings.insert(listings.begin() + 1, {"Library call", PrintLibraryCall(*lowered.library)});
+  }
   return KernelDescription{.family = std::string(analyzed.FamilyName()),
                            .emitter = std::string(lowered.emitter->name),
                            .steps = std::move(lowered.steps),

@@ -78,6 +78,11 @@ absl::Status PrintSource(const CommandLine& line) {
     const absl::StatusOr<KernelDescription> description =
         DescribeKernel(job, options, hints[number - 1]);
     if (description.ok()) {
+      for (const Listing& listing : description->listings) {
+        if (listing.title != "Library call") continue;
+        absl::PrintF("/* %sThe code below runs only if that call cannot be made. */\n",
+                     listing.text);
+      }
       absl::PrintF("%s\n", description->listings.back().text);
     } else {
       absl::PrintF("// %s\n\n", description.status().message());

@@ -25,6 +25,8 @@
 #include "engine/schedule/fusion/share_outputs.h"
 #include "engine/schedule/graph/assignments.h"
 #include "engine/schedule/graph/prepare.h"
+#include "engine/schedule/library/pack_operands.h"
+#include "engine/schedule/library/store_epilogues.h"
 #include "engine/schedule/nests/elide_copies.h"
 #include "engine/schedule/nests/order.h"
 #include "engine/schedule/nests/serial_sums.h"
@@ -48,12 +50,15 @@ constexpr SchedulePass kDevicePasses[] = {
     {"rangeify", Rangeify, VerifyFormulas},
     {"inline_formulas", InlineFormulas, VerifyFormulas},
     {"limit_buffers", LimitBuffers, VerifyFormulas},
+    {"store_epilogues", StoreEpilogues, VerifyFormulas},
     {"choose_layouts", ChooseLayouts, VerifyNests},
     {"find_serial_sums", FindSerialSums, VerifyNests},
     {"fuse_attention", FuseAttention, VerifyNests},
     {"chunk_products", ChunkProducts, VerifyNests},
+    {"pack_operands", PackOperands, VerifyNests},
     {"split_reductions", SplitReductions, VerifyNests},
     {"order_nests", OrderNests, VerifyOrderedNests},
+    {"elide_library_copies", ElideLibraryCopies, VerifyOrderedNests},
     {"fuse_points", FusePoints, VerifyOrderedNests},
     {"elide_copies", ElideCopies, VerifyOrderedNests},
     {"fuse_rows", FuseRows, VerifyKernels},

@@ -10,6 +10,7 @@
 #include "engine/backends/cuda/hopper/attention.h"
 #include "engine/backends/cuda/hopper/contraction.h"
 #include "engine/backends/cuda/hopper/outline.h"
+#include "engine/backends/cuda/libraries/emitter.h"
 #include "engine/backends/cuda/nvrtc.h"
 #include "engine/backends/gpu/backend.h"
 #include "engine/program/cuda_architectures.h"
@@ -46,10 +47,16 @@ class Cuda : public GpuBackend {
  public:
   Cuda() : GpuBackend(DeviceKind::kCuda, CudaTargets()) {
     const absl::Span<const Emitter* const> shared = GpuBackend::Emitters();
-    emitters_.assign(shared.begin(), shared.end());
+    emitters_.insert(emitters_.end(), shared.begin(), shared.end());
     // These have not run on hardware. Being last, they build a kernel only if tuning or a hint
     // asks.
     emitters_.insert(emitters_.end(), {&kHopperContractionEmitter, &kHopperAttentionEmitter});
+  }
+
+  SchedulePolicy Policy(const Target& target) const override {
+    SchedulePolicy policy = GpuBackend::Policy(target);
+    policy.calls_libraries = true;
+    return policy;
   }
 
   std::string ToolchainVersion(const Target& target) const override {
@@ -89,7 +96,7 @@ class Cuda : public GpuBackend {
     return CompileCuda(source, target.name, /*is_specific=*/OutlineOf(nest) != nullptr);
   }
 
-  std::vector<const Emitter*> emitters_;
+  std::vector<const Emitter*> emitters_ = {&kCublasLtEmitter, &kCudnnEmitter};
 };
 
 }  // namespace

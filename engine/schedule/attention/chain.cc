@@ -9,6 +9,7 @@
 #include "engine/kernel/families/bucket_sum.h"
 #include "engine/kernel/families/contraction.h"
 #include "engine/schedule/nests/effects.h"
+#include "engine/schedule/nests/elide_copies.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/ranges.h"
 
@@ -247,6 +248,9 @@ bool Chain::TryAdd(const Scores& scores, size_t nest) {
   } else {
     // A later product would pack its other factor again for every block.
     const Nest& follower = scores.nest(nest);
+    // ElideLibraryCopies removes a plain copy to an output, which here would be a second store.
+    if (scores.policy().calls_libraries && CopiesToParameter(follower, scores.memory()))
+      return false;
     if (IsUnfusable(follower) || !follower.hints.empty() || family::FindBucketSum(follower) ||
         family::FindFactors(ReductionOf(follower), follower.ranges) ||
         !adder.Follow(stage, batch)) {

@@ -37,6 +37,7 @@ class Scores {
   static bool StartsSet(const Nest& nest, const SchedulePolicy& policy);
 
   const SchedulePolicy& policy() const { return work_.policy; }
+  const Memory& memory() const { return work_.memory; }
   const Nest& nest(size_t number) const { return work_.nests[number]; }
 
   // The nest that computes the whole of `state`, if that is a temporary which only it writes.

@@ -9,6 +9,7 @@
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
 #include "engine/kernel/families/contraction.h"
+#include "engine/schedule/formulas/library_layouts.h"
 #include "engine/schedule/prefetch.h"
 #include "engine/symbolic/index.h"
 #include "engine/symbolic/simplify.h"
@@ -36,7 +37,8 @@ int MovingAxis(const UOp& load, const UOp& range) {
 // For each formula, the range that should be innermost, or null if it has no ranges. From the
 // outputs backwards, a temporary's largest user picks the axis that its own innermost range walks.
 // The default is the last axis.
-UOps PreferredRanges(const std::vector<Formula>& formulas, const Memory& memory) {
+UOps PreferredRanges(const std::vector<Formula>& formulas, const Memory& memory,
+                     const LibraryLayouts& libraries) {
   struct Vote {
     int axis = -1;
     double weight = 0;
@@ -52,6 +54,8 @@ UOps PreferredRanges(const std::vector<Formula>& formulas, const Memory& memory)
     UOps ranges = formula.ranges;
     if (formula.has_layout) {
       SortByStride(ranges, IndexIndices(formula.target)[0]);
+    } else if (const UOp bias = libraries.BiasRange(formula)) {
+      MoveToBack(ranges, bias);
     } else if (const Vote vote = votes[IndexBuffer(formula.target)]; vote.axis >= 0) {
       MoveToBack(ranges, formula.ranges[vote.axis]);
     }
@@ -125,7 +129,8 @@ UOps MemoryOrder(const Formula& formula, const UOp& value, const UOp& preferred)
 
 absl::Status ChooseLayouts(Workspace& work) {
   std::vector<Formula> formulas = std::exchange(work.formulas, {});
-  UOps preferred = PreferredRanges(formulas, work.memory);
+  const LibraryLayouts libraries(formulas, work.policy);
+  UOps preferred = PreferredRanges(formulas, work.memory, libraries);
   using Strides = absl::InlinedVector<int64_t, 2>;
   StateMap<std::optional<Strides>> strides(work.memory);
   const auto flat = [&](const UOp& index) {
@@ -146,7 +151,7 @@ absl::Status ChooseLayouts(Workspace& work) {
     const UOp value = ReplaceLoads(formula.value, flat_load);
     if (formula.target.reaches(Op::kLoad)) formula.target = ReplaceLoads(formula.target, flat_load);
     if (!formula.has_layout) {
-      const UOps order = MemoryOrder(formula, value, innermost);
+      const UOps order = libraries.Adjusted(formula, value, MemoryOrder(formula, value, innermost));
       Strides& own = strides[IndexBuffer(formula.target)].emplace();
       for (const UOp& range : formula.ranges) {
         own.push_back(

@@ -9,6 +9,7 @@ namespace uopd {
 // Orders the axes of each temporary in memory, and turns `formulas` into `nests`. A contraction is
 // stored as a batch of matrices whose rows run along the axis that its users prefer. Any other
 // temporary follows its largest input, so a layout carries through the elementwise ops after it.
+// If the policy calls libraries, library_layouts.h has the exceptions.
 //
 //   for i < 2, j < 3: t@1[i, j] = exp2(a@0[2j + i])   ->   t@1[2j + i] = exp2(a@0[2j + i])
 //

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
+#include "engine/kernel/library/library_form.h"
 #include "engine/schedule/fusion/clusters.h"
 #include "engine/schedule/nests/effects.h"
 #include "engine/schedule/nests/loop_transforms.h"
@@ -98,6 +100,32 @@ bool TryJoin(const Nest& guest, Nest& host, const Memory& memory) {
   return false;
 }
 
+// A library call has one output. So `guest` joins it only as the sole reader of that, which it
+// replaces, and only if the library has such an epilogue.
+bool TryJoinLibraryCall(const Nest& guest, Nest& host, const Memory& memory,
+                        const std::vector<int>& readers) {
+  const UOp& output = BufferOf(host.stores[0]);
+  if (!memory.StorageOf(output).is_temporary() || readers[memory.StorageId(output)] != 1)
+    return false;
+  Nest joined = host;
+  if (!TryJoin(guest, joined, memory) || !joined.stores[1].reaches(Op::kReduce)) return false;
+  joined.stores.erase(joined.stores.begin());
+  if (!FindLibraryForm(joined)) return false;
+  host = std::move(joined);
+  return true;
+}
+
+// For each storage, how many nests access it besides the one that first writes it.
+std::vector<int> CountReaders(const Workspace& work) {
+  std::vector<int> readers(work.memory.storages().size(), -1);
+  for (const Nest& nest : work.nests) {
+    for (const UOp& state : Concatenated(StatesRead(nest), StatesWritten(nest))) {
+      ++readers[work.memory.StorageId(state)];
+    }
+  }
+  return readers;
+}
+
 }  // namespace
 
 absl::Status FusePoints(Workspace& work) {
@@ -105,6 +133,9 @@ absl::Status FusePoints(Workspace& work) {
   Clusters clusters(memory);
   std::vector<Nest> hosts;
   hosts.reserve(work.nests.size());
+  std::vector<bool> is_library_call;  // By host.
+  const std::vector<int> readers =
+      work.policy.calls_libraries ? CountReaders(work) : std::vector<int>();
   std::vector<bool> is_read(memory.storages().size());  // After fusion.
   const auto note_reads = [&](const UOps& states) {
     for (const UOp& state : states) is_read[memory.StorageId(state)] = true;
@@ -120,7 +151,8 @@ absl::Status FusePoints(Workspace& work) {
       Nest& host = hosts[cluster];
       if (IsUnfusable(host) || MaxExtent(host.ranges) != MaxExtent(nest.ranges) ||
           !clusters.CanJoin(cluster) || !HaveFewEnoughBuffers({&host, 1}, nest, work.policy) ||
-          !TryJoin(nest, host, memory)) {
+          !(is_library_call[cluster] ? TryJoinLibraryCall(nest, host, memory, readers)
+                                     : TryJoin(nest, host, memory))) {
         return false;
       }
       clusters.Join(cluster);
@@ -132,6 +164,7 @@ absl::Status FusePoints(Workspace& work) {
       clusters.StartCluster();
       note_reads(reads);
       if (nest.custom.value) note_reads(writes);
+      is_library_call.push_back(work.policy.calls_libraries && FindLibraryForm(nest));
       hosts.push_back(std::move(nest));
     }
   }
@@ -146,7 +179,10 @@ absl::Status FusePoints(Workspace& work) {
       return memory.StorageOf(state).is_temporary() && !is_read[memory.StorageId(state)];
     });
     if (nest.stores.empty() && !nest.custom.value) continue;
-    NormalizeRanges(nest, work.ranges);
+    // Joining a convolution's taps with its channels would hide its axes from the library.
+    if (!is_library_call[order[step]] || FindLibraryForm(nest).value().is_product()) {
+      NormalizeRanges(nest, work.ranges);
+    }
     work.nests.push_back(std::move(nest));
   }
   return absl::OkStatus();

@@ -23,13 +23,15 @@ UOp CopiedState(const Nest& nest) {
 
 }  // namespace
 
+bool CopiesToParameter(const Nest& nest, const Memory& memory) {
+  const UOp from = CopiedState(nest);
+  return from && memory.StorageOf(from).is_temporary() &&
+         !memory.StorageOf(BufferOf(nest.stores[0])).is_temporary();
+}
+
 absl::Status ElideCopies(Workspace& work) {
   Memory& memory = work.memory;
-  const auto copies_out = [&](const Nest& nest) {
-    const UOp from = CopiedState(nest);
-    return from && memory.StorageOf(from).is_temporary() &&
-           !memory.StorageOf(BufferOf(nest.stores[0])).is_temporary();
-  };
+  const auto copies_out = [&](const Nest& nest) { return CopiesToParameter(nest, memory); };
   if (std::ranges::none_of(work.nests, copies_out)) return absl::OkStatus();
 
   std::vector<int> users(memory.storages().size());
@@ -54,6 +56,10 @@ absl::Status ElideCopies(Workspace& work) {
   std::erase_if(work.nests,
                 [](const Nest& nest) { return nest.stores.empty() && !nest.custom.value; });
   return absl::OkStatus();
+}
+
+absl::Status ElideLibraryCopies(Workspace& work) {
+  return work.policy.calls_libraries ? ElideCopies(work) : absl::OkStatus();
 }
 
 }  // namespace uopd

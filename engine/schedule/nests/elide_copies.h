@@ -6,6 +6,9 @@
 
 namespace uopd {
 
+// Whether all that `nest` does is copy a whole temporary to a parameter.
+bool CopiesToParameter(const Nest& nest, const Memory& memory);
+
 // Where a temporary is copied whole to a parameter that nothing else accesses, builds it in the
 // parameter's memory instead. This removes the copies that fusion cannot: those after scatters,
 // scans and buffers that are written in parts.
@@ -15,6 +18,10 @@ namespace uopd {
 //
 // Afterwards the nests can still run in order (VerifyOrderedNests).
 absl::Status ElideCopies(Workspace& work);
+
+// The same ahead of fusion, if the policy calls libraries. A library call has one output and reads
+// its operands from memory, so fusing such a copy would store the values twice.
+absl::Status ElideLibraryCopies(Workspace& work);
 
 }  // namespace uopd
 

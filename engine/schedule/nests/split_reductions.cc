@@ -10,6 +10,7 @@
 #include "engine/ir/build.h"
 #include "engine/kernel/families/bucket_sum.h"
 #include "engine/kernel/families/contraction.h"
+#include "engine/kernel/library/library_form.h"
 #include "engine/schedule/nests/column_sums.h"
 #include "engine/schedule/nests/loop_transforms.h"
 #include "engine/symbolic/gates.h"
@@ -145,6 +146,7 @@ absl::Status SplitReductions(Workspace& work) {
   const MatrixShapes with_row_reductions = ShapesWithRowReductions(work.nests);
   for (Nest& nest : TakeNests(work)) {
     if (MaxExtent(ReducedRanges(nest)) > 2 * kShortestPart &&
+        !(work.policy.calls_libraries && FindLibraryForm(nest)) &&
         !(work.policy.keeps_bucket_sums && family::FindBucketSum(nest))) {
       do {
         NormalizeRanges(nest, work.ranges);

@@ -14,7 +14,7 @@ from uopd.device import Device
 from uopd.user_daemon import find_program
 
 SCRIPT = "CUDA_EMULATOR_SPECIFIC_CODE"
-M, N, K = 64, 64, 256
+M, N, K = 64, 64, 192  # Too small for a library call.
 
 
 def job_milliseconds(daemon):

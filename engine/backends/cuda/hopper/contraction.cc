@@ -1,15 +1,14 @@
 #include "engine/backends/cuda/hopper/contraction.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "engine/backends/backend.h"
 #include "engine/backends/cuda/hopper/contraction_plan.h"
 #include "engine/backends/cuda/hopper/device_library.h"
 #include "engine/backends/cuda/hopper/pipeline_builder.h"
+#include "engine/backends/cuda/recomputed_sums.h"
 #include "engine/backends/gpu/contraction/plan.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/build.h"
@@ -230,18 +229,6 @@ class HopperTileLowering {
   UOp blocks_;  // That the runtime launched.
   int staged_vectors_ = 0;
 };
-
-// Whether an attention kernel may compute the same sums, and compare its own with these. Nothing
-// promises that wgmma rounds as that kernel's instructions do.
-bool MayBeRecomputed(const AnalyzedKernel& kernel, const Target& target) {
-  const auto& sums = kernel.As<family::Contraction>();
-  const int64_t depth = sums.k.max_size();
-  const int64_t side = std::min(sums.m.max_size(), sums.n.max_size());
-  return depth <= family::kDeepestRecomputedSum &&
-         (!sums.batch.empty() || side >= family::LeastRecomputedSide(depth)) &&
-         MaxExtent(kernel.nests[0].ranges) >=
-             target.backend->Policy(target).least_fused_scores_bytes / dtypes::kFloat32.bytes();
-}
 
 bool Accepts(const AnalyzedKernel& kernel, const CompileOptions& options) {
   return IsHopper(options.target.As<GpuTarget>()) && TiledContraction::Of(kernel).has_value() &&
