@@ -112,6 +112,12 @@ def test_a_custom_op_and_its_gradient():
     check(lambda x: cube(x.exp().t()).sum(0) + 1, randn(3, 4))
 
 
+def test_the_profiler_shows_each_program_by_its_ops():
+    compiled = torch.compile(lambda x: cube((x @ x.t()).sum(0)).exp(), backend="uopd")
+    compiled(x := torch.randn(3, 4))
+    assert {"uopd: mm, sum", "uopd: exp"} <= eager_ops_in(lambda: compiled(x))
+
+
 def test_a_custom_op_that_writes_to_inputs_and_intermediates():
     def step(total, x):
         doubled = x * 2

@@ -11,12 +11,13 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
+from torch.autograd import profiler
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from uopd.errors import UopdError
 from uopd.torch.interpreter import Interpreter
 from uopd.torch.launch import is_capturing, launcher_for, precompile, tune
-from uopd.torch.nodes import is_view, symbols_in, tensors_of
+from uopd.torch.nodes import expected_bytes, is_view, symbols_in, tensors_of
 from uopd.torch.options import current_options
 from uopd.torch.placement import Place
 from uopd.torch.retries import Retry, current_outage, retry_after
@@ -41,6 +42,7 @@ _HEADROOMS = (16, 4, 2)
 _SMALL_SIZE = 16
 _BUDGET_BYTES = 2 << 30
 _VARIANTS_KEPT = 64
+_OPS_NAMED = 5
 
 
 class Segment:
@@ -67,7 +69,21 @@ class Segment:
         self._function_for = functools.lru_cache(1024)(self._find_function)
 
     def __call__(self, values: tuple[int, ...], *inputs: torch.Tensor) -> list[torch.Tensor]:
-        return self._function_for(values)(inputs)
+        if not profiler._is_profiler_enabled:
+            return self._function_for(values)(inputs)
+        with torch._C._profiler._RecordFunctionFast(self._name):
+            return self._function_for(values)(inputs)
+
+    @functools.cached_property
+    def _name(self) -> str:
+        """For torch.profiler: its ops, those that read and write the most bytes first."""
+        traffic: collections.Counter[str] = collections.Counter()
+        for node in self._nodes:
+            if hasattr(node.target, "overloadpacket") and not is_view(node):
+                size = sum(map(expected_bytes, (node, *node.all_input_nodes)))
+                traffic[node.target.overloadpacket.__name__] += size
+        names = [name for name, _ in traffic.most_common(_OPS_NAMED)]
+        return f"uopd: {', '.join(names)}{', ...' if len(traffic) > _OPS_NAMED else ''}"
 
     def prepare(self, values: tuple[int, ...]) -> Translation:
         """Translates for the first call, so that an UnsupportedNode is raised before any runs."""
