@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import sympy
@@ -28,6 +30,13 @@ _OPS = {
     PythonMod: Node.MOD,
     Max: Node.MAX,
     sympy.Max: Node.MAX,
+}
+_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
+    sympy.Add: operator.add,
+    sympy.Mul: operator.mul,
+    FloorDiv: operator.floordiv,
+    Max: max,
+    Min: min,
 }
 
 
@@ -104,7 +113,25 @@ def unwrap(number: Any) -> Size:
 def substitute(size: Size, values: Mapping[Symbol, int]) -> Size:
     if not values or not isinstance(size, sympy.Basic):
         return size
+    if formula := _formula(size):
+        with contextlib.suppress(KeyError):  # A symbol has no value, and stays.
+            return formula(values)
     return normalize(size.xreplace({s: sympy.Integer(value) for s, value in values.items()}))
+
+
+@functools.lru_cache(4096)
+def _formula(size: Size) -> Callable[[Mapping[Symbol, int]], int] | None:
+    """Evaluates a usual size in Python's integers. Sympy is too slow for sizes that change each step."""
+    if size.is_Integer:
+        number = int(size)
+        return lambda values: number
+    if size.is_Symbol and size.is_integer:
+        return lambda values: int(values[size])
+    combine = _ARITHMETIC.get(type(size))
+    operands = [formula for each in size.args if (formula := _formula(each))] if combine else []
+    if combine is None or len(operands) != len(size.args):
+        return None
+    return lambda values: functools.reduce(combine, [each(values) for each in operands])
 
 
 class Sizes:
