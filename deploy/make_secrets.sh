@@ -24,15 +24,20 @@ done
 # Only the folder is private: containers read the files as other users, through mounts.
 mkdir -m 700 -- "$folder"
 cd -- "$folder"
-certify() {
+quietly() {
   local output
-  output=$(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc "$@" 2>&1) ||
-    { echo "$output" >&2 && exit 1; }
+  output=$("$@" 2>&1) || { echo "$output" >&2 && exit 1; }
 }
-certify -days 3650 -subj "/CN=uopd authority" -keyout ca.key -out ca.crt
-certify -days 825 -subj /CN=uopd -CA ca.crt -CAkey ca.key -keyout tls.key -out tls.crt \
-  -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth \
-  -addext "subjectAltName=$names"
+# RHEL 8 has OpenSSL 1.1, whose req cannot sign with an authority.
+key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes)
+quietly openssl req -x509 "${key[@]}" -days 3650 -subj "/CN=uopd authority" \
+  -addext keyUsage=critical,keyCertSign -keyout ca.key -out ca.crt
+quietly openssl req -new "${key[@]}" -subj /CN=uopd -keyout tls.key -out tls.csr
+printf '%s\n' basicConstraints=critical,CA:FALSE extendedKeyUsage=serverAuth \
+  subjectKeyIdentifier=hash authorityKeyIdentifier=keyid "subjectAltName=$names" >tls.ext
+quietly openssl x509 -req -in tls.csr -extfile tls.ext -days 825 -CA ca.crt -CAkey ca.key \
+  -set_serial "0x$(openssl rand -hex 16)" -out tls.crt
+rm tls.csr tls.ext
 for role in client worker admin; do
   openssl rand -hex 32 >"$role.token"
   echo "$role $(<"$role.token")"

@@ -1,5 +1,6 @@
 #include "client/cpp/options.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -18,12 +19,18 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : std::string(absl::StripAsciiWhitespace(value));
 }
 
+// Follows the same rule as the Python client's user_daemon.py, which starts that daemon.
+std::string PerUserDaemonFolder() {
+  const std::string base = Variable("XDG_RUNTIME_DIR");
+  struct stat info = {};
+  const bool is_usable = stat(base.c_str(), &info) == 0 && S_ISDIR(info.st_mode) &&
+                         info.st_uid == geteuid() && access(base.c_str(), W_OK | X_OK) == 0;
+  return is_usable ? base + "/uopd" : absl::StrCat("/tmp/uopd-", geteuid());
+}
+
 std::vector<std::string> DefaultAddresses() {
   std::vector<std::string> addresses;
-  const std::string runtime_dir = Variable("XDG_RUNTIME_DIR");
-  const std::string socket = runtime_dir.empty()
-                                 ? absl::StrCat("/tmp/uopd-", geteuid(), "/daemon.sock")
-                                 : absl::StrCat(runtime_dir, "/uopd/daemon.sock");
+  const std::string socket = PerUserDaemonFolder() + "/daemon.sock";
   if (access(socket.c_str(), F_OK) == 0) addresses.push_back("unix:" + socket);
   addresses.emplace_back(DaemonAddress::kDefault);
   return addresses;

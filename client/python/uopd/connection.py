@@ -49,8 +49,7 @@ class Connection:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._addresses = settings.addresses or (user_daemon.address(),)
-        for address in self._addresses:
+        for address in self._addresses():
             trust.check_address(address)
         credentials.check_token_is_protected(settings)
         self._link: Link | None = None
@@ -59,17 +58,19 @@ class Connection:
 
     def retry(self, attempt: Callable[[Link], T]) -> T:
         """Runs `attempt`, which must be safe to repeat, until a daemon answers or time is up."""
-        addresses, silent_since = self._addresses, time.monotonic()
+        first, silent_since = 0, time.monotonic()
         if link := self._link:
             try:
                 return attempt(link)
             except grpc.RpcError as error:
                 self._drop(link, error)
-            after = addresses.index(link.address) + 1
-            addresses = addresses[after:] + addresses[:after]
+            if link.address in self._settings.addresses:
+                first = self._settings.addresses.index(link.address) + 1
 
         first_failure, pause = None, _FIRST_PAUSE
         while True:
+            addresses = self._addresses()
+            addresses = addresses[first:] + addresses[:first]
             causes, untrusted, silent = [], 0, 0
             kill = None
             for address in addresses:
@@ -116,7 +117,7 @@ class Connection:
         """
         if self._link is None and not self._has_tried:
             self._has_tried, start = True, time.monotonic()
-            for address in self._addresses:
+            for address in self._addresses():
                 with contextlib.suppress(trust.UntrustedError, OSError, grpc.RpcError, UopdError):
                     self._connect(address, start)
                     break
@@ -134,6 +135,10 @@ class Connection:
         if link := self._link:
             with contextlib.suppress(grpc.RpcError):
                 link.call(method, request, timeout=_MENTION_SECONDS)
+
+    def _addresses(self) -> tuple[str, ...]:
+        # The per-user daemon moves if XDG_RUNTIME_DIR is removed, as when its user logs out.
+        return self._settings.addresses or (user_daemon.address(),)
 
     def _patience(self) -> float:
         settings = self._settings

@@ -7,13 +7,13 @@ import fcntl
 import os
 import shutil
 import socket
-import stat
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
 
+from uopd import user_cache
 from uopd.errors import UnavailableError
 
 _IDLE_TIMEOUT = "10m"
@@ -80,7 +80,7 @@ def ensure_running() -> bool:
     Of any number of concurrent callers, one starts it.
     """
     try:
-        folder = _private_folder()
+        folder = user_cache.make_private(_folder())
         _share_nvrtc(folder / "nvrtc")
         if _is_listening(folder):
             return False
@@ -88,26 +88,21 @@ def ensure_running() -> bool:
             # Unlike flock, this is not inherited by a process that forks meanwhile.
             fcntl.lockf(lock, fcntl.LOCK_EX)
             if not _is_listening(folder):
-                _start(folder)
+                with user_cache.claim() as cache:
+                    _start(folder, cache)
         return True
     except OSError as error:
         raise UnavailableError(f"cannot start a daemon at {address()}: {error}") from None
 
 
 def _folder() -> Path:
+    """client/cpp/options.cc follows the same rule."""
+    # Slurm and su pass on a login session's variable, though its folder is absent or another's.
     if base := os.environ.get("XDG_RUNTIME_DIR"):
-        return Path(base).absolute() / "uopd"
+        is_usable = os.path.isdir(base) and os.access(base, os.W_OK | os.X_OK)
+        if is_usable and os.stat(base).st_uid == os.geteuid():
+            return Path(base).absolute() / "uopd"
     return Path(f"/tmp/uopd-{os.geteuid()}")
-
-
-def _private_folder() -> Path:
-    """Clients run the code that the daemon sends, so nobody else may be able to listen here."""
-    folder = _folder()
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise UnavailableError(f"{folder} must be a folder of your own, with mode 700")
-    return folder
 
 
 def _is_listening(folder: Path) -> bool:
@@ -116,14 +111,11 @@ def _is_listening(folder: Path) -> bool:
         return probe.connect_ex(str(folder / "daemon.sock")) in (0, errno.EAGAIN)
 
 
-def _start(folder: Path) -> None:
-    # Not the default cache folder, which a daemon started by hand would then find locked. The
-    # host's name is in it because machines often share a home folder.
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+def _start(folder: Path, cache: user_cache.Claim) -> None:
     command = [
         str(find_program("uopd")),
-        f"--listen={address()}",
-        f"--cache_dir={caches / 'uopd-user' / socket.gethostname()}",
+        f"--listen=unix:{folder / 'daemon.sock'}",
+        f"--cache_dir={cache.folder}",
         f"--nvrtc_dir={folder / 'nvrtc'}",
         f"--idle_timeout={_IDLE_TIMEOUT}",
     ]
@@ -131,7 +123,7 @@ def _start(folder: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
     # A predecessor closes its socket a moment before it lets go of the cache.
     for pause in (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 0):
-        status = _run_until_listening(command, log, deadline)
+        status = _run_until_listening(command, cache, log, deadline)
         if status is None:
             return
         if status != _EXIT_IN_USE:
@@ -141,14 +133,19 @@ def _start(folder: Path) -> None:
     raise UnavailableError(f"the daemon exited with status {status}: {last_line} (see {log})")
 
 
-def _run_until_listening(command: list[str], log: Path, deadline: float) -> int | None:
+def _run_until_listening(
+    command: list[str], cache: user_cache.Claim, log: Path, deadline: float
+) -> int | None:
     """The daemon's exit status, or None if it is serving."""
     with open(log, "wb") as output:
+        output.write(b"cache in %s\n" % bytes(cache.folder))
+        output.flush()
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            pass_fds=cache.locks,
             cwd="/",
             start_new_session=True,
         )
