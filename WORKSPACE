@@ -1,6 +1,7 @@
 workspace(name = "uopd")
 
 load("//tools/build:builtin_rules.bzl", "use_builtin_rules")
+load("//tools/build:libvalkey.bzl", "libvalkey")
 load("//tools/build:system_library.bzl", "llvm_library", "pkg_config_library")
 
 use_builtin_rules()
@@ -70,8 +71,14 @@ pkg_config_library(
 )
 
 pkg_config_library(
-    name = "hiredis",
-    packages = ["hiredis"],
+    name = "ssl",
+    packages = ["openssl"],
+)
+
+libvalkey(
+    name = "libvalkey",
+    package_version = "4.2.1",
+    sha256 = "7f0ffb6dfa9c01cde7f398d8bab93d2566597cbad17f4068d019bb5cf335bd47",
 )
 
 pkg_config_library(

@@ -83,9 +83,17 @@ TEST(Archive, ReadsInPiecesOfAnySizeAndNoticesAnEarlyEnd) {
 
 TEST(RedisAddress, ParsesEveryPartAndNeverQuotesAPassword) {
   const RedisAddress address = RedisAddress::Parse("redis://me@[::1]:7000/3").value();
-  EXPECT_EQ(std::tie(address.user, address.host, address.port, address.database),
-            std::tuple("me", "::1", 7000, 3));
-  for (const char* url : {"redis://:hunter2@host", "rediss://hunter2", "redis://host:hunter2"}) {
+  EXPECT_EQ(std::tie(address.user, address.database, address.has_tls), std::tuple("me", 3, false));
+  EXPECT_EQ(address.servers, (std::vector<RedisAddress::Server>{{"::1", 7000}}));
+
+  const RedisAddress watched = RedisAddress::Parse("rediss+sentinel://a,b:7/main/2").value();
+  EXPECT_EQ(std::tie(watched.topology, watched.primary_name, watched.database, watched.has_tls),
+            std::tuple(RedisAddress::Topology::kSentinel, "main", 2, true));
+  EXPECT_EQ(watched.servers, (std::vector<RedisAddress::Server>{{"a", 26379}, {"b", 7}}));
+
+  for (const char* url : {"redis://:hunter2@host", "http://hunter2", "redis://host:hunter2",
+                          "redis://hunter2,", "redis+sentinel://hunter2",
+                          "redis+cluster://hunter2/1", "rediss://host?password=hunter2"}) {
     const absl::Status status = RedisAddress::Parse(url).status();
     EXPECT_FALSE(status.ok());
     EXPECT_THAT(status.ToString(), testing::Not(testing::HasSubstr("hunter2")));

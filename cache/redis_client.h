@@ -1,58 +1,39 @@
 #ifndef UOPD_CACHE_REDIS_CLIENT_H_
 #define UOPD_CACHE_REDIS_CLIENT_H_
 
+#include <atomic>
+#include <cstddef>
 #include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/time/time.h"
-#include "absl/types/span.h"
-
-struct redisContext;
+#include "cache/redis_connection.h"
 
 namespace uopd {
 
-struct RedisAddress {
-  std::string host;
-  int port = 6379;
-  std::string user;
-  int database = 0;
-
-  // redis://[USER@]HOST[:PORT][/DATABASE]. Errors never quote the URL, lest it hold a password.
-  static absl::StatusOr<RedisAddress> Parse(absl::string_view url);
-};
-
-struct RedisReply {
-  std::optional<std::string> text;  // Absent for nil and for arrays.
-  std::vector<RedisReply> elements;
-};
-
-// Blocking commands over a small pool of connections. The process must ignore SIGPIPE. Thread-safe.
+// A small pool of connections that follows the primary through restarts and failovers. The process
+// must ignore SIGPIPE. Thread-safe.
 class RedisClient {
  public:
-  RedisClient(RedisAddress address, std::string password, absl::Duration timeout);
+  using Task = absl::FunctionRef<absl::Status(RedisConnection&)>;
 
-  // UNAVAILABLE if the server is silent for the timeout or turns us away; FAILED_PRECONDITION if it
-  // refuses this command. A command may be sent twice.
-  absl::StatusOr<RedisReply> Command(absl::Span<const absl::string_view> words);
+  explicit RedisClient(RedisOptions options);
+
+  // Lends `task` a connection, and returns its status. If the connection proves stale, the task
+  // runs a second time on a new one. UNAVAILABLE if no server of the URL leads to a primary.
+  absl::Status Run(Task task);
 
  private:
-  using Connection = std::unique_ptr<redisContext, void (*)(redisContext*)>;
+  absl::StatusOr<std::unique_ptr<RedisConnection>> Connect();
+  absl::Status RunAndReconnect(std::unique_ptr<RedisConnection>& connection, Task task);
 
-  absl::StatusOr<Connection> Connect() const;
-  absl::StatusOr<RedisReply> SendAndReconnect(Connection& connection,
-                                              absl::Span<const absl::string_view> words) const;
-
-  const RedisAddress address_;
-  const std::string password_;
-  const absl::Duration timeout_;
+  const RedisOptions options_;
+  std::atomic<size_t> first_server_ = 0;  // Of the URL's, the last that led to a primary.
 
   absl::Mutex mutex_;
-  std::vector<Connection> idle_;  // A null one is a connection yet to be made.
+  std::vector<std::unique_ptr<RedisConnection>> idle_;  // A null one is yet to be made.
 };
 
 }  // namespace uopd

@@ -45,10 +45,10 @@ std::string RandomName() {
 }  // namespace
 
 SharedTier::SharedTier(Options options)
-    : options_(std::move(options)),
-      holder_(RandomName()),
-      redis_(options_.address, options_.password, options_.timeout),
-      keeper_([this] { RenewAndProbe(); }) {}
+    : options_(std::move(options)), holder_(RandomName()), redis_(options_.redis) {
+  Probe();
+  keeper_ = std::thread([this] { RenewAndProbe(); });
+}
 
 SharedTier::~SharedTier() {
   stopping_.Notify();
@@ -59,21 +59,29 @@ void SharedTier::Disconnect(absl::string_view why) {
   if (connected_.exchange(false)) LOG(WARNING) << "serving without the shared cache: " << why;
 }
 
-absl::StatusOr<RedisReply> SharedTier::Command(absl::Span<const absl::string_view> words) {
+absl::Status SharedTier::Run(absl::string_view name, RedisClient::Task task) {
   if (!connected_) return absl::UnavailableError("the shared cache is unreachable");
   const absl::Time start = absl::Now();
-  absl::StatusOr<RedisReply> reply = redis_.Command(words);
-  if (!reply.ok()) ++counters_.errors;
-  if (absl::IsUnavailable(reply.status())) {
-    Disconnect(reply.status().message());
-  } else if (!reply.ok()) {
-    LOG_EVERY_T(WARNING, 60) << "the shared cache refused " << words[0] << ": "
-                             << reply.status().message();
-  } else if (absl::Now() - start < options_.timeout / 4) {
+  absl::Status status = redis_.Run(task);
+  if (!status.ok()) ++counters_.errors;
+  if (absl::IsUnavailable(status)) {
+    Disconnect(status.message());
+  } else if (!status.ok()) {
+    LOG_EVERY_T(WARNING, 60) << "the shared cache refused " << name << ": " << status.message();
+  } else if (absl::Now() - start < options_.redis.timeout / 4) {
     slow_commands_ = 0;
   } else if (++slow_commands_ >= kSlowCommandsToDisconnect) {
     Disconnect("it is slow");
   }
+  return status;
+}
+
+absl::StatusOr<RedisReply> SharedTier::Command(absl::Span<const absl::string_view> words) {
+  absl::StatusOr<RedisReply> reply;
+  UOPD_RETURN_IF_ERROR(Run(words[0], [&](RedisConnection& connection) {
+    reply = connection.Command(words);
+    return reply.status();
+  }));
   return reply;
 }
 
@@ -153,11 +161,14 @@ absl::Status SharedTier::PublishIfAbsent(const Entry& entry) {
 }
 
 absl::StatusOr<bool> SharedTier::Touch(absl::Span<const Key> keys) {
-  std::vector<std::string> words = {"TOUCH"};
-  for (const Key& key : keys) words.push_back(EntryName(key.Hex()));
-  UOPD_ASSIGN_OR_RETURN(const RedisReply count,
-                        Command(std::vector<absl::string_view>(words.begin(), words.end())));
-  return count.text == absl::StrCat(keys.size());
+  std::vector<std::string> names;
+  for (const Key& key : keys) names.push_back(EntryName(key.Hex()));
+  absl::StatusOr<int64_t> found;
+  UOPD_RETURN_IF_ERROR(Run("TOUCH", [&](RedisConnection& connection) {
+    found = connection.Count("TOUCH", names);
+    return found.status();
+  }));
+  return *found == std::ssize(keys);
 }
 
 void SharedTier::Release(const Key& key) {
@@ -173,32 +184,28 @@ absl::Status SharedTier::Remove(const Key& key) {
 }
 
 absl::Status SharedTier::RemoveAll() {
-  std::string cursor = "0";
-  do {
-    UOPD_ASSIGN_OR_RETURN(const RedisReply page,
-                          Command({"SCAN", cursor, "MATCH", EntryName("*"), "COUNT", "1000"}));
-    if (page.elements.size() != 2) return absl::InternalError("malformed reply to SCAN");
-    std::vector<absl::string_view> words = {"UNLINK"};
-    for (const RedisReply& name : page.elements[1].elements) {
-      if (name.text) words.emplace_back(*name.text);
-    }
-    if (words.size() > 1) UOPD_RETURN_IF_ERROR(Command(words).status());
-    cursor = page.elements[0].text.value_or("0");
-  } while (cursor != "0");
-  return absl::OkStatus();
+  return Run("to purge", [](RedisConnection& connection) -> absl::Status {
+    UOPD_ASSIGN_OR_RETURN(const std::vector<std::string> names, connection.Scan(EntryName("*")));
+    return connection.Count("UNLINK", names).status();
+  });
+}
+
+void SharedTier::Probe() {
+  const auto probe = [](RedisConnection& connection) { return connection.Probe(); };
+  const absl::Time start = absl::Now();
+  if (connected_) {
+    Run("a probe", probe).IgnoreError();
+  } else if (redis_.Run(probe).ok() && absl::Now() - start < options_.redis.timeout / 4) {
+    LOG(INFO) << "the shared cache is back";
+    slow_commands_ = 0;
+    connected_ = true;
+  }
 }
 
 void SharedTier::RenewAndProbe() {
   const absl::Duration period = std::min(options_.lease / 4, absl::Seconds(1));
-  do {
-    const absl::Time start = absl::Now();
-    if (connected_) {
-      Command({"PING"}).IgnoreError();
-    } else if (redis_.Command({"PING"}).ok() && absl::Now() - start < options_.timeout / 4) {
-      LOG(INFO) << "the shared cache is back";
-      slow_commands_ = 0;
-      connected_ = true;
-    }
+  while (!stopping_.WaitForNotificationWithTimeout(period)) {
+    Probe();
     mutex_.Lock();
     const std::vector<Key> held(leases_.begin(), leases_.end());
     mutex_.Unlock();
@@ -207,7 +214,7 @@ void SharedTier::RenewAndProbe() {
                Milliseconds(options_.lease)})
           .IgnoreError();
     }
-  } while (!stopping_.WaitForNotificationWithTimeout(period));
+  }
 }
 
 }  // namespace uopd

@@ -22,15 +22,13 @@ namespace uopd {
 // compiles a missing one. A holder renews its leases, so they expire only when it has died.
 //
 // A lease only saves work: compiles are deterministic, so two of one key do no harm. When the tier
-// fails or is slow, every method returns at once as if it were empty and nobody else were
-// compiling, until a background probe finds it well again. Thread-safe.
+// fails, is slow or is a read-only replica, every method returns at once as if it were empty and
+// nobody else were compiling, until a background probe finds it well again. Thread-safe.
 class SharedTier {
  public:
   struct Options {
-    RedisAddress address;
-    std::string password;
+    RedisOptions redis;
     std::string secret;  // If set, entries carry an HMAC, and those without a right one are misses.
-    absl::Duration timeout = absl::Seconds(1);
     absl::Duration lease = absl::Seconds(5);
   };
 
@@ -40,6 +38,7 @@ class SharedTier {
     std::atomic<int64_t> lease_waits;
   };
 
+  // Probes the tier once before it returns.
   explicit SharedTier(Options options);
   ~SharedTier();
 
@@ -62,6 +61,8 @@ class SharedTier {
   const Counters& counters() const { return counters_; }
 
  private:
+  // Runs a task unless the tier is disconnected, and disconnects it if the task finds it unwell.
+  absl::Status Run(absl::string_view name, RedisClient::Task task);
   absl::StatusOr<RedisReply> Command(absl::Span<const absl::string_view> words);
   void Disconnect(absl::string_view why);
   std::string Signature(absl::string_view sealed) const;
@@ -69,6 +70,7 @@ class SharedTier {
   absl::StatusOr<Entry> Read(const Key& key);
   // False only if another daemon is known to hold the lease.
   bool TryLease(const Key& key);
+  void Probe();
   void RenewAndProbe();
 
   const Options options_;

@@ -8,6 +8,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/strings/str_cat.h"
+#include "cache/redis_tls.h"
 #include "engine/backends/cuda/nvrtc.h"
 #include "engine/fingerprint.h"
 #include "engine/program/status_macros.h"
@@ -39,8 +40,15 @@ ABSL_FLAG(Period, drain_timeout, {absl::Seconds(25)},
 ABSL_FLAG(std::string, cache_dir, "", "The cache's folder. By default, $XDG_CACHE_HOME/uopd.");
 ABSL_FLAG(ByteSize, cache_size, {int64_t{10} << 30}, "The bound on that folder.");
 ABSL_FLAG(ByteSize, memory_cache_size, {128 << 20}, "The bound on entries kept in memory.");
-ABSL_FLAG(std::string, shared_cache, "", "The cluster's tier: redis://[USER@]HOST[:PORT][/DB].");
+ABSL_FLAG(
+    std::string, shared_cache, "",
+    "The cluster's tier: redis://[USER@]HOSTS[/DB], redis+sentinel://[USER@]HOSTS/NAME[/DB] or "
+    "redis+cluster://[USER@]HOSTS. HOSTS is a list of HOST[:PORT]. For TLS, write rediss.");
 ABSL_FLAG(std::string, shared_cache_password_file, "", "A file that holds its password.");
+ABSL_FLAG(std::string, shared_cache_sentinel_password_file, "", "The same for its Sentinels.");
+ABSL_FLAG(std::string, shared_cache_ca, "", "Its authority (PEM). By default, the system's.");
+ABSL_FLAG(std::string, shared_cache_cert, "", "A certificate chain to show it (PEM).");
+ABSL_FLAG(std::string, shared_cache_key, "", "The key of --shared_cache_cert (PEM).");
 ABSL_FLAG(Period, shared_cache_timeout, {absl::Seconds(1)}, "Serve alone if it is silent so long.");
 ABSL_FLAG(Period, shared_cache_lease, {absl::Seconds(5)}, "How long a dead daemon's lease lasts.");
 ABSL_FLAG(std::string, cluster_secret_file, "",
@@ -183,6 +191,32 @@ absl::StatusOr<std::string> CacheDir() {
   return absl::InvalidArgumentError("neither XDG_CACHE_HOME nor HOME is set; give --cache_dir");
 }
 
+absl::StatusOr<RedisOptions> ReadRedisFlags() {
+  RedisOptions redis = {.timeout = absl::GetFlag(FLAGS_shared_cache_timeout).duration};
+  UOPD_ASSIGN_OR_RETURN(redis.address, RedisAddress::Parse(absl::GetFlag(FLAGS_shared_cache)));
+  UOPD_ASSIGN_OR_RETURN(redis.password,
+                        ReadSecretFile(absl::GetFlag(FLAGS_shared_cache_password_file)));
+  UOPD_ASSIGN_OR_RETURN(redis.sentinel_password,
+                        ReadSecretFile(absl::GetFlag(FLAGS_shared_cache_sentinel_password_file)));
+  const std::string ca = absl::GetFlag(FLAGS_shared_cache_ca);
+  const std::string cert = absl::GetFlag(FLAGS_shared_cache_cert);
+  const std::string key = absl::GetFlag(FLAGS_shared_cache_key);
+  if (cert.empty() != key.empty()) {
+    return absl::InvalidArgumentError("give --shared_cache_cert and --shared_cache_key together");
+  }
+  if (!redis.address.has_tls) {
+    if (ca.empty() && cert.empty()) return redis;
+    return absl::InvalidArgumentError(
+        "--shared_cache_ca and --shared_cache_cert need a URL that starts with rediss");
+  }
+  UOPD_ASSIGN_OR_RETURN(const std::string authorities, ReadCertificates(ca));
+  UOPD_ASSIGN_OR_RETURN(const TlsIdentity identity, ReadTlsIdentity(cert, key));
+  UOPD_ASSIGN_OR_RETURN(
+      redis.tls,
+      RedisTls::Create(redis.address, {authorities, identity.certificates, identity.key}));
+  return redis;
+}
+
 absl::Status ReadCacheFlags(DaemonOptions& options) {
   UOPD_ASSIGN_OR_RETURN(options.cache_dir, CacheDir());
   options.cache_dir_rules.check_parents = !absl::GetFlag(FLAGS_insecure);
@@ -192,9 +226,7 @@ absl::Status ReadCacheFlags(DaemonOptions& options) {
   if (absl::GetFlag(FLAGS_shared_cache).empty()) return absl::OkStatus();
 
   SharedTier::Options& shared = options.shared_cache.emplace(SharedTier::Options());
-  UOPD_ASSIGN_OR_RETURN(shared.address, RedisAddress::Parse(absl::GetFlag(FLAGS_shared_cache)));
-  UOPD_ASSIGN_OR_RETURN(shared.password,
-                        ReadSecretFile(absl::GetFlag(FLAGS_shared_cache_password_file)));
+  UOPD_ASSIGN_OR_RETURN(shared.redis, ReadRedisFlags());
   UOPD_ASSIGN_OR_RETURN(shared.secret, ReadSecretFile(absl::GetFlag(FLAGS_cluster_secret_file)));
   if (shared.secret.empty() && !absl::GetFlag(FLAGS_insecure)) {
     return absl::InvalidArgumentError(
@@ -205,7 +237,6 @@ absl::Status ReadCacheFlags(DaemonOptions& options) {
     return absl::InvalidArgumentError(
         absl::StrCat("the cluster secret needs at least ", kShortestSecret, " characters"));
   }
-  shared.timeout = absl::GetFlag(FLAGS_shared_cache_timeout).duration;
   shared.lease = absl::GetFlag(FLAGS_shared_cache_lease).duration;
   return absl::OkStatus();
 }

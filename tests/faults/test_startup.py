@@ -27,6 +27,7 @@ def refusal(tmp_path, *flags):
         ("--other_users=all", "--insecure"),
         ("--other_users=admin", "none, client"),
         ("--shared_cache=redis://127.0.0.1:1", "--cluster_secret_file"),
+        ("--shared_cache=redis+sentinel://127.0.0.1", "HOSTS/NAME"),
         ("--cache_size=lots", "not a size"),
         ("--cache_size=10", "1M or more"),
         ("--worker_timeout=0", "--worker_timeout must be"),

@@ -85,6 +85,8 @@ def check(files: list[Path]) -> bool:
     flags = compiler_flags()
     toolchain = subprocess.check_output(["clang-19", "--version"]) + PLUGIN_SOURCE.read_bytes()
     settings = toolchain + Path(".clang-tidy").read_bytes() + " ".join(flags).encode()
+    # Not among the settings: the folder differs between checkouts, which share the stamps.
+    flags = [*flags, f"-isystem{bazel.fetch('libvalkey') / 'include'}"]
     CACHE.mkdir(parents=True, exist_ok=True)
     plugin = CACHE / f"{hashlib.sha256(toolchain).hexdigest()}.so"
     if not plugin.exists():

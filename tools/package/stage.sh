@@ -27,8 +27,10 @@ ldd "$folder"/bin/* | system=$system awk '$2 == "=>" && $1 !~ ENVIRON["system"] 
   done
 
 install -m 644 LICENSE "$folder/licenses/uopd"
+install -m 644 "$(tools/bazel.sh info --config=release output_base)/external/libvalkey/COPYING" \
+  "$folder/licenses/libvalkey"
 for package in libabsl-dev libbz2-dev libc-ares-dev libcivetweb1 libgflags-dev libgoogle-glog-dev \
-  libgrpc++-dev libhiredis-dev liblz4-dev liblzma5 libprotobuf-dev libprotozero-dev libre2-dev \
+  libgrpc++-dev liblz4-dev liblzma5 libprotobuf-dev libprotozero-dev libre2-dev \
   librocksdb-dev libsnappy-dev libssl-dev libunwind-dev libxxhash-dev libzstd-dev llvm-19-dev \
   prometheus-cpp-dev zlib1g-dev; do
   notice=/usr/share/doc/$package/copyright
