@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Has each deployment file checked by the program that will read it. Needs, on PATH: etcd,
-# kube-apiserver, kubectl, docker-compose, promtool, systemd-analyze and openssl. The API server is
-# a new one on loopback, with no nodes, so no pod starts.
+# kube-apiserver, kubectl, docker-compose, promtool, actionlint, systemd-analyze and openssl. The API
+# server is a new one on loopback, with no nodes, so no pod starts.
 set -euo pipefail
 
 source=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
@@ -24,6 +24,15 @@ echo "Compose: valid"
 promtool check rules deploy/prometheus/alerts.yaml >/dev/null
 promtool test rules deploy/prometheus/alerts_test.yaml >/dev/null
 echo "Alert rules: valid, and their tests pass"
+
+actionlint "$source"/../.github/workflows/*.yaml
+echo "Workflows: valid"
+
+cp -r deploy/kubernetes renamed
+sed -i 's|^    newTag: .*|    newName: example.com/uopd\n    newTag: renamed|' renamed/base/kustomization.yaml
+images=$(kubectl kustomize renamed/gpu | awk '$1 == "image:" && /uopd/ { print $2 }' | sort -u)
+[[ $images == example.com/uopd:renamed ]] || { echo "The GPU overlay runs $images" >&2 && exit 1; }
+echo "Kubernetes: the base names every pod's image"
 
 # It wants the program to exist, and only warns about most mistakes.
 sed 's|/opt/uopd/bin/uopd|/bin/true|' deploy/systemd/uopd.service >uopd.service

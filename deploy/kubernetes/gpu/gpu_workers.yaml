@@ -21,6 +21,8 @@ spec:
         runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: { type: RuntimeDefault }
+      tolerations:
+        - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
       containers:
         - name: worker
           image: uopd
@@ -28,7 +30,6 @@ spec:
           args:
             - --daemon=uopd-$(ORDINAL).uopd-daemons:7411
             - --device=cuda
-            - --memory_limit=7G
             - --tls_ca=/etc/uopd/ca.crt
             - --tls_server_name=uopd.uopd.svc
             - --token_file=/etc/uopd/worker.token
@@ -37,6 +38,7 @@ spec:
               valueFrom:
                 fieldRef: { fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']" }
           resources:
+            # This memory is the host's. Buffers may fill the GPU's.
             limits: { cpu: "4", memory: 8Gi, nvidia.com/gpu: 1 }
           securityContext:
             allowPrivilegeEscalation: false
