@@ -1,23 +1,28 @@
 #include "cache/cache.h"
 
+#include <algorithm>
+#include <future>
 #include <iterator>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
 #include "engine/program/status_macros.h"
 
 namespace uopd {
 namespace {
 
 constexpr int64_t kResidentOverhead = 256;
+// A thousand ranks may wait a minute for one entry, so waiters poll ever less often.
+constexpr absl::Duration kLongestPoll = absl::Seconds(1);
 
 }  // namespace
 
 struct Cache::Flight {
-  absl::Notification landed;
-  absl::StatusOr<Cached> result;
+  // A future wakes its waiters without a lock for them to contend on.
+  std::promise<absl::StatusOr<Cached>> promise;
+  const std::shared_future<absl::StatusOr<Cached>> result = promise.get_future().share();
 };
 
 Cache::Cache(int64_t memory_bytes, std::unique_ptr<DiskStore> disk,
@@ -84,16 +89,21 @@ absl::StatusOr<Cached> Cache::GetOrCompile(EntryKind kind, const Key& key, GaveU
     mutex_.Unlock();
 
     if (leading) {
-      flight->result = Lead(kind, key, gave_up, compile);
+      absl::StatusOr<Cached> result = Lead(kind, key, gave_up, compile);
       const absl::MutexLock lock(&mutex_);
       flights_.erase(key);
-      flight->landed.Notify();
-      return flight->result;
+      flight->promise.set_value(result);
+      return result;
     }
-    if (!AwaitUnless(gave_up, flight->landed)) break;
-    if (absl::IsCancelled(flight->result.status())) continue;
-    if (!flight->result.ok()) return flight->result;
-    return Cached{flight->result->payload, Origin::kMemory};
+    for (absl::Duration poll = kGaveUpPoll;
+         flight->result.wait_for(absl::ToChronoNanoseconds(poll)) != std::future_status::ready;
+         poll = std::min(2 * poll, kLongestPoll)) {
+      if (gave_up()) return GaveUpError();
+    }
+    const absl::StatusOr<Cached>& result = flight->result.get();
+    if (absl::IsCancelled(result.status())) continue;
+    if (!result.ok()) return result;
+    return Cached{result->payload, Origin::kMemory};
   }
   return GaveUpError();
 }

@@ -33,6 +33,11 @@ absl::StatusOr<Message> Parsed(absl::string_view bytes) {
   return absl::InvalidArgumentError("the request is not a valid " + message.GetTypeName());
 }
 
+int MethodIndex(const char* name) {
+  const auto* service = v1::CompileRequest::descriptor()->file()->FindServiceByName("Daemon");
+  return service->FindMethodByName(name)->index();
+}
+
 class DaemonService final : public DaemonServiceBase, public QueuedService {
  public:
   DaemonService(CallGate& gate, ProgramSource& programs, TraceStore& traces, Dispatcher& dispatcher,
@@ -49,30 +54,16 @@ class DaemonService final : public DaemonServiceBase, public QueuedService {
     ServeBytes("Compile", &DaemonService::AnswerCompile);
     ServeBytes("CompileByDigest", &DaemonService::AnswerCompileByDigest);
     ServeBytes("GetProgram", &DaemonService::AnswerGetProgram);
+    MarkMethodStreamed(
+        MethodIndex("ClaimTrace"),
+        new grpc::internal::SplitServerStreamingHandler<v1::ClaimTraceRequest, grpc::ByteBuffer>(
+            [this](Context* context, TraceStream* stream) {
+              return ServeClaim(*context, *stream);
+            }));
   }
 
   void AcceptCallsOn(CallQueue& queue) override {
     AcceptSessions({*this, queue, gate_, dispatcher_, max_chunk_bytes_});
-  }
-
-  grpc::Status ClaimTrace(Context* context, const v1::ClaimTraceRequest* request,
-                          grpc::ServerWriter<v1::ClaimTraceResponse>* writer) override {
-    const auto claim = [&](const AdmittedCall& call) -> absl::Status {
-      UOPD_ASSIGN_OR_RETURN(const std::string owner, gate_.IdentityOf(*context));
-      v1::ClaimTraceResponse response;
-      const auto on_claim = [&] {
-        response.set_claimed(true);
-        writer->Write(response);
-      };
-      UOPD_ASSIGN_OR_RETURN(const Blob trace,
-                            traces_.FindOrClaim(owner, request->key(), on_claim, call.gave_up));
-      if (trace != nullptr) {
-        response.set_trace(*trace);
-        writer->WriteLast(response, {});
-      }
-      return absl::OkStatus();
-    };
-    return gate_.Serve(*context, {.name = "ClaimTrace", .life = CallGate::Life::kPeer}, claim);
   }
 
   grpc::Status PutTrace(Context* context, const v1::PutTraceRequest* request,
@@ -198,6 +189,7 @@ class DaemonService final : public DaemonServiceBase, public QueuedService {
   }
 
  private:
+  using TraceStream = grpc::ServerSplitStreamer<v1::ClaimTraceRequest, grpc::ByteBuffer>;
   using Reply = absl::StatusOr<grpc::ByteBuffer>;
   using Answer = Reply (DaemonService::*)(absl::string_view request, const Caller& caller);
 
@@ -221,9 +213,8 @@ class DaemonService final : public DaemonServiceBase, public QueuedService {
         return absl::OkStatus();
       });
     };
-    const auto* service = v1::CompileRequest::descriptor()->file()->FindServiceByName("Daemon");
     MarkMethodStreamed(
-        service->FindMethodByName(name)->index(),
+        MethodIndex(name),
         new grpc::internal::StreamedUnaryHandler<grpc::ByteBuffer, grpc::ByteBuffer>(handler));
   }
 
@@ -243,6 +234,22 @@ class DaemonService final : public DaemonServiceBase, public QueuedService {
     UOPD_ASSIGN_OR_RETURN(const auto request, Parsed<v1::GetProgramRequest>(bytes));
     UOPD_ASSIGN_OR_RETURN(const ServedProgram served, programs_.GetProgram(request.key()));
     return AsGetProgramResponse(served);
+  }
+
+  grpc::Status ServeClaim(Context& context, TraceStream& stream) {
+    const auto claim = [&](const AdmittedCall& call) -> absl::Status {
+      v1::ClaimTraceRequest request;
+      if (!stream.Read(&request)) {
+        return absl::InvalidArgumentError("the request is not a valid uopd.v1.ClaimTraceRequest");
+      }
+      UOPD_ASSIGN_OR_RETURN(const std::string owner, gate_.IdentityOf(context));
+      const auto on_claim = [&] { stream.Write(AsClaimTraceResponse(nullptr)); };
+      UOPD_ASSIGN_OR_RETURN(const Blob trace,
+                            traces_.FindOrClaim(owner, request.key(), on_claim, call.gave_up));
+      if (trace != nullptr) stream.WriteLast(AsClaimTraceResponse(trace), {});
+      return absl::OkStatus();
+    };
+    return gate_.Serve(context, {.name = "ClaimTrace", .life = CallGate::Life::kPeer}, claim);
   }
 
   absl::Status CheckChunk(uint64_t bytes) const {

@@ -42,4 +42,12 @@ grpc::ByteBuffer AsGetProgramResponse(const ServedProgram& served) {
   return {slices.data(), slices.size()};
 }
 
+grpc::ByteBuffer AsClaimTraceResponse(const Blob& trace) {
+  v1::ClaimTraceResponse details;
+  details.set_claimed(trace == nullptr);
+  std::vector<grpc::Slice> slices = {grpc::Slice(details.SerializeAsString())};
+  AppendField(v1::ClaimTraceResponse::kTraceFieldNumber, trace, slices);
+  return {slices.data(), slices.size()};
+}
+
 }  // namespace uopd

@@ -5,13 +5,14 @@
 
 #include "server/compile/program_source.h"
 
-// Responses in the wire format, whose program and signature are the cache's own bytes. A hit then
-// copies them only into its socket, and a thousand replies in flight share one copy.
+// Responses in the wire format, whose program, signature or trace is the cache's own bytes. A hit
+// then copies them only into its socket, and a thousand replies in flight share one copy.
 
 namespace uopd {
 
 grpc::ByteBuffer AsCompileResponse(const ServedProgram& served);
 grpc::ByteBuffer AsGetProgramResponse(const ServedProgram& served);
+grpc::ByteBuffer AsClaimTraceResponse(const Blob& trace);  // Says "claimed" if it is null.
 
 }  // namespace uopd
 
