@@ -255,12 +255,12 @@ TEST(Contraction, ManyThreadsShareFewTasksAndGetTheSameBits) {
                     .value()
                     ->Run(regions, {height}, &times),
                 absl::OkStatus());
-      EXPECT_GT(times[0].threads, threads * 3 / 4);
+      EXPECT_GT(times[0].threads, std::min(threads, 48) * 3 / 4);
       return data;
     };
     for (const int64_t height : {kRows, int64_t{301}, int64_t{5}}) {
       const Floats expected = run(1, height);
-      for (const int threads : {3, 12, 28})
+      for (const int threads : {3, 12, 28, 128})
         EXPECT_TRUE(run(threads, height) == expected) << threads;
     }
   }

@@ -279,15 +279,15 @@ void ChooseBlocks(TilePlan& plan, const CpuTarget& target, Steps& steps, DType t
   plan.task_cycles = TaskCycles(plan, target, costs);
 }
 
+// A part may be as small as one strip. Each packs B again, which the runtime weighs when it cuts.
 void ChooseParts(TilePlan& plan) {
   constexpr double kPlentyOfTasks = 256;
   constexpr double kFewestCycles = 20'000;
-  constexpr int64_t kFewestStrips = 4;
   const double tasks = plan.block_count();
   const double wanted =
       std::min(kPlentyOfTasks / std::max(tasks, 1.0), plan.task_cycles / kFewestCycles);
-  plan.most_parts = std::clamp<int64_t>(
-      std::min(SaturatingCount(wanted), plan.block_strips / kFewestStrips), 1, kMostTaskParts);
+  plan.most_parts =
+      std::clamp<int64_t>(std::min(SaturatingCount(wanted), plan.block_strips), 1, kMostTaskParts);
 }
 
 // Whether to run the epilogue straight from the tile's registers. That saves a store and a load,
