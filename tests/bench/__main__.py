@@ -8,7 +8,7 @@
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
   profile   Where the step of a job or a single kernel spends its time
   compile   The daemon's compile times, warm calls, growth and memory
-  load      A thousand clients: at once, through Redis, warm hits, idle sessions, fair compiles
+  load      A thousand clients: at once, through Redis, warm hits, idle sessions, fair compiles; out[i] = ...
   slack     The jobs' speed-ups on 2 to 128 threads, estimated from their tasks' costs
   slices    CPU time to compile, for sm_90, an unrolled RNN and long concatenations
   tuning    The single kernels, and then the jobs, before and after a minute of tuning

@@ -11,16 +11,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.bench.contestant import peak_bytes, timed
+import numpy as np
+
+from tests.bench.contestant import peak_bytes, time_for, timed
 from tests.bench.growth_graphs import training_step
 from tests.bench.machine import build
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
 from tests.faults.graphs import check_sums, sums, table
 from tests.faults.processes import Redis
+from uopd.graph import GraphBuilder
 from uopd.link import Link
 from uopd.settings import Settings
 from uopd.v1 import daemon_pb2 as pb
+from uopd.v1.graph_pb2 import FLOAT32, INT64, Node
 
 LARGE_GRAPH_LAYERS = 1800
 HUGE_GRAPH_LAYERS = 20_000
@@ -185,24 +189,27 @@ def hits(options):
     return report
 
 
+def beside_sessions(daemon, count):
+    link, request = Link(daemon.address, Settings()), request_for(sums(1))
+    link.call("Compile", request)
+    sessions = [daemon.client().open_session() for _ in range(count)]
+    time.sleep(1)
+    before = cpu_seconds(daemon.process.pid)
+    seconds = timed(lambda: time.sleep(IDLE_SECONDS))
+    row = {
+        "cores": (cpu_seconds(daemon.process.pid) - before) / seconds,
+        "hit": statistics.median(timed(lambda: link.call("Compile", request)) for _ in range(500)),
+        "sessions": daemon.stats()["sessions"],
+        "peak_bytes": peak_bytes(daemon.process.pid),
+    }
+    for session in sessions:
+        session.close()
+    return row
+
+
 def idle_sessions(options):
-    report = []
     with new_daemon() as daemon:
-        link, request = Link(daemon.address, Settings()), request_for(sums(1))
-        link.call("Compile", request)
-        for count in (0, options.clients):
-            sessions = [daemon.client().open_session() for _ in range(count)]
-            time.sleep(1)
-            before = cpu_seconds(daemon.process.pid)
-            seconds = timed(lambda: time.sleep(IDLE_SECONDS))
-            cores = (cpu_seconds(daemon.process.pid) - before) / seconds
-            hit = statistics.median(
-                timed(lambda: link.call("Compile", request)) for _ in range(500)
-            )
-            opened, peak = daemon.stats()["sessions"], peak_bytes(daemon.process.pid)
-            report.append({"sessions": opened, "cores": cores, "hit": hit, "peak_bytes": peak})
-            for session in sessions:
-                session.close()
+        report = [beside_sessions(daemon, count) for count in (0, options.clients)]
     print_table(
         [
             {
@@ -251,12 +258,40 @@ def fairness(options):
     return report
 
 
+def row_updates(rows, width):
+    """out[i] = 2 * x[i] for each i, as PyTorch's select_scatter spells it."""
+    g = GraphBuilder()
+    result, x = (g.parameter(FLOAT32, (rows, width)) for _ in range(2))
+    positions, out = g.reshape(g.iota(rows, INT64), (rows, 1)), x
+    for i in range(rows):
+        row = g.elementwise(Node.MUL, g.shrink(x, (i, 0), (1, width)), g.constant(2, FLOAT32))
+        chosen = g.elementwise(Node.CMPEQ, positions, g.constant(i, INT64))
+        out = g.elementwise(Node.WHERE, chosen, row, out)
+    return g.build(g.assign(result, out))
+
+
+def updates(options):
+    report, width = {}, 64
+    with new_daemon("--local_workers=0") as daemon:
+        for rows in (100, 1000):
+            x = np.arange(rows * width, dtype=np.float32)
+            out = np.empty_like(x)
+            program = daemon.client().compile(row_updates(rows, width))
+            call = program.bind([out.ctypes.data, x.ctypes.data], [x.nbytes] * 2)
+            report[rows] = statistics.median(time_for(call.run, options.seconds / 2))
+            np.testing.assert_array_equal(out, 2 * x)
+    times = {f"{rows} updates": duration(seconds) for rows, seconds in report.items()}
+    print_table([times | {"ratio": f"{report[1000] / report[100]:.1f}"}])
+    return report
+
+
 CASES = {
     "burst": one_daemon,
     "cluster": cluster,
     "hits": hits,
     "idle": idle_sessions,
     "fairness": fairness,
+    "updates": updates,
 }
 
 

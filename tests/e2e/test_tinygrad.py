@@ -185,3 +185,12 @@ def test_the_adapters_modules_do_not_import_each_other_in_a_circle():
                 found |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
     assert "uopd.tinygrad.sharding" in imports["uopd.tinygrad.scope"]
     graphlib.TopologicalSorter(imports).prepare()
+
+
+def test_a_loop_of_slice_updates():
+    data = random(12, 12)
+    x, rows, expected = Tensor(data).realize(), Tensor.zeros(12, 12), np.zeros_like(data)
+    for i in range(12):
+        rows[i, 1:] = x[i, 1:] + rows[i - 1, :-1]
+        expected[i, 1:] = data[i, 1:] + expected[i - 1, :-1]
+    close(rows, expected)

@@ -265,6 +265,18 @@ def test_attention_with_masks_and_shared_keys():
     check(attend, randn(2, 4, 7, 8), randn(2, 2, 7, 8), randn(2, 2, 7, 8), mask)
 
 
+def test_a_loop_of_slice_updates():
+    def fill(x):
+        rows, columns, cells = torch.zeros_like(x), x.clone(), torch.ones_like(x)
+        for i in range(10):
+            rows[i] = x[i] + rows[i - 1]
+            columns[:, i : i + 2] = x[:, :2] * i
+            cells[i, 9 - i] = x[0, i]
+        return rows, columns, cells
+
+    check(fill, randn(10, 11))
+
+
 def test_gathers_and_scatters_with_repeated_indices():
     def move(x, index):
         put = x.clone()
