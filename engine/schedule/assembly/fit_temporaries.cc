@@ -186,7 +186,7 @@ class Fitter {
     for (size_t i = 1; i < places.size(); ++i) {
       strides.push_back(IndexMul(strides.back(), counts[i].Build()));
     }
-    const UOp extent = IndexMul(strides.back(), unit);
+    UOp extent = IndexMul(strides.back(), unit);
     if (extent.vmin() >= size || !extent.reaches(Op::kDefineVar) || !FormulaOf(extent)) return {};
 
     for (size_t k = 0; k < split.size() && places.size() > 1; ++k) {
