@@ -35,8 +35,6 @@ def compile_case(name, target, layers):
     job = LANGUAGE_JOBS[job_name]
     model = job.model(layers or job.layers, "meta")
     tokens = torch.zeros(job.shape, dtype=torch.int64)
-    if not returns_logits:
-        model.loss_type = "ForCausalLM"  # GPT-2 otherwise breaks the graph before its loss.
     function = model if returns_logits else lambda **inputs: model(**inputs).loss
     start = time.process_time()
     with torch.autocast("cpu", torch.bfloat16, enabled=job.autocast):
