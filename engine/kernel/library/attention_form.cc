@@ -150,7 +150,7 @@ class LayoutMatcher {
     split_.Replace(chain_.block, Flatten(axes_, MaxExtents(axes_)));
     return std::ranges::all_of(softmax_.accesses, [&](const Softmax::Access& access) {
       std::optional<StridedAddress> address = StridedAddress::Of(split_(AddressOf(access.node)));
-      if (address) addresses_.push_back(*std::move(address));
+      if (address) addresses_.push_back(*address);
       return address.has_value();
     });
   }

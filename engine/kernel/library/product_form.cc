@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -96,8 +97,8 @@ class ProductMatcher {
 
   // The scales are single numbers, or else one for each row and one for each column.
   bool AddScales(size_t first, size_t count, LibraryForm& form) const {
-    std::vector<size_t> operands;
-    for (size_t i = 0; i < count; ++i) operands.push_back(first + i);
+    std::vector<size_t> operands(count);
+    std::iota(operands.begin(), operands.end(), first);
     if (count == 2 && IsVector(operands[1], m_)) std::swap(operands[0], operands[1]);
     for (size_t i = 0; i < count; ++i) {
       form.arrays.push_back(ArrayOf(i == 0 ? Role::kScaleA : Role::kScaleB, operands[i], m_, n_));

@@ -162,13 +162,12 @@ struct Product {
     const bool tf32 = operation[kComputeType] == k32FFastTf32;
     const int64_t terms = a.columns;
     for (int64_t number = 0; number < d.batch; ++number) {
-      std::vector<double> rows;
+      std::vector<double> rows(d.rows * terms);
       for (int64_t i = 0; i < d.rows * terms; ++i)
-        rows.push_back(a.array.Get(a.Offset(number, i / terms, i % terms), tf32));
+        rows[i] = a.array.Get(a.Offset(number, i / terms, i % terms), tf32);
       for (int64_t j = 0; j < d.columns; ++j) {
-        std::vector<double> column;
-        for (int64_t k = 0; k < terms; ++k)
-          column.push_back(b.array.Get(b.Offset(number, k, j), tf32));
+        std::vector<double> column(terms);
+        for (int64_t k = 0; k < terms; ++k) column[k] = b.array.Get(b.Offset(number, k, j), tf32);
         for (int64_t i = 0; i < d.rows; ++i) {
           double value = 0;
           for (int64_t k = 0; k < terms; ++k) value += rows[i * terms + k] * column[k];

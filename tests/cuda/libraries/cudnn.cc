@@ -167,18 +167,19 @@ class RealHeuristic {
     Set(device, kDeviceJson, kChar, kH100, sizeof kH100);
     Call("cudnnBackendFinalize", device);
     void* heuristic = New(kHeuristic);
-    Set(heuristic, kHeuristicGraph, kBackendDescriptor, &graph);
+    Set(heuristic, kHeuristicGraph, kBackendDescriptor, static_cast<const void*>(&graph));
     Set(heuristic, kHeuristicMode, kModeOfHeuristic, &mode);
-    Set(heuristic, kHeuristicDevice, kBackendDescriptor, &device);
+    Set(heuristic, kHeuristicDevice, kBackendDescriptor, static_cast<const void*>(&device));
     Call("cudnnBackendFinalize", heuristic);
     std::vector<void*> configurations(
         Get(heuristic, kHeuristicResults, kBackendDescriptor, 0, nullptr));
     for (void*& configuration : configurations) configuration = New(kEngineConfiguration);
     configurations.resize(Get(heuristic, kHeuristicResults, kBackendDescriptor,
-                              std::ssize(configurations), configurations.data()));
+                              std::ssize(configurations),
+                              static_cast<void*>(configurations.data())));
     return std::ranges::any_of(configurations, [&](void* configuration) {
       void* engine = New(kEngine);
-      Get(configuration, kConfigurationEngine, kBackendDescriptor, 1, &engine);
+      Get(configuration, kConfigurationEngine, kBackendDescriptor, 1, static_cast<void*>(&engine));
       std::vector<int> notes(16);
       notes.resize(
           Get(engine, kEngineNumericalNote, kNumericalNote, std::ssize(notes), notes.data()));

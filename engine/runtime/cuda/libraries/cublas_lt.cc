@@ -128,8 +128,8 @@ class ProductPlan final : public LibraryPlan {
 
   template <typename T>
   absl::Status Set(int32_t name, T value) {
-    return UOPD_CUBLAS_LT(api_, cublasLtMatmulDescSetAttribute, operation_, name, &value,
-                          sizeof value);
+    return UOPD_CUBLAS_LT(api_, cublasLtMatmulDescSetAttribute, operation_, name,
+                          static_cast<const void*>(&value), sizeof value);
   }
 
   absl::Status SetPointers(const TensorAddresses& addresses) {

@@ -52,6 +52,8 @@ class GraphPlan final : public LibraryPlan {
                        void* stream) override {
     std::vector<int64_t> ids;
     std::vector<void*> pointers;
+    ids.reserve(graph_.inputs.size() + graph_.numbers.size());
+    pointers.reserve(ids.capacity());
     for (const Graph::Input& input : graph_.inputs) {
       ids.push_back(input.id);
       pointers.push_back(reinterpret_cast<void*>(addresses[input.role]));
@@ -82,7 +84,7 @@ class GraphPlan final : public LibraryPlan {
     for (void*& configuration : found) configuration = descriptors.Empty(kConfiguration);
     const int64_t count = std::ssize(found);
     found.resize(std::min(count, descriptors.Get(heuristic, kHeuristicResults, kDescriptorType,
-                                                 count, found.data())));
+                                                 count, static_cast<void*>(found.data()))));
     return found;
   }
 
@@ -90,7 +92,8 @@ class GraphPlan final : public LibraryPlan {
   bool TryPlan(void* configuration, const SizedCall& call, int64_t most_workspace_bytes) {
     auto descriptors = std::make_unique<Descriptors>(api_);
     void* engine = descriptors->Empty(kEngine);
-    descriptors->Get(configuration, kConfigurationEngine, kDescriptorType, 1, &engine);
+    descriptors->Get(configuration, kConfigurationEngine, kDescriptorType, 1,
+                     static_cast<void*>(&engine));
     std::vector<int32_t> notes(descriptors->Get(engine, kEngineNotes, kNoteType, 0, nullptr));
     if (!notes.empty())
       descriptors->Get(engine, kEngineNotes, kNoteType, std::ssize(notes), notes.data());

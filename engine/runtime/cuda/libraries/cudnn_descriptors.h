@@ -17,7 +17,8 @@ absl::Status Check(const Functions& api, int status, const char* call);
 // they do: usually, for the expression that makes a descriptor.
 struct Attribute {
   template <typename T>
-  Attribute(int32_t name, int32_t type, const T& value) : name(name), type(type), values(&value) {}
+  Attribute(int32_t name, int32_t type, const T& value)
+      : name(name), type(type), values(static_cast<const void*>(&value)) {}
   Attribute(int32_t name, void* const& descriptor) : Attribute(name, kDescriptorType, descriptor) {}
   Attribute(int32_t name, const int64_t& value) : Attribute(name, kInt64Type, value) {}
 
