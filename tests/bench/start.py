@@ -5,6 +5,7 @@ Each figure comes from a new process, which runs this module with a framework an
 
 import contextlib
 import json
+import secrets
 import statistics
 import subprocess
 import sys
@@ -109,13 +110,17 @@ def warm(job, folder):
 def ranks(job, folder):
     """Counts the work of several cold ranks on two daemons, beside that of one rank alone."""
 
+    secret = Path(folder, "secret")
+    secret.write_text(secrets.token_hex(32))
+
     def work(name, count, daemon_count):
         with contextlib.ExitStack() as stack:
             redis = Redis(folder=Path(folder, name))
             stack.callback(redis.kill)
             redis.start()
+            flags = redis.flag, f"--cluster_secret_file={secret}"
             daemons = [
-                stack.enter_context(Daemon(f"{folder}/{name}{i}", redis.flag, verify=False))
+                stack.enter_context(Daemon(f"{folder}/{name}{i}", *flags, verify=False))
                 for i in range(daemon_count)
             ]
             running = [launch("uopd", job, folder, daemons[i % daemon_count]) for i in range(count)]
@@ -134,9 +139,15 @@ def cold(job, folder):
     with Daemon(folder, verify=False) as daemon:
         tasks = ("eager", "inductor", "uopd")
         steps = {task: finish(launch(task, job, folder, daemon)) for task in tasks}
-    check_agreement(list(steps.values()))
+    with Daemon(f"{folder}/marked", verify=False) as daemon:
+        marked = finish(launch("marked", job, folder, daemon))
+    check_agreement([*steps.values(), marked])
     figures = {f'backend="{task}"': step["step"] for task, step in steps.items()}
-    return figures | {"inductor / uopd": steps["inductor"]["step"] / steps["uopd"]["step"]}
+    return figures | {
+        "inductor / uopd": steps["inductor"]["step"] / steps["uopd"]["step"],
+        "uopd, with the layers marked as alike": marked["step"],
+        "inductor / uopd, marked": steps["inductor"]["step"] / marked["step"],
+    }
 
 
 def call(folder):
@@ -164,7 +175,7 @@ def time_calls():
 
 
 def first_step(task, job, folder):
-    """`task` is a backend, "plain" for none, or "save" or "load" for an artifact."""
+    """`task` is a backend, "plain" for none, "save" or "load" for an artifact, or "marked"."""
     import torch
     from torch._dynamo.utils import counters
 
@@ -173,6 +184,9 @@ def first_step(task, job, folder):
     function, arguments, trained = loss_and_arguments(job)
     optimizer, path = torch.optim.Adam(trained, lr=LEARNING_RATE, fused=True), f"{folder}/artifact"
     torch._dynamo.config.enable_aot_compile = task in ("save", "load")
+    if task == "marked":
+        layer, task = type(arguments[0].model.layers[0]), "uopd"
+        layer.forward = torch.compiler.nested_compile_region(layer.forward)
     start = time.perf_counter()
     if task == "load":
         with open(path, "rb") as file:

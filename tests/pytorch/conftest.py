@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 import torch
 
@@ -12,6 +14,9 @@ def fresh_compiler(daemon, request):
     torch.manual_seed(0)
     with torch.compiler.config.patch(cache_key_tag=request.node.nodeid):
         yield
+    for thread in threading.enumerate():
+        if thread.name == "uopd-precompile":  # The next test may count what the daemon compiles.
+            thread.join()
 
 
 @pytest.fixture(params=["strict", "lenient"])

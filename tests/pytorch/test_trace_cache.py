@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 from tests.pytorch.agreement import Twins, assert_close, randn
@@ -199,3 +200,24 @@ def test_the_cache_can_be_turned_off(daemon):
     with new_process(traces=1), torch.compiler.config.patch(force_disable_caches=True):
         Twins(torch.sin).check(randn(3))
     assert daemon.stats()["trace_claims"] == before
+
+
+def test_the_pieces_that_ddp_cuts_a_graph_into_are_shared():
+    class Layers(nn.Sequential):  # Dynamo skips PyTorch's own `forward`.
+        def forward(self, x):
+            for layer in self:
+                x = layer(x).tanh()
+            return x
+
+    net = Layers(nn.Linear(4, 520), nn.Linear(520, 520), nn.Linear(520, 520))
+    x = torch.randn(3, 4)
+    expected = torch.autograd.grad(net(x).sum(), list(net.parameters()))
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    try:
+        for traces in (2, 0):
+            ours = nn.parallel.DistributedDataParallel(copy.deepcopy(net), bucket_cap_mb=1)
+            with new_process(traces), ours.no_sync():
+                torch.compile(ours, backend="uopd")(x).sum().backward()
+            assert_close([each.grad for each in ours.parameters()], expected, 1e-5)
+    finally:
+        torch.distributed.destroy_process_group()

@@ -18,6 +18,7 @@ from uopd.errors import GraphError, UopdError
 
 _ABI_VERSION = 1
 _FIRST_REPORT = 4
+_ZERO = c_int64(0)
 _INVALID_ARGUMENT = 3
 _RESOURCE_EXHAUSTED = 8
 
@@ -98,7 +99,6 @@ def library() -> ctypes.CDLL:
     loaded.uopd_take_fallbacks.restype = c_char_p
     loaded.uopd_describe.restype = POINTER(_Description)
     loaded.uopd_run.argtypes = (c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
-    loaded.uopd_submit.argtypes = (c_void_p, *[c_char_p] * 3, c_void_p, c_int64, c_void_p)
     loaded.uopd_arena_bytes.argtypes, loaded.uopd_arena_bytes.restype = (
         (c_void_p, c_char_p),
         c_int64,
@@ -276,15 +276,14 @@ class Submitter:
         Raises GraphError, having run nothing, if the arguments do not fit the program.
         """
         program, buffers = self._program, self._addresses(*addresses)
-        if code := self._submit(
-            program._handle,
-            buffers,
-            self._extents,
-            self._variables(*variables),
-            arena,
-            arena_bytes,
-            stream,
-        ):
+        values = self._variables(*variables)
+        # The function has no `argtypes`, as their conversions would double the cost of this call.
+        if arena or stream:
+            rest = c_void_p(arena), c_int64(arena_bytes), c_void_p(stream)
+            code = self._submit(program._handle, buffers, self._extents, values, *rest)
+        else:
+            code = self._submit(program._handle, buffers, self._extents, values, None, _ZERO, None)
+        if code:
             raise failure(code)
         program._count_run()
 

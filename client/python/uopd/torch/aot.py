@@ -12,11 +12,12 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from uopd.torch import autocast, overlap
+from uopd.torch import autocast, dry_run, overlap
 from uopd.torch.checkpoints import partition_saving_draws
 from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph
 from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
 from uopd.torch.logits import save_less_for_losses
+from uopd.torch.options import current_options
 from uopd.torch.recompute import recompute_scores
 from uopd.torch.rematerialize import rematerialize
 from uopd.torch.stages import mark_activations
@@ -38,10 +39,14 @@ class Traced(NamedTuple):
 def trace_graph(module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool) -> Traced:
     """With `keeps_entry`, the trace also gets what `load_trace` needs."""
     tracer = _Tracer(module, inputs, keeps_entry)
+    # DDP first calls the function on fake tensors, which only AOTAutograd's own can take.
+    gets_fakes = getattr(TracingContext.try_get(), "fakify_first_call", False)
     with unrolled_recurrence(module), own_decompositions_first():
         function, is_accepted = trace_like_eager(tracer.run, module, inputs)
     if not is_accepted:
         tracer.trace.entry = None
+    if not gets_fakes and not tracer.has_subclasses and not tracer.trace.needs_wrappers():
+        return load_trace(tracer.trace, overlap.held_by(module))
     return Traced(function, tracer.trace)
 
 
@@ -52,7 +57,8 @@ def load_trace(trace: Trace, held: Sequence[torch.Tensor]) -> Traced:
     if trace.backward is not None:
         unused = UnusedOutputs(trace.backward, trace.prunable)
         backward = BackwardGraph(trace.backward, (), unused, trace.has_own_autocast)
-    wrapped = trace.wrapped(forward, backward)
+    # The wrappers cost several times as much as a small program's run.
+    wrapped = trace.wrapped(forward, backward) if trace.needs_wrappers() else forward.__call__
 
     def function(*args: Any) -> Any:
         return wrapped([*held, *args])
@@ -62,18 +68,20 @@ def load_trace(trace: Trace, held: Sequence[torch.Tensor]) -> Traced:
 
 class _Tracer:
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool) -> None:
-        self.trace = Trace(autocast.is_set_by_a_custom_backward(module))
+        tensors = [*overlap.held_by(module), *filter(torch.is_tensor, inputs)]
+        could_record = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+        self.trace = Trace(autocast.is_set_by_a_custom_backward(module), could_record)
         self._keeps_entry = keeps_entry
         held = len(overlap.held_by(module))
         self._input_count = held + len(inputs)
-        self._has_subclasses = any(map(is_traceable_wrapper_subclass, inputs))
+        self.has_subclasses = any(map(is_traceable_wrapper_subclass, inputs))
         self._unversioned = {
             i
             for i, node in enumerate(module.graph.find_nodes(op="placeholder"), held)
             if all(user.target in _UNVERSIONED for user in node.users)
         }
         self._unused: UnusedOutputs | None = None
-        self._may_prune = has_only_built_in_gradients(module) and not self._has_subclasses
+        self._may_prune = has_only_built_in_gradients(module) and not self.has_subclasses
 
     def run(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Function:
         backend = aot_autograd(
@@ -109,7 +117,7 @@ class _Tracer:
         trace.forward = forward
         if metadata := getattr(TracingContext.try_get(), "fw_metadata", None):
             trace.mutated = [i for i, each in enumerate(metadata.input_info) if each.mutates_data]
-            if self._has_subclasses:  # The positions are those of their inner tensors.
+            if self.has_subclasses:  # The positions are those of their inner tensors.
                 trace.mutated = list(range(self._input_count)) if trace.mutated else []
             elif len(metadata.input_info) != self._input_count:
                 trace.mutated = None
@@ -122,9 +130,15 @@ class _Tracer:
             # to it would then change a saved tensor unnoticed. Partitions return no views.
             metadata.unsafe_view_out_indices, metadata.num_unsafe_view_outputs = [], 0
             trace.returned = metadata.num_forward + len(metadata.tokens)
-        return Compiled(CompiledGraph(forward, inputs, trace.returned))
+        self._forward = CompiledGraph(forward, inputs, trace.returned)
+        return Compiled(self._forward)
 
     def _compile_backward(self, backward: fx.GraphModule, inputs: Any) -> Compiled:
         trace = self.trace
         trace.backward, self._unused = backward, UnusedOutputs(backward, trace.prunable)
-        return Compiled(BackwardGraph(backward, inputs, self._unused, trace.has_own_autocast))
+        compiled = BackwardGraph(backward, inputs, self._unused, trace.has_own_autocast)
+        # A graph that had to be traced has seldom been compiled. Tuning must precede a job's request.
+        is_usual = not dry_run.current.get() and not current_options().tune_seconds
+        if is_usual and compiled.is_worth_preparing():
+            self._forward.while_compiling = compiled.prepare
+        return Compiled(compiled)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import threading
@@ -109,15 +110,25 @@ def launcher_for(translation: Translation, place: Place) -> Launcher:
 def precompile(graph: Graph | None, place: Place) -> None:
     """Has the daemon compile what a launcher will ask for. Nothing is loaded."""
     if graph is not None:
-        device = None if place.device.type == "cpu" else _cuda_device(place.device.index)
-        uopd.default_client().precompile(graph, device, tf32=bool(place.tf32))
+        uopd.default_client().precompile(graph, _device_of(place), tf32=bool(place.tf32))
+
+
+def precompile_in_background(graphs: Sequence[tuple[Graph, Place]]) -> None:
+    """`precompile`s each in turn. A launcher's own request then shares that compile, and its error."""
+
+    def ask() -> None:
+        with contextlib.suppress(UopdError):
+            for (graph, place), device in zip(graphs, devices, strict=True):
+                client.precompile(graph, device, tf32=bool(place.tf32))
+
+    client, devices = uopd.default_client(), [_device_of(place) for _, place in graphs]
+    threading.Thread(target=ask, name="uopd-precompile", daemon=True).start()
 
 
 def tune(graph: Graph, place: Place, seconds: float) -> None:
     """Has the daemon tune what a launcher will ask for. If it refuses, warns and goes on."""
-    device = None if place.device.type == "cpu" else _cuda_device(place.device.index)
     try:
-        uopd.default_client().tune(graph, seconds, device, tf32=bool(place.tf32))
+        uopd.default_client().tune(graph, seconds, _device_of(place), tf32=bool(place.tf32))
     except UopdError as error:
         # An error of a subclass is one that compiling the graph meets too.
         if type(error) is not UopdError or settings.current().strict:
@@ -133,6 +144,10 @@ def is_capturing(place: Place) -> bool:
         return False
     with torch.cuda.device(place.device):
         return torch.cuda.is_current_stream_capturing()
+
+
+def _device_of(place: Place) -> Device | None:
+    return None if place.device.type == "cpu" else _cuda_device(place.device.index)
 
 
 @functools.cache

@@ -34,6 +34,7 @@ from uopd.torch.sizes import (
 from uopd.torch.traces.translations import translate
 from uopd.torch.translate import Translation
 from uopd.torch.variant import Function, Variant
+from uopd.v1.graph_pb2 import Graph
 
 # A variable's upper bound is a power of two: as many times its first value as fits the budget,
 # which is for all of the tensors with symbolic sizes, laid out at their bounds, and again for the
@@ -89,6 +90,11 @@ class Segment:
         """Translates for the first call, so that an UnsupportedNode is raised before any runs."""
         self._translated = (values, *self._translate(dict(zip(self._ranges, values, strict=True))))
         return self._translated[1]
+
+    def prepared(self) -> list[tuple[Graph, Place]]:
+        """The graph that `prepare` made, if it has one and has yet to be compiled."""
+        graph = self._translated[1].graph if self._translated else None
+        return [] if graph is None else [(graph, self._place)]
 
     def _find_function(self, key: tuple[int, ...]) -> Function:
         values = dict(zip(self._ranges, key, strict=True))

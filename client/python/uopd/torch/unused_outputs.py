@@ -78,15 +78,22 @@ class UnusedOutputs:
         """The gradients that this thread's present backward pass lacks."""
         return getattr(self._thread, "missing", frozenset())
 
+    def likely_missing(self) -> frozenset[str]:
+        """If some outputs are scalars, backward mostly starts from those alone."""
+        inputs = self.backward_without(frozenset()).graph.find_nodes(op="placeholder")
+        larger = frozenset(x.name for x in inputs if x.name in self._outputs and example(x).dim())
+        return larger if len(larger) < len(self._outputs) else frozenset()
+
     def backward_without(self, missing: frozenset[str]) -> fx.GraphModule:
+        if missing not in self._backwards:
+            backward = _pruned(self.backward_without(frozenset()), missing)
+            self._backwards[missing] = backward, _unread_saved_tensors(backward.graph)
         return self._backwards[missing][0]
 
     def _before_backward(self, gradients: Sequence[torch.Tensor | None]) -> None:
         missing = frozenset([name for name, i in self._slots.items() if gradients[i] is None])
         self._thread.missing = missing
-        if missing not in self._backwards:
-            backward = _pruned(self.backward_without(frozenset()), missing)
-            self._backwards[missing] = backward, _unread_saved_tensors(backward.graph)
+        self.backward_without(missing)
         unread = self._backwards[missing][1]
         # Autograd does not check the version of a tensor that has hooks. These cannot be taken off
         # again, so they are not for a graph that is kept for another backward pass.

@@ -22,6 +22,7 @@ Function = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
 _assert_layout = torch._C._dynamo.guards.assert_size_stride
 _address = torch.Tensor.data_ptr
 _kind = operator.attrgetter("dtype", "is_cpu")
+_FEW_TENSORS = 8
 _BITS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 
 
@@ -101,7 +102,9 @@ class Variant:
                 for x in slots
             ]
         binding = _Binding(self, values)
-        return binding.run if self.device.type == "cpu" else binding.run_on_gpu
+        if self.device.type != "cpu":
+            return binding.run_on_gpu
+        return binding.run_few if binding.is_simple else binding.run
 
 
 class _Binding:
@@ -142,6 +145,10 @@ class _Binding:
         self._allocate = huge_pages.allocate if is_large else self._launcher.allocate
         self._scalars = [(i, _BITS[inputs[i].dtype.itemsize]) for i in variant.by_value]
         self._sizes = [values[symbol] for symbol in variant.variables]
+        self._checks = [(x.shape, x.strides, x.dtype) for x in inputs]
+        self._results = list(zip(*self._allocations, strict=True))
+        is_few = len(inputs) + len(outputs) <= _FEW_TENSORS
+        self.is_simple = is_few and self._is_in_place and not self._short and not self._stand_ins
         self._submitter = Submitter(
             self._launcher.program,
             [*[slot.extent for slot in inputs + outputs], 8, self._launcher.flag_count],
@@ -153,6 +160,27 @@ class _Binding:
             return self.run(inputs)
         with torch.cuda.device(self._ordinal):
             return self.run(inputs)
+
+    def run_few(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """`run` for a simple binding on the CPU. Setting up its `map`s would cost the most here."""
+        addresses, outputs = [], []
+        try:
+            for x, (shape, strides, dtype) in zip(inputs, self._checks):  # noqa: B905
+                _assert_layout(x, shape, strides)
+                if x.dtype is dtype and x.is_cpu:
+                    addresses.append(x.data_ptr())
+        except AssertionError:
+            pass
+        if len(addresses) != len(inputs):
+            return self._run_with_copies(inputs)
+        for shape, strides, dtype in self._results:
+            outputs.append(y := self._allocate(shape, strides, dtype))
+            addresses.append(y.data_ptr())
+        try:
+            self._launcher.launch(self._submitter, addresses, self._sizes)
+        except GraphError:
+            return self._run_with_copies(inputs)
+        return outputs
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         try:

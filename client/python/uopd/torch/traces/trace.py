@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 from torch import fx
 from torch._functorch._aot_autograd import autograd_cache
+from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._inductor.output_code import OutputCode
 
 from uopd.torch.traces.store import Uncacheable
@@ -29,6 +30,7 @@ class Trace:
     """Filled in as AOTAutograd goes."""
 
     has_own_autocast: bool
+    could_record_gradients: bool  # Gradients are enabled, and an input requires one.
     # Positions among the module's own tensors and then its arguments. None if AOTAutograd has
     # merged some of the former because they overlap, which a later call need not do.
     mutated: list[int] | None = dataclasses.field(default_factory=list)
@@ -44,6 +46,26 @@ class Trace:
             raise Uncacheable("its inputs overlap, or PyTorch's AOTAutograd cache is off")
         if self.entry.runtime_metadata.tokens:  # PyTorch's entries lack the wrapper for these.
             raise Uncacheable("an op has side effects")
+
+    def needs_wrappers(self) -> bool:
+        """False if AOTAutograd's function would only pass its arguments to the forward graph."""
+        if (
+            self.entry is None
+            or self.mutated is None
+            or self.backward
+            or self.entry.maybe_subclass_meta
+        ):
+            return True
+        about = self.entry.runtime_metadata
+        return bool(
+            about.tokens
+            or about.is_rng_op_functionalized
+            or about.dynamic_outputs
+            or about.grad_enabled_mutation is not None
+            or any(x.output_type != OutputType.non_alias for x in about.output_info)
+            or any(x.mutation_type != MutationType.NOT_MUTATED for x in about.input_info)
+            or self.could_record_gradients
+        )
 
     def wrapped(self, forward: Boxed, backward: Boxed | None) -> Boxed:
         """AOTAutograd's function, around the compiled graphs."""
