@@ -78,3 +78,10 @@ def test_autocast_and_other_lengths():
     twins = Twins(torch.autocast("cpu")(lambda *x: flex.flex_attention(*x)), dynamic=True)
     for length in (20, 33):
         twins.check(*(randn(2, 3, length, 16) for _ in range(3)), tolerance=3e-2)
+
+
+def test_a_row_that_a_large_number_hides_is_a_mean():
+    def function(q, k, v):
+        return flex.flex_attention(q, k, v, lambda s, b, h, m, n: torch.where(m > n + 3, s, -1e9))
+
+    Twins(function).check(*(torch.randn(1, 2, 20, 16) for _ in range(3)))

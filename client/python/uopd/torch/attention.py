@@ -43,8 +43,13 @@ class Algebra(NamedTuple):
 
 
 def _softmax(scores: Tensor) -> tuple[Tensor, Tensor]:
-    log_total = scores.logsumexp(-1, keepdim=True).nan_to_num(math.nan, math.inf, 0)
-    return (scores - log_total).exp(), log_total
+    """Not exp(scores - logsumexp): beside a mask such as -1e9, the total's logarithm rounds away."""
+    peak = scores.amax(-1, keepdim=True)
+    peak = peak.masked_fill(peak == -math.inf, 0)
+    powers = (scores - peak).exp()
+    total = powers.sum(-1, keepdim=True)
+    total = total.masked_fill(total == 0, 1)
+    return powers / total, peak + total.log()
 
 
 def _widen(x: Any) -> Any:
