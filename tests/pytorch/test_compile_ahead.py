@@ -260,4 +260,12 @@ def test_what_cannot_be_compiled_ahead_is_an_error_and_changes_nothing(monkeypat
         compile_ahead(lambda x: layer(x).nonzero(), torch.ones(3), target="cpu")
     with pytest.raises(TypeError, match="a function or a module"):
         compile_ahead(torch.ones(3))
+    for target in (None, "", torch.device("cpu")):
+        with pytest.raises(TypeError, match="target is a name"):
+            compile_ahead(layer, torch.ones(3), target=target)
     assert type(layer.weight) is nn.Parameter
+
+
+def test_a_ptx_target_is_a_gpus(traced_ops):
+    compile_ahead(torch.sin, torch.ones(3), target="compute_90")
+    assert traced_ops["aten.sin.default"].is_cuda

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
+import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -43,11 +44,13 @@ def compile_ahead(
         raise TypeError(
             f"compile_ahead takes a function or a module, not {type(function).__name__}"
         )
+    if not isinstance(target, str) or not target:
+        raise TypeError(f'target is a name such as "sm_90" or "cpu", not {reprlib.repr(target)}')
     target = runtime.host_target() if target == "cpu" else target
     arguments = example_inputs, keywords
-    if not target.startswith(("sm_", "opencl")):
+    if not target.startswith(("sm_", "compute_", "opencl")):
         return _dry_run(function, arguments, target, torch.device("cpu"))
-    version = re.match(r"sm_(\d+)(\d)", target)
+    version = re.match(r"(?:sm|compute)_(\d+)(\d)", target)
     capability = (int(version[1]), int(version[2])) if version else (8, 0)
     gpu = torch.device("cuda", 0)
     with as_if_on_a_gpu(capability):
