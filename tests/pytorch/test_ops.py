@@ -408,6 +408,15 @@ def test_dropout_follows_the_seed_and_masks_its_gradient():
     assert torch.equal(drop(x)[0], first)
 
 
+def test_dropout_of_a_scalar_of_nothing_and_of_everything():
+    def drop(x):
+        calls = (x[0], 1e-12), (x[:0], 0.5), (x, 1.0)
+        return [torch.native_dropout(y, chance, True)[0] for y, chance in calls]
+
+    scalar, nothing, everything = torch.compile(drop, backend="uopd")(torch.ones(3))
+    assert (scalar.tolist(), nothing.tolist(), everything.tolist()) == (1, [], [0, 0, 0])
+
+
 def test_random_tensors_have_their_distributions():
     draw = torch.compile(lambda x: (torch.rand_like(x), torch.randn_like(x)), backend="uopd")
     uniform, normal = draw(torch.empty(100_000))

@@ -13,6 +13,7 @@ from uopd.torch.expr import Expr, Graph, Operand, compute_type
 from uopd.torch.lowerings.reductions import argmax
 from uopd.torch.lowerings.sorting import first_in_order
 from uopd.torch.lowerings.table import Call, Result, aten, lowers
+from uopd.torch.seeded_dropout import SEEDS, kept_at
 from uopd.torch.sizes import Size
 from uopd.v1.graph_pb2 import Node
 
@@ -154,8 +155,14 @@ def random_leaky_relu(
 def dropout(op: Call, x: Expr, chance: float, training: bool | None) -> tuple[Expr, Expr]:
     if training is False or chance == 0:
         return x, op.graph.full(x.shape, True, torch.bool)
-    kept = (_uniform(op, torch.float32, {}) >= chance).stored()
-    return dropout_backward(op, x, kept, 0 if chance == 1 else 1 / (1 - chance)), kept
+    if chance == 1:
+        kept = op.graph.full(x.shape, False, torch.bool)
+        return dropout_backward(op, x, kept, 0), kept
+    *batch, length = x.shape or (1,)
+    seed = (_bits(op.graph, (), {}) % SEEDS).to(torch.int64).stored()
+    rows = op.graph.iota(math.prod(batch)).reshape((*batch, 1))
+    kept = kept_at(seed, rows, op.graph.iota(length), chance).reshape(x.shape).stored()
+    return dropout_backward(op, x, kept, 1 / (1 - chance)), kept
 
 
 @lowers(aten.native_dropout_backward)
