@@ -155,3 +155,12 @@ def test_large_logits_are_never_stored_whole(monkeypatch, case):
     arena, variables = max(arenas)
     assert arena < 0.75 * 4 * batch * length * classes
     assert variables == (case == "symbolic_length")
+
+
+def test_a_batch_with_no_labels_has_gradients_of_zero(all_sizes_count):
+    def function(x, w, y):
+        return F.cross_entropy(F.linear(x, w), y, reduction="sum")
+
+    x, w, y = randn(ROWS, WIDTH), randn(CLASSES, WIDTH), torch.full((ROWS,), -100)
+    mean = torch.compile(function, backend="uopd")(x, w, y) / (y >= 0).sum()
+    assert all((gradient == 0).all() for gradient in torch.autograd.grad(mean, (x, w)))

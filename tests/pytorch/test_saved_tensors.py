@@ -213,3 +213,13 @@ def test_the_cut_is_the_cheapest_of_all_choices():
         chosen = cheapest_to_recompute(needed, options.__getitem__)
         best = min((cost(each, needed, options), len(each)) for each in choices)
         assert (cost(chosen, needed, options), len(chosen)) == best
+
+
+def test_the_gradient_of_a_maximum_finds_it():
+    """Recomputed with other products fused into its sums, no element would equal it."""
+
+    def function(x, w, b):
+        scaled = x * w
+        return (F.silu(scaled + b) / w + scaled).max(), (scaled * scaled).sum()
+
+    Twins(function).check(randn(300, 257), randn(257), randn(257))

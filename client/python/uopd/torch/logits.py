@@ -20,12 +20,14 @@ from uopd.torch.expr import compute_type
 from uopd.torch.nodes import (
     aten,
     base_of,
+    compared_exactly,
     example,
     is_mutation,
     is_number,
     is_random,
     is_tangent,
     is_view,
+    tensors_of,
 )
 
 # Below this, saving what eager saves costs little, and lets the user write to the logits.
@@ -55,7 +57,7 @@ def save_less_for_losses(joint: fx.GraphModule, is_linear: bool) -> None:
         logits = editor.functions_of(product)
         if not logits or (is_linear and editor.differentiate_in_forward(logits)):
             continue
-        if _elements(product) >= _LEAST_RECOMPUTED_ELEMENTS:
+        if _elements(product) >= _LEAST_RECOMPUTED_ELEMENTS and not editor.is_compared(logits):
             editor.recompute(logits)
     for softmax in filter(editor.is_ordinary_forward, softmaxes):
         editor.split_log_softmax(softmax)
@@ -117,6 +119,9 @@ class _Editor:
         """Within an activation checkpoint, the user has chosen what to save."""
         return node in self._forward and "recompute" not in node.meta
 
+    def is_compared(self, nodes: set[fx.Node]) -> bool:
+        return not nodes.isdisjoint(compared_exactly(self._graph, self._forward))
+
     def functions_of(self, product: fx.Node) -> set[fx.Node]:
         """The product and the forward nodes of its size that follow from it.
 
@@ -151,7 +156,8 @@ class _Editor:
         if len(tangents) != 1 or example(tangents[0]).dim() != 0:
             return False
         nodes = sorted(cone - {tangents[0]})
-        if not all(map(_is_pure, nodes)) or any(example(x).dtype == torch.float16 for x in large):
+        types = {x.dtype for node in large | cone for x in tensors_of(node)}
+        if not all(map(_is_pure, nodes)) or torch.float16 in types:
             return False
         scale, scaled = tangents[0], {tangents[0]}
         for node in nodes:
@@ -170,6 +176,10 @@ class _Editor:
             copies[node].meta["recompute"] = CheckpointPolicy.MUST_SAVE
             with self._graph.inserting_before(node), example(scale).fake_mode:
                 product = self._add(False, aten.mul.Tensor, copies[node], scale)
+                # Ignored labels give zeros even if the scale is infinite, as it is after a division
+                # by the count of the others.
+                is_zero = self._add(False, aten.eq.Scalar, copies[node], 0)
+                product = self._add(False, aten.masked_fill.Scalar, product, is_zero, 0)
                 product = self._converted(False, product, example(node).dtype)
             node.replace_all_uses_with(product, lambda user: user not in cone)
         self._erase_unused(nodes)

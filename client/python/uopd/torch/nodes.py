@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -14,6 +15,11 @@ from uopd.torch.sizes import SYMBOLIC, Symbol, symbols_of, unwrap
 
 aten = torch.ops.aten
 IS_DONATION = "uopd_is_donation"  # In the `meta` of a copy into a tensor that is no longer needed.
+_EQUALITY_TESTS = (
+    aten.eq.Tensor,
+    aten._cdist_backward.default,
+    aten._segment_reduce_backward.default,
+)
 
 
 def example(node: fx.Node) -> Any:
@@ -98,3 +104,17 @@ def base_of(node: fx.Node) -> fx.Node:
     while is_view(node):
         node = node.all_input_nodes[0]
     return node
+
+
+def compared_exactly(graph: fx.Graph, forward: Collection[fx.Node]) -> set[fx.Node]:
+    """The forward tensors whose bits backward tests, as the gradient of `amax` does to find it.
+
+    Computed again, one may round differently, as a product with a single use is fused into its sum.
+    """
+    pending = [x for x in graph.nodes if x.target in _EQUALITY_TESTS and x not in forward]
+    found = set(pending)
+    while pending:
+        sources = {x for x in pending.pop().all_input_nodes if tensors_of(x)} - found
+        found |= sources
+        pending += [x for x in sources if x not in forward]
+    return {base_of(x) for x in found if x in forward}

@@ -24,6 +24,7 @@ from uopd.torch.min_cut import Options, cheapest_to_recompute
 from uopd.torch.nodes import (
     aten,
     base_of,
+    compared_exactly,
     example,
     expected_bytes,
     expected_value,
@@ -161,7 +162,7 @@ class _Forward:
         self.saved_bytes: collections.Counter[str] = collections.Counter()
         for node in self.readers.keys() - self.exposed:
             self.saved_bytes[tensors_of(node)[0].device.type] += expected_bytes(node)
-        self._recomputable = self._find_recomputable(nodes)
+        self._recomputable = self._find_recomputable(nodes) - compared_exactly(graph, self._nodes)
 
     def _find_recomputable(self, nodes: list[fx.Node]) -> set[fx.Node]:
         """Not a value that waits in memory while a product runs, as a residual connection's does.
