@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
+from torch.utils.checkpoint import checkpoint
 
 from tests.pytorch.agreement import Twins, assert_close, outputs_and_gradients, randn
 
@@ -160,9 +161,36 @@ def test_the_gradient_of_a_maximum_finds_it_among_recomputed_scores():
     Twins(lambda q, k: (q @ k.mT).amax(-1)).check(randn(4100, 256), randn(4200, 256))
 
 
+def test_the_gradient_of_a_maximum_finds_it_if_the_scores_have_another_use():
+    def function(q, k, bias):
+        scaled = q @ k.mT * 0.3
+        return (scaled + bias).amax(-1), scaled.sum(-1)
+
+    Twins(function).check(*inputs()[:2], randn(LENGTH))
+
+
 def test_the_weights_can_be_an_output():
     def function(q, k, v):
         weights = (q @ k.mT).softmax(-1)
         return weights @ v, weights
 
     Twins(function).check(*inputs())
+
+
+def test_a_reentrant_checkpoint_draws_the_same_mask_in_another_trace():
+    """The first batch runs forward in a trace for its size, and again in one with symbolic sizes."""
+    drop = torch.compile(lambda x: torch.dropout(x, 0.5, True), backend="uopd")
+    batches = [randn(2, 20, 20), randn(2, 33, 33)]
+    results = [checkpoint(drop, x, use_reentrant=True) for x in batches]
+    sum(y.sum() for y in results).backward()
+    for x, y in zip(batches, results, strict=True):
+        assert torch.equal(x.grad, 2.0 * (y != 0))
+
+
+def test_a_short_first_batch_does_not_make_long_ones_save_scores():
+    twins, saved = Twins(by_hand, dynamic=True), []
+    twins.check(*inputs(24))
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        actual = outputs_and_gradients(twins.compiled, x := inputs(200))
+    assert_close(actual, outputs_and_gradients(by_hand, x), 1e-4)
+    assert max(y.numel() for y in saved) < 200**2

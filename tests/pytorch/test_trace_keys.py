@@ -148,12 +148,14 @@ def test_constants_that_compare_equal_have_different_keys():
     assert_distinct(digest(lambda x, y: x * y - x, x, -x), digest(lambda x, y: x * y - y, x, -x))
 
 
-def test_symbolic_sizes_are_keyed_by_what_is_known_of_them_and_not_by_value():
+def test_symbolic_sizes_are_keyed_by_what_is_known_of_them_and_by_magnitude():
     def bounded(x):
         return x + 1, "no" if x.shape[0] % 3 else "yes"  # A guard, but the same graph.
 
     keys = [digest(bounded, torch.ones(n), dynamic=True) for n in (4, 5, 6)]
     assert keys[0] == keys[1] != keys[2]
+    keys = [digest(bounded, torch.ones(n), dynamic=True) for n in (4, 1000, 1001)]
+    assert keys[0] != keys[1] == keys[2]
 
 
 def test_the_bodies_of_functions_and_checkpoints_count():

@@ -12,7 +12,16 @@ from collections.abc import Collection
 import torch
 from torch import fx
 
-from uopd.torch.nodes import aten, base_of, example, is_mutation, is_random, is_view, tensors_of
+from uopd.torch.nodes import (
+    aten,
+    base_of,
+    compared_exactly,
+    example,
+    is_mutation,
+    is_random,
+    is_view,
+    tensors_of,
+)
 from uopd.torch.scores import are_scores, elements, length
 from uopd.torch.split_softmax import SOFTMAXES, split_softmax
 
@@ -33,9 +42,12 @@ def recompute_scores(joint: fx.GraphModule) -> None:
             if node.target in SOFTMAXES:
                 split_softmax(node, copier.snapshot)
     copier = _Copier(joint.graph)
+    compared = compared_exactly(joint.graph, copier.in_forward)
     for start in starts:
         side = math.prod(map(length, example(start).shape[-2:]))
-        copier.recompute(_functions_of(start, copier.in_forward), side)
+        scores = _functions_of(start, copier.in_forward)
+        if not _may_round_differently(scores & compared, scores, copier.in_forward):
+            copier.recompute(scores, side)
     joint.recompile()
 
 
@@ -48,9 +60,7 @@ def _elements(node: fx.Node) -> int:
 
 
 def _makes_scores(node: fx.Node) -> bool:
-    return node.target in _PRODUCTS and are_scores(
-        example(node), length(example(node.args[-1]).shape[-2])
-    )
+    return node.target in _PRODUCTS and are_scores(example(node), example(node.args[-1]).shape[-2])
 
 
 def _is_cheap(node: fx.Node) -> bool:
@@ -73,6 +83,14 @@ def _functions_of(start: fx.Node, in_forward: Collection[fx.Node]) -> set[fx.Nod
             scores.add(user)
             pending.append(user)
     return scores
+
+
+def _may_round_differently(
+    values: set[fx.Node], scores: set[fx.Node], in_forward: Collection[fx.Node]
+) -> bool:
+    """Whether a step on the way to `values` has a second use in forward, which its copy may lack."""
+    steps = [x for x in scores if any(x < value for value in values)]
+    return any(sum(x in in_forward and bool(tensors_of(x)) for x in s.users) > 1 for s in steps)
 
 
 def _made_from_small_tensors(

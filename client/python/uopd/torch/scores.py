@@ -1,7 +1,7 @@
 """Which tensors the compiler may compute in blocks, as it does attention's scores.
 
-These are the conditions of engine/kernel/families/attention.h. A symbolic size counts as its value in
-the example, which adds no guard: either answer gives the right results.
+These are the conditions of engine/kernel/families/attention.h. They add no guard on a symbolic size:
+either answer gives the right results.
 """
 
 from __future__ import annotations
@@ -24,10 +24,17 @@ def elements(x: Tensor) -> int:
     return math.prod(map(length, x.shape))
 
 
-def are_scores(x: Tensor, depth: int) -> bool:
-    """`x` is a batch of matrix products, each element of which sums `depth` terms."""
+def are_scores(x: Tensor, terms: int | torch.SymInt) -> bool:
+    """`x` is a batch of matrix products, each element of which sums this many `terms`.
+
+    If both its sides are symbolic, the trace may serve far longer ones than its example's.
+    """
+    depth, sides = length(terms), x.shape[-2:]
+    growing = [side for side in sides if isinstance(side, torch.SymInt) and length(side)]
+    if x.ndim > 2 and len(growing) == 2 and str(terms) not in map(str, growing):
+        return depth <= _DEEPEST_SUM
     shortest = depth * max(4, depth // 16) if x.is_cpu or x.ndim == 2 else 2 * max(depth, 2)
-    is_long = min(map(length, x.shape[-2:])) >= shortest
+    is_long = min(map(length, sides)) >= shortest
     return depth <= _DEEPEST_SUM and is_long and 4 * elements(x) >= _LEAST_BYTES
 
 

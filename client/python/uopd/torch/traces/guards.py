@@ -1,7 +1,8 @@
 """What tracing assumes of symbolic sizes.
 
-A key has what Dynamo knew of the symbols, but not their values. AOTAutograd may then branch on a value,
-which adds a guard. Its trace suits only calls that pass that guard, and Dynamo must learn of it.
+A key has what Dynamo knew of the symbols, and of their values only the magnitude. AOTAutograd may then
+branch on a value, which adds a guard. Its trace suits only calls that pass that guard, and Dynamo must
+learn of it.
 """
 
 from __future__ import annotations
@@ -27,6 +28,11 @@ class SizeGuards:
         conditions = [guard.expr for guard in self._env.guards[: self._earlier]]
         relevant = {str(x) for x in conditions if not x.free_symbols.isdisjoint(self._symbols)}
         return [sorted(relevant), list(map(str, self._ranges)), str(self._env.settings)]
+
+    def magnitudes(self) -> list[int]:
+        """The examples' sizes decide what is saved, so a toy run's trace would not suit a real job."""
+        values = (self._env.backed_var_to_val.get(x, 0) for x in self._symbols if x.is_integer)
+        return [max(int(value) - 1, 63).bit_length() for value in values]
 
     def added(self) -> list[Any]:
         conditions = [guard.expr for guard in self._env.guards[self._earlier :]]

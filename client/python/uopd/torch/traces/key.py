@@ -45,7 +45,7 @@ def key_of(module: fx.GraphModule, inputs: Sequence[Any]) -> TraceKey:
     _add_inputs(about, module, inputs)
     _add_settings(about)
     guards = SizeGuards(mode.shape_env, about.symbols)
-    about.add(guards.known())
+    about.add(guards.known(), guards.magnitudes())
     return TraceKey(about.key(), about.surroundings, guards)
 
 
