@@ -66,7 +66,7 @@ absl::StatusOr<bool> LibraryLaunches::Enqueue(int32_t kernel, absl::Span<const u
   const int64_t limit = std::min(reserved_bytes_, WorkspaceForAnySizes(call));
   UOPD_ASSIGN_OR_RETURN(LibraryPlan * plan, PlanFor(kernel, sized, limit, stream));
   if (plan == nullptr) return false;
-  const absl::Status queued =
+  absl::Status queued =
       plan->Enqueue(sized->addresses, Aligned(static_cast<int64_t>(workspace)), stream);
   if (queued.ok()) return true;
   if (!absl::IsUnimplemented(queued)) return queued;

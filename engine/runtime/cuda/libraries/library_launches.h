@@ -59,7 +59,7 @@ class LibraryLaunches {
                                        int64_t most_workspace_bytes, void* stream);
   absl::StatusOr<std::unique_ptr<LibraryPlan>> NewPlan(const SizedCall& sized,
                                                        int64_t most_workspace_bytes, void* stream);
-  void NoteFallback(int32_t kernel, const absl::Status& cause);
+  void NoteFallback(int32_t number, const absl::Status& cause);
 
   const CudaContext& context_;
   const std::shared_ptr<CudaLibraries> libraries_;
