@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.bench.growth_graphs import training_step
 from tests.faults.graphs import chain, check_sums, sums, table
 from tests.faults.processes import eventually, is_running, scrape
 from tests.faults.rpc import Stub, fails
@@ -246,7 +247,8 @@ def test_a_long_step_leaves_the_express_compiler_and_waits_its_turn(start):
     daemon = start.daemon("--metrics_listen=127.0.0.1:0")
     stuck, frozen = begin_stuck_compile(daemon, sums(1))
     other = Stub(daemon.address)
-    long = other.begin("Compile", graph=chain(200_000), timeout=300)
+    # Planning it takes several times as long as the express compiler allows.
+    long = other.begin("Compile", graph=training_step(1000), timeout=300)
     (express,) = eventually(lambda: set(daemon.children("uopd-compiler")) - {frozen})
     eventually(lambda: not is_running(express))
     check_sums(Stub(daemon.address).compile(sums(2)), 2)
