@@ -132,6 +132,18 @@ TEST_F(LongAttention, GradientsTakeMemoryInProportionToTheLength) {
   EXPECT_LE(bytes(32768), 9 * short_bytes);
 }
 
+TEST_F(LongAttention, WideHeadsAreFusedToo) {
+  const Layer layer = {.type = dtypes::kFloat32,
+                       .heads = 4,
+                       .queries = 1024,
+                       .keys = 1024,
+                       .depth = 256,
+                       .has_values = false};
+  const UOp graph = Canonicalize(layer.Build().graph).value().graph;
+  constexpr int64_t kScoresBytes = 16 << 20;
+  EXPECT_LT(PlanProgram(graph, {HostTarget()}).value().program.arena_bytes, kScoresBytes);
+}
+
 // Skipping a masked term needs a check that the value which it multiplies is finite.
 TEST_F(LongAttention, SkipsTermsOnlyUnderAMask) {
   EXPECT_THAT(Kernels({Forward(2048, false)}), testing::ElementsAre(IsAttention()));

@@ -18,13 +18,13 @@ namespace uopd::family {
 inline constexpr int64_t kDeepestRecomputedSum = 256;
 
 // The shortest side of scores for which recomputing pays. They must be much larger than the
-// factors, and the more so the more it costs to compute one again. That leaves out a network's
-// hidden layers.
-constexpr int64_t LeastRecomputedSide(int64_t depth) {
-  return depth * std::max<int64_t>(4, depth / 16);
+// factors. A product with no batch may be a network's hidden layer, so it must be the larger the
+// more it costs to compute again.
+constexpr int64_t LeastRecomputedSide(int64_t depth, bool has_batch) {
+  return depth * (has_batch ? 4 : std::max<int64_t>(4, depth / 16));
 }
 
-// The same for a batch of products, such as attention's heads, on a target that streams them.
+// The same for a batch of products, such as attention's heads, that stay in registers.
 constexpr int64_t LeastStreamedSide(int64_t depth) { return 2 * std::max<int64_t>(depth, 2); }
 
 // Contractions, elementwise work and reductions that run in turn on each block of rows, with their

@@ -44,10 +44,11 @@ std::optional<std::array<UOp, 2>> ContractionSides(const Nest& nest, const Sched
   std::array sides = {Longest(factors->m), Longest(factors->n)};
   const int64_t depth = MaxExtent(factors->k);
   const int64_t shorter = std::min(MaxExtent(sides[0]), MaxExtent(sides[1]));
-  // Streamed scores never leave registers, so shorter ones pay. A hidden layer has no batch.
-  const int64_t least = policy.streamed_block_rows > 0 && !factors->batch.empty()
+  // Streamed scores never leave registers, so shorter ones pay.
+  const bool has_batch = !factors->batch.empty();
+  const int64_t least = policy.streamed_block_rows > 0 && has_batch
                             ? family::LeastStreamedSide(depth)
-                            : family::LeastRecomputedSide(depth);
+                            : family::LeastRecomputedSide(depth, has_batch);
   if (depth > family::kDeepestRecomputedSum || shorter < least) return std::nullopt;
   return sides;
 }

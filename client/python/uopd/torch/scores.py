@@ -33,7 +33,9 @@ def are_scores(x: Tensor, terms: int | torch.SymInt) -> bool:
     growing = [side for side in sides if isinstance(side, torch.SymInt) and length(side)]
     if x.ndim > 2 and len(growing) == 2 and str(terms) not in map(str, growing):
         return depth <= _DEEPEST_SUM
-    shortest = depth * max(4, depth // 16) if x.is_cpu or x.ndim == 2 else 2 * max(depth, 2)
+    shortest = 4 * depth if x.is_cpu else 2 * max(depth, 2)
+    if x.ndim == 2:
+        shortest = depth * max(4, depth // 16)
     is_long = min(map(length, sides)) >= shortest
     return depth <= _DEEPEST_SUM and is_long and 4 * elements(x) >= _LEAST_BYTES
 

@@ -237,7 +237,8 @@ bool MayBeRecomputed(const TilePlan& plan, const CpuTarget& target, DType type) 
       Iterations(plan.batch) * Iterations(plan.m.ranges()) * Iterations(plan.n.ranges());
   return plan.tasks == TilePlan::Tasks::kOne ||
          (outputs * type.bytes() >= static_cast<double>(target.l3_bytes) &&
-          std::min(plan.m.max_size(), plan.n.max_size()) >= family::LeastRecomputedSide(depth));
+          std::min(plan.m.max_size(), plan.n.max_size()) >=
+              family::LeastRecomputedSide(depth, !plan.batch.empty()));
 }
 
 void ChooseBlocks(TilePlan& plan, const CpuTarget& target, Steps& steps, DType type,
