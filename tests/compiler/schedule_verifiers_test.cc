@@ -159,7 +159,8 @@ TEST(ScheduleVerifiers, CatchFormulasOutOfOrderOrOutOfScope) {
 TEST(ScheduleVerifiers, CatchALostGateOrAWrongTypeAtEveryStageOfLoops) {
   const auto mistyped = [](const UOp& u) { return u.WithSources({u.source(0), IndexConst(1)}); };
   for (const SchedulePass& pass : DevicePasses()) {
-    if (pass.verify == VerifyKernels) continue;  // Its stores are no longer in `nests`.
+    if (pass.verify == VerifyDeviceWrites) continue;  // It has tensors, and no loops yet.
+    if (pass.verify == VerifyKernels) continue;       // Its stores are no longer in `nests`.
     ExpectCaught(pass.name, InEveryStore(Op::kIndex, WithoutGate), "Index",
                  "is out of bounds at -1");
     ExpectCaught(pass.name, InEveryStore(Op::kFdiv, mistyped), "Fdiv", "operands have types");
