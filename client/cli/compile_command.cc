@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -43,7 +43,8 @@ std::vector<Record> KernelTable(const Program& program) {
   for (const Launch& launch : program.launches) {
     kernels[launch.kernel].Add(program.kernels[launch.kernel]);
   }
-  std::ranges::stable_sort(kernels, std::ranges::greater(), &Work::bytes);
+  std::ranges::sort(kernels, {},
+                    [](const Work& work) { return std::pair(-work.bytes, work.kernel); });
   std::vector<Record> rows;
   rows.reserve(kernels.size());
   for (const Work& work : kernels) {
@@ -98,7 +99,7 @@ absl::Status Compile(const CommandLine& line) {
       if (json) {
         summary.emplace_back("by_kernel", Cell{.json = ToJson(KernelTable(program))});
       } else {
-        tables.emplace_back(Printable(path + " for " + target), KernelTable(program));
+        tables.emplace_back(Printable(absl::StrCat(path, " for ", target)), KernelTable(program));
       }
     }
   }

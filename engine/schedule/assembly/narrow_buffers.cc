@@ -45,9 +45,9 @@ UOp PartOf(const UOp& buffer, const Reach& reach, SplitKernel::Argument& argumen
            const Memory& memory, const SchedulePolicy& policy) {
   const DType element = buffer.dtype().base();
   argument.offset = reach.first / reach.lanes * reach.lanes;
-  const UOp part = Param(ParamSlot(buffer), element, reach.last - argument.offset + 1,
-                         buffer.arg_as<ParamArg>().alias_group)
-                       .WithTag(buffer.tag());
+  UOp part = Param(ParamSlot(buffer), element, reach.last - argument.offset + 1,
+                   buffer.arg_as<ParamArg>().alias_group)
+                 .WithTag(buffer.tag());
   const int64_t alignment = KnownAlignment(argument, memory);
   if (!policy.aligns_vectors || alignment == kBufferAlignment) return part;
   // Stating more than the accesses can use would only tell equal kernels apart.

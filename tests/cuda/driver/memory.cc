@@ -15,7 +15,9 @@ auto& pinned = *new std::map<const char*, size_t>;
 
 bool IsPinned(const void* pointer) {
   auto found = pinned.upper_bound(static_cast<const char*>(pointer));
-  return found != pinned.begin() && (--found, pointer < found->first + found->second);
+  if (found == pinned.begin()) return false;
+  --found;
+  return pointer < found->first + found->second;
 }
 
 Result Allocate(Context& context, size_t bytes, DeviceAllocation*& allocation) {

@@ -54,7 +54,9 @@ DeviceAllocation* FindAllocation(uint64_t address, size_t bytes) {
     if (allocation != nullptr && Holds(*allocation, address, bytes)) return allocation;
   }
   auto found = allocations.upper_bound(address);
-  if (found == allocations.begin() || !Holds((--found)->second, address, bytes)) return nullptr;
+  if (found == allocations.begin()) return nullptr;
+  --found;
+  if (!Holds(found->second, address, bytes)) return nullptr;
   std::shift_right(recent.begin(), recent.end(), 1);
   return recent[0] = &found->second;
 }

@@ -100,7 +100,8 @@ def _made_from_small_tensors(
 
     Empty if any of them is an input, or is dear to compute.
     """
-    large, pending = set(), [mask]
+    large: set[fx.Node] = set()
+    pending = [mask]
     while pending:
         node = pending.pop()
         if node in large or node in constants or _elements(node) < side:

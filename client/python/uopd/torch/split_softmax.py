@@ -115,7 +115,7 @@ def _origin(node: fx.Node) -> tuple[fx.Node, Counter[Hashable]]:
 def _transposed_from(node: fx.Node) -> fx.Node | None:
     """The batch of matrices of which the node is the transpose."""
     rank = example(node).ndim
-    swaps = {
+    swaps: dict[Any, list[Any]] = {
         aten.t.default: [()],
         aten.transpose.int: [(rank - 2, rank - 1), (-2, -1), (-1, -2)],
         aten.permute.default: [([*range(rank - 2), rank - 1, rank - 2],)],

@@ -109,6 +109,7 @@ class BlockLowering {
   // Runs one pass along the rows, for one value of the group.
   void Sweep(const Pass& pass) {
     std::vector<LocalMatrix> of_row;
+    of_row.reserve(pass.scores.size() + pass.column_sums.size());
     for (const auto& scores : pass.scores) {
       of_row.push_back(matrices_.Pack(Widened(scores.of_row, scores.value), group_,
                                       Whole(scores.feature), rows_));

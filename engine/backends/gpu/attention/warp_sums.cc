@@ -56,8 +56,8 @@ void WarpSums::AddByMulacc(const FactorView& left, const FactorView& right, int 
       for (int term = 0; term < run; ++term) each.push_back(Gep(all, {term}));
       return each;
     };
-    std::vector<UOps> rows;
-    for (int i = 0; i < 2 * tiles_; ++i) rows.push_back(elements(left, Row(warp_, i)));
+    std::vector<UOps> rows(2 * static_cast<size_t>(tiles_));
+    for (int i = 0; i < 2 * tiles_; ++i) rows[i] = elements(left, Row(warp_, i));
     for (int j = 0; j < pairs_; ++j) {
       const UOp column = FirstColumn(warp_, j);
       const UOps even = right.along_terms ? elements(right, column) : UOps();
