@@ -2,12 +2,12 @@
 #define UOPD_ENGINE_RUNTIME_CUDA_LIBRARIES_CUDA_LIBRARIES_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "engine/runtime/cuda/cuda_context.h"
 #include "engine/runtime/cuda/libraries/vendor_library.h"
@@ -36,7 +36,7 @@ class CudaLibraries {
   const std::shared_ptr<CudaContext> context_;
   Opened cublas_lt_;
   Opened cudnn_;
-  absl::flat_hash_map<std::string, absl::Status> verdicts_;  // By the call and its rough sizes.
+  std::map<std::string, absl::Status> verdicts_;  // By the call and its rough sizes.
 };
 
 }  // namespace uopd

@@ -2,13 +2,13 @@
 #define UOPD_ENGINE_RUNTIME_CUDA_LIBRARIES_LIBRARY_LAUNCHES_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "engine/program/program.h"
@@ -50,7 +50,7 @@ class LibraryLaunches {
  private:
   struct Call {
     // By SizedCall::PlanKey. Null where the library declined.
-    absl::flat_hash_map<std::vector<int64_t>, std::unique_ptr<LibraryPlan>> plans;
+    std::map<std::vector<int64_t>, std::unique_ptr<LibraryPlan>> plans;
     bool has_fallen_back = false;
   };
 
