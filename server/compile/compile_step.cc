@@ -20,6 +20,7 @@
 #include "engine/program/status_macros.h"
 #include "proto/graph_codec.h"
 #include "server/process/child_process.h"
+#include "server/process/descriptors.h"
 #include "server/process/message_socket.h"
 
 namespace uopd {
@@ -127,6 +128,7 @@ void ExitIfOrphaned(int /*signal*/) {
 }  // namespace
 
 void RunCompilerProcess(bool trace_rules, bool verify) {
+  CloseInheritedDescriptors(ChildProcess::kChildSocket);
   if (trace_rules) SetRuleTracer(LogRule);
   prctl(PR_SET_NAME, "uopd-compiler");
   // When memory runs out, the kernel should kill this process rather than the daemon or a job.

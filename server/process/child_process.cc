@@ -23,12 +23,13 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     return absl::ErrnoToStatus(errno, "cannot make a socket pair");
   }
+  // Before glibc 2.29, duplicating a descriptor onto itself leaves it close-on-exec.
+  if (ends[1] == kChildSocket) std::swap(ends[0], ends[1]);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ends[1], kChildSocket);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&files, kChildSocket + 1);
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -71,10 +72,9 @@ ChildProcess::Exit ChildProcess::AwaitExit() const {
   }
   if (info.si_code == CLD_EXITED) return {absl::StrCat("exit code ", info.si_status)};
   constexpr int kSentByOthers[] = {SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
-  const char* name = sigdescr_np(info.si_status);
-  return {.description = absl::StrCat("signal ", info.si_status, " (",
-                                      name == nullptr ? "unknown" : name, ")"),
-          .was_killed = std::ranges::count(kSentByOthers, info.si_status) > 0};
+  return {
+      .description = absl::StrCat("signal ", info.si_status, " (", strsignal(info.si_status), ")"),
+      .was_killed = std::ranges::count(kSentByOthers, info.si_status) > 0};
 }
 
 int64_t ChildProcess::PrivateBytes() const {

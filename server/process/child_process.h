@@ -17,8 +17,9 @@ namespace uopd {
 // This very program, even if its file has since been replaced.
 inline constexpr char kThisProgram[] = "/proc/self/exe";
 
-// A child that is joined to this process by a socket, and shares only its standard error. It has
-// its own process group, so that Ctrl-C reaches only the parent. Destruction kills it.
+// A child that is joined to this process by a socket, and shares its standard error. It must start
+// by calling CloseInheritedDescriptors(kChildSocket). It has its own process group, so that Ctrl-C
+// reaches only the parent. Destruction kills it.
 class ChildProcess {
  public:
   static constexpr int kChildSocket = 3;  // The descriptor of the child's end of the socket.

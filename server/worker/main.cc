@@ -21,6 +21,7 @@
 #include "host/secret_file.h"
 #include "server/process/child_process.h"
 #include "server/process/command_line.h"
+#include "server/process/descriptors.h"
 #include "server/process/signals.h"
 #include "server/process/tls_files.h"
 #include "server/worker/attachment.h"
@@ -84,6 +85,7 @@ absl::Status ReadDaemonFlags(Attachment::Options& options) {
   // A daemon gives its local workers fd:N.
   absl::string_view number = given;
   if (int socket = 0; absl::ConsumePrefix(&number, "fd:") && absl::SimpleAtoi(number, &socket)) {
+    CloseInheritedDescriptors(socket);
     options.inherited_socket = socket;
     return absl::OkStatus();
   }
@@ -126,7 +128,7 @@ void Main(int argc, char** argv) {
   absl::StatusOr<Attachment::Options> options = OptionsFromFlags();
   if (!options.ok()) ExitWithError(kExitBadFlags, options.status().message());
   options->restart_process = [argv] {
-    close_range(STDERR_FILENO + 1, UINT_MAX, CLOSE_RANGE_CLOEXEC);
+    CloseDescriptorsOnExec(STDERR_FILENO);
     execv(kThisProgram, argv);
   };
 

@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/open_device.h"
+#include "server/process/descriptors.h"
 #include "server/process/message_socket.h"
 #include "server/worker/trial.h"
 #include "uopd/internal/trial.pb.h"
@@ -99,6 +100,7 @@ void ServeTrialsIfAsked(int argc, char** argv) {
       !absl::SimpleAtoi(argv[2], &threads)) {
     return;
   }
+  CloseInheritedDescriptors(ChildProcess::kChildSocket);
   prctl(PR_SET_NAME, "uopd-trial");
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   std::thread([] {  // A hung candidate must not outlive the worker.

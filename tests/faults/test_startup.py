@@ -1,14 +1,17 @@
 """Starting and stopping, and the mistakes that people make when they do."""
 
+import contextlib
+import functools
 import os
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.faults.graphs import check_sums, check_sums_in, sums
-from tests.faults.processes import eventually, is_running, run
+from tests.faults.processes import Daemon, eventually, is_running, run
 from tests.faults.rpc import Session, Stub, fails
 
 
@@ -141,3 +144,21 @@ def test_no_child_outlives_a_killed_daemon(start):
     (worker,) = daemon.children("uopd-worker")
     daemon.kill()
     eventually(lambda: not any(map(is_running, [worker, *compilers])))
+
+
+def test_children_keep_no_descriptor_that_the_daemon_inherited(start, tmp_path, monkeypatch):
+    def holds_file(pid):
+        link = Path(f"/proc/{pid}/fd/{descriptor}")
+        with contextlib.suppress(FileNotFoundError):
+            return link.samefile(file.name)
+        return False
+
+    with open(tmp_path / "inherited", "w") as file:
+        descriptor = file.fileno()
+        spawn = functools.partialmethod(Daemon.spawn, pass_fds=[descriptor])
+        monkeypatch.setattr(Daemon, "spawn", spawn)
+        daemon = start.daemon("--local_workers=1")
+    check_sums_in(Session(daemon.stub), 0)
+    (worker,), compilers = daemon.children("uopd-worker"), daemon.children("uopd-compiler")
+    assert compilers and holds_file(daemon.pid)
+    assert not any(map(holds_file, [worker, *compilers]))
