@@ -28,6 +28,9 @@ struct GraphLimits {
 // message that starts "node N: " where one node is at fault.
 absl::StatusOr<UOp> DecodeGraph(const v1::Graph& graph, const GraphLimits& limits = {});
 
+// DecodeGraph, but returns what each of the message's nodes became. The last is the root.
+absl::StatusOr<UOps> DecodeNodes(const v1::Graph& graph, const GraphLimits& limits = {});
+
 // Any graph, at any stage of a compile. Only metadata is lost.
 v1::Graph EncodeGraph(const UOp& root);
 

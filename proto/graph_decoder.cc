@@ -275,6 +275,11 @@ absl::StatusOr<UOp> DecodeNode(const v1::Node& node, const UOps& earlier,
 }  // namespace
 
 absl::StatusOr<UOp> DecodeGraph(const v1::Graph& graph, const GraphLimits& limits) {
+  UOPD_ASSIGN_OR_RETURN(const UOps nodes, DecodeNodes(graph, limits));
+  return nodes.back();
+}
+
+absl::StatusOr<UOps> DecodeNodes(const v1::Graph& graph, const GraphLimits& limits) {
   if (graph.nodes().empty()) return Invalid("the graph has no nodes");
   if (graph.nodes_size() > limits.nodes) {
     return OverLimit("the graph has over ", limits.nodes, " nodes (--max_nodes)");
@@ -291,7 +296,7 @@ absl::StatusOr<UOp> DecodeGraph(const v1::Graph& graph, const GraphLimits& limit
     const auto found = std::ranges::find(nodes, culprit);
     return found == nodes.end() ? status : AtNode(found - nodes.begin(), status);
   }
-  return nodes.back();
+  return nodes;
 }
 
 // Parses a node at a time, since the parsed Graph would be larger than the nodes.
