@@ -20,6 +20,7 @@ from tests.faults.processes import children, eventually
 from tests.pytorch.agreement import Twins, assert_close, randn
 from uopd.errors import CompilerKilledError
 from uopd.fallback import FallbackWarning
+from uopd.torch.retries import current_outage
 
 pytestmark = pytest.mark.filterwarnings("ignore::uopd.fallback.FallbackWarning")
 
@@ -97,6 +98,19 @@ def test_strict_mode_raises_and_the_next_call_tries_again(own_daemon, monkeypatc
         twins.check(randn(3))
     own_daemon.start()
     twins.check(randn(3))
+
+
+def test_a_retry_asks_only_the_daemon_that_failed(own_daemon, tmp_path, monkeypatch):
+    own_daemon.stop(kill=True)
+    twins = Twins(torch.cos)
+    twins.check(randn(3))
+    outage = current_outage()
+    with Daemon(tmp_path / "other") as other:
+        client = other.client()
+        monkeypatch.setattr(uopd.client, "default", lambda: client)
+        own_daemon.start()
+        eventually(lambda: outage.is_over)
+        assert own_daemon.stats()["kernels_compiled"] and not other.stats()["kernels_compiled"]
 
 
 def test_a_compile_that_passed_a_limit_is_tried_again(own_daemon):

@@ -14,6 +14,7 @@ import torch
 
 import uopd
 from uopd import settings
+from uopd.client import Client
 from uopd.device import Device
 from uopd.errors import UopdError
 from uopd.fallback import FallbackWarning
@@ -107,10 +108,10 @@ def launcher_for(translation: Translation, place: Place) -> Launcher:
     return CudaLauncher(translation, place)
 
 
-def precompile(graph: Graph | None, place: Place) -> None:
+def precompile(client: Client, graph: Graph | None, place: Place) -> None:
     """Has the daemon compile what a launcher will ask for. Nothing is loaded."""
     if graph is not None:
-        uopd.default_client().precompile(graph, _device_of(place), tf32=bool(place.tf32))
+        client.precompile(graph, _device_of(place), tf32=bool(place.tf32))
 
 
 def precompile_in_background(graphs: Sequence[tuple[Graph, Place]]) -> None:

@@ -14,6 +14,7 @@ from torch import fx
 from torch.autograd import profiler
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+import uopd
 from uopd.errors import UopdError
 from uopd.torch.interpreter import Interpreter
 from uopd.torch.launch import is_capturing, launcher_for, precompile, tune
@@ -117,7 +118,7 @@ class Segment:
             variant = self._compile(values, *ready[1:])
         except UopdError as error:
             self._translated, graph = ready, ready[1].graph if ready else None
-            request = functools.partial(precompile, graph, self._place)
+            request = functools.partial(precompile, uopd.default_client(), graph, self._place)
             self._retry = retry_after(error, request, self._failures)
             self._failures += 1
             self._is_refused = self._retry is None
