@@ -80,8 +80,17 @@ def test_autocast_and_other_lengths():
         twins.check(*(randn(2, 3, length, 16) for _ in range(3)), tolerance=3e-2)
 
 
-def test_a_row_that_a_large_number_hides_is_a_mean():
+@pytest.mark.parametrize("length", [20, 1031])
+def test_a_row_that_a_large_number_hides_is_a_mean(length):
+    """Against a plain softmax: the eager form's gradients are too large for such a row."""
+
+    def by_hand(q, k, v):
+        seen = torch.ones(length, length).tril(-4).bool()
+        return torch.where(seen, q @ k.mT / 4, -1e9).softmax(-1) @ v
+
     def function(q, k, v):
         return flex.flex_attention(q, k, v, lambda s, b, h, m, n: torch.where(m > n + 3, s, -1e9))
 
-    Twins(function).check(*(torch.randn(1, 2, 20, 16) for _ in range(3)))
+    x = [randn(1, 4, length, 16) for _ in range(3)]
+    actual = outputs_and_gradients(torch.compile(function, backend="uopd", fullgraph=True), x)
+    assert_close(actual, outputs_and_gradients(by_hand, x), 1e-4)

@@ -42,14 +42,22 @@ class Algebra(NamedTuple):
     number: Callable[[Any, Any], Any]  # A size, in a tensor's type.
 
 
-def _softmax(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Not exp(scores - logsumexp): beside a mask such as -1e9, the total's logarithm rounds away."""
+def softmax_in_parts(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The softmax, and each row's `peak` and `log_sum`, such that it is exp(scores - peak - log_sum).
+
+    They are kept apart because `log_sum` rounds away when added to a peak such as a mask's -1e9.
+    """
     peak = scores.amax(-1, keepdim=True)
     peak = peak.masked_fill(peak == -math.inf, 0)
     powers = (scores - peak).exp()
     total = powers.sum(-1, keepdim=True)
     total = total.masked_fill(total == 0, 1)
-    return powers / total, peak + total.log()
+    return powers / total, peak, total.log()
+
+
+def _softmax(scores: Tensor) -> tuple[Tensor, Tensor]:
+    weights, peak, log_sum = softmax_in_parts(scores)
+    return weights, peak + log_sum
 
 
 def _widen(x: Any) -> Any:
@@ -110,11 +118,11 @@ class Attention:
 
     def backward(self, grad: Any, out: Any, log_total: Any, gains: Any = None) -> list[Any]:
         """The gradients of the queries, the keys, the values and the bias."""
-        weights = self.weights(log_total)
+        weights = self._weights(log_total)
         of_scores = self.score_gradients(weights, grad, out, gains)
         return [*self.input_gradients(_dropped(weights, gains), grad, of_scores), of_scores]
 
-    def weights(self, log_total: Any) -> Any:
+    def _weights(self, log_total: Any) -> Any:
         """The softmax again, from the logarithms that `forward` gave."""
         rows = self._scores_shape[:3]
         return (

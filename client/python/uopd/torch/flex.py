@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
-from uopd.torch.attention import TENSORS, Attention
+from uopd.torch.attention import TENSORS, Attention, softmax_in_parts
 
 aten = torch.ops.aten
 
@@ -145,19 +145,20 @@ class _FlexAttention(torch.autograd.Function):
         attention = Attention(TENSORS, q, k, v, rules.scale)
         seen = rules.seen(attention.scores, captured)
         attention.scores = rules.changed(attention.scores, captured).where(seen, -math.inf)
-        out, log_total = attention.forward()
-        out, peak = out.flatten(1, 2).to(q.dtype), attention.scores.amax(-1).flatten(1, 2)
+        weights, shift, log_sum = softmax_in_parts(attention.scores)
+        out = attention.mix(weights).flatten(1, 2).to(q.dtype)
+        peak = attention.scores.amax(-1).flatten(1, 2)
         tensors = [x if torch.is_tensor(x) else None for x in captured]
-        context.save_for_backward(q, k, v, out, log_total, *tensors)
+        context.save_for_backward(q, k, v, out, shift, log_sum, *tensors)
         context.rules = rules
         context.numbers = [None if torch.is_tensor(x) else x for x in captured]
         context.mark_non_differentiable(peak)
         context.set_materialize_grads(False)
-        return out, log_total.where(peak != -math.inf, -math.inf), peak
+        return out, peak + log_sum.reshape(peak.shape), peak
 
     @staticmethod
     def backward(context: Any, grad: Tensor | None, of_log_total: Tensor | None, _: None) -> Any:
-        q, k, v, out, log_total, *tensors = context.saved_tensors
+        q, k, v, out, shift, log_sum, *tensors = context.saved_tensors
         captured = [
             number if x is None else x.detach().requires_grad_(is_learned)
             for x, number, is_learned in zip(
@@ -171,8 +172,7 @@ class _FlexAttention(torch.autograd.Function):
         with torch.enable_grad():
             scores = context.rules.changed(products, captured)
         seen = context.rules.seen(products, captured)
-        attention.scores = scores.where(seen, -math.inf)
-        weights = attention.weights(log_total)
+        weights = (scores.where(seen, -math.inf) - shift - log_sum).exp()
         of_scores = attention.score_gradients(weights, grad, out)
         if of_log_total is not None:
             of_scores = of_scores + weights * of_log_total.reshape((*weights.shape[:4], 1))
