@@ -16,6 +16,7 @@ import torch
 from torch import fx
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 
+from uopd.torch.joint_parts import is_tagged_forward
 from uopd.torch.nodes import aten, example
 
 Settings: TypeAlias = tuple[tuple[str, torch.dtype], ...]  # The kinds of device that it is on for.
@@ -103,7 +104,7 @@ def with_casts(
 def _follows_the_caller(node: fx.Node) -> bool:
     """Not so an op that a checkpoint recomputes, nor part of a larger op that was decomposed."""
     result, ops = example(node), (node.target, node.meta.get("original_aten", node.target))
-    if not isinstance(result, torch.Tensor) or node.meta.get("partitioner_tag") == "is_forward":
+    if not isinstance(result, torch.Tensor) or is_tagged_forward(node):
         return False
     cast_ops = _CAST_OPS.get(result.device.type, ())
     return all(getattr(op, "overloadpacket", None) in cast_ops for op in ops)

@@ -17,18 +17,22 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from uopd.torch.expr import compute_type
+from uopd.torch.joint_parts import JointParts
 from uopd.torch.nodes import (
     aten,
     base_of,
     compared_exactly,
     example,
+    expected_elements,
     is_mutation,
     is_number,
+    is_pointwise,
     is_random,
     is_tangent,
     is_view,
     tensors_of,
 )
+from uopd.torch.scores import length
 
 # Below this, saving what eager saves costs little, and lets the user write to the logits.
 _LEAST_ELEMENTS = 1 << 18
@@ -49,7 +53,7 @@ def save_less_for_losses(joint: fx.GraphModule, is_linear: bool) -> None:
     """`is_linear` says that backward is a linear function of its gradients, as built-in ops' are."""
     products = [x for x in joint.graph.nodes if x.target in _PRODUCTS and _is_wide(x)]
     softmaxes = joint.graph.find_nodes(op="call_function", target=aten._log_softmax.default)
-    softmaxes = [x for x in softmaxes if _elements(x) >= _LEAST_ELEMENTS]
+    softmaxes = [x for x in softmaxes if expected_elements(x) >= _LEAST_ELEMENTS]
     if not products and not softmaxes:
         return
     editor = _Editor(joint.graph)
@@ -57,24 +61,18 @@ def save_less_for_losses(joint: fx.GraphModule, is_linear: bool) -> None:
         logits = editor.functions_of(product)
         if not logits or (is_linear and editor.differentiate_in_forward(logits)):
             continue
-        if _elements(product) >= _LEAST_RECOMPUTED_ELEMENTS and not editor.is_compared(logits):
+        if expected_elements(product) >= _LEAST_RECOMPUTED_ELEMENTS and not editor.is_compared(
+            logits
+        ):
             editor.recompute(logits)
     for softmax in filter(editor.is_ordinary_forward, softmaxes):
         editor.split_log_softmax(softmax)
     joint.recompile()
 
 
-def _lengths(node: fx.Node) -> list[int]:
-    return [size if isinstance(size, int) else size.node.hint or 0 for size in example(node).shape]
-
-
-def _elements(node: fx.Node) -> int:
-    return math.prod(_lengths(node)) if isinstance(example(node), torch.Tensor) else 0
-
-
 def _is_wide(product: fx.Node) -> bool:
     right: Any = product.args[-1]
-    (rows, columns), depth = _lengths(product), _lengths(right)[0]
+    (rows, columns), depth = map(length, example(product).shape), length(example(right).shape[0])
     least = _LEAST_CHUNKED_ELEMENTS.get(example(product).device.type, math.inf)
     return rows * columns >= least and columns >= _LEAST_WIDENING * depth and rows >= 2 * depth
 
@@ -88,10 +86,9 @@ def _is_pure(node: fx.Node) -> bool:
     return is_op and is_tensor and not is_random(node) and not is_mutation(node)
 
 
-def _is_cheap(node: fx.Node) -> bool:
-    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+def _works_by_rows(node: fx.Node) -> bool:
     is_listed = node.target in _COPIES or node.target in _ROW_FUNCTIONS
-    return _is_pure(node) and (is_pointwise or is_listed or is_view(node))
+    return _is_pure(node) and (is_pointwise(node) or is_listed or is_view(node))
 
 
 def _closure(
@@ -107,20 +104,17 @@ def _closure(
     return set() if pending else found
 
 
-class _Editor:
+class _Editor(JointParts):
     def __init__(self, graph: fx.Graph) -> None:
+        super().__init__(graph)
         self._graph = graph
-        last = [x for x in graph.nodes if x.meta.get("partitioner_tag") == "is_forward"][-1:]
-        self._forward = {x for x in graph.nodes if last and not x > last[0] and not is_tangent(x)}
-        self._returned = set(map(base_of, graph.output_node().all_input_nodes))
-        self._written = {node.all_input_nodes[0] for node in filter(is_mutation, graph.nodes)}
 
     def is_ordinary_forward(self, node: fx.Node) -> bool:
         """Within an activation checkpoint, the user has chosen what to save."""
-        return node in self._forward and "recompute" not in node.meta
+        return node in self.forward and "recompute" not in node.meta
 
     def is_compared(self, nodes: set[fx.Node]) -> bool:
-        return not nodes.isdisjoint(compared_exactly(self._graph, self._forward))
+        return not nodes.isdisjoint(compared_exactly(self._graph, self.forward))
 
     def functions_of(self, product: fx.Node) -> set[fx.Node]:
         """The product and the forward nodes of its size that follow from it.
@@ -129,29 +123,31 @@ class _Editor:
         """
 
         def large_users(node: fx.Node) -> list[fx.Node]:
-            return [x for x in node.users if 2 * _elements(x) > _elements(product)]
+            return [x for x in node.users if 2 * expected_elements(x) > expected_elements(product)]
 
-        logits = _closure([product], lambda x: self._forward.intersection(large_users(x)))
-        users = {user for node in logits for user in node.users if not self._is_backward(user)}
-        is_loss = all(map(_is_cheap, logits - {product})) and not any(
+        logits = _closure([product], lambda x: self.forward.intersection(large_users(x)))
+        users = {user for node in logits for user in node.users if not self.is_backward(user)}
+        is_loss = all(map(_works_by_rows, logits - {product})) and not any(
             user.op == "output" or is_mutation(user) or user.target in _PRODUCTS for user in users
         )
-        return logits if is_loss and logits.isdisjoint(self._returned) else set()
+        return logits if is_loss and logits.isdisjoint(self.returned) else set()
 
     def differentiate_in_forward(self, logits: set[fx.Node]) -> bool:
         """Has forward take a gradient of 1 back through the logits, and backward scale the results.
 
         That needs a scalar loss, and a type in which the unscaled gradients do not underflow.
         """
-        size = max(map(_elements, logits))
+        size = max(map(expected_elements, logits))
 
         def large_users(node: fx.Node) -> list[fx.Node]:
-            users = filter(self._is_backward, node.users)
-            return [x for x in users if 2 * _elements(x) > size and x.target not in _PRODUCTS]
+            users = filter(self.is_backward, node.users)
+            return [
+                x for x in users if 2 * expected_elements(x) > size and x.target not in _PRODUCTS
+            ]
 
         large = _closure(logits, large_users)
-        ends = {user for node in large for user in node.users if user not in self._forward}
-        cone = _closure(ends, lambda node: filter(self._is_backward, node.all_input_nodes))
+        ends = {user for node in large for user in node.users if user not in self.forward}
+        cone = _closure(ends, lambda node: filter(self.is_backward, node.all_input_nodes))
         tangents = list(filter(is_tangent, cone))
         if len(tangents) != 1 or example(tangents[0]).dim() != 0:
             return False
@@ -164,11 +160,11 @@ class _Editor:
             if not is_number(node) and not scaled.isdisjoint(node.all_input_nodes):
                 scaled.add(node)
         results = [x for x in nodes if x in ends and not cone.issuperset(x.users)]
-        if not all(x in scaled and _elements(x) for x in results):
+        if not all(x in scaled and expected_elements(x) for x in results):
             return False
 
         options = {"dtype": example(scale).dtype, "device": example(scale).device}
-        with self._graph.inserting_before(max(self._forward).next), example(scale).fake_mode:
+        with self._graph.inserting_before(max(self.forward).next), example(scale).fake_mode:
             copies = {scale: self._add(True, aten.full.default, [], 1, **options)}
             for node in nodes:
                 copies[node] = self._copy(node, copies, True)
@@ -187,9 +183,9 @@ class _Editor:
 
     def recompute(self, nodes: Collection[fx.Node]) -> None:
         """Makes backward read its own copies of these forward nodes."""
-        users = sorted({x for node in nodes for x in node.users if self._is_backward(x)})
+        users = sorted({x for node in nodes for x in node.users if self.is_backward(x)})
         sources = {base_of(x) for node in nodes for x in node.all_input_nodes}
-        if not users or not sources.isdisjoint(self._written):
+        if not users or not sources.isdisjoint(self.written):
             return
         copies: dict[fx.Node, fx.Node] = {}
         with self._graph.inserting_before(users[0]):
@@ -202,9 +198,9 @@ class _Editor:
 
     def split_log_softmax(self, node: fx.Node) -> None:
         """Spells it as (x - peak) - log(total), which backward repeats from the narrowest x."""
-        views = _closure([node], lambda x: self._forward.intersection(filter(is_view, x.users)))
-        is_saved = any(self._is_backward(user) for view in views for user in view.users)
-        if not is_saved or node in self._returned:
+        views = _closure([node], lambda x: self.forward.intersection(filter(is_view, x.users)))
+        is_saved = any(self.is_backward(user) for view in views for user in view.users)
+        if not is_saved or node in self.returned:
             return
         x, axes, dtype = node.all_input_nodes[0], [node.args[1]], example(node).dtype
         with self._graph.inserting_before(node), example(node).fake_mode:
@@ -221,7 +217,7 @@ class _Editor:
                 layout = torch.contiguous_format
                 result = self._add(True, aten.clone.default, result, memory_format=layout)
         node.replace_all_uses_with(result)
-        self._forward.remove(node)
+        self.forward.remove(node)
         self._graph.erase_node(node)
 
         def repeated_sources(user: fx.Node) -> list[fx.Node]:
@@ -230,20 +226,10 @@ class _Editor:
 
         self.recompute(_closure([result], repeated_sources) | (views - {node}))
 
-    def _is_backward(self, node: fx.Node) -> bool:
-        """The forward pass's writes to its inputs stand at the end of the joint graph."""
-        return node not in self._forward and node.op != "output" and not is_mutation(node)
-
-    def _place(self, node: fx.Node, is_forward: bool) -> fx.Node:
-        node.meta["partitioner_tag"] = "is_forward" if is_forward else "is_backward"
-        if is_forward:
-            self._forward.add(node)
-        return node
-
     def _add(self, is_forward: bool, op: Any, *args: Any, **options: Any) -> fx.Node:
         node = self._graph.call_function(op, args, options)
         node.meta["val"] = op(*fx.node.map_arg(args, example), **options)
-        return self._place(node, is_forward)
+        return self.place(node, is_forward)
 
     def _converted(self, is_forward: bool, x: fx.Node, dtype: torch.dtype) -> fx.Node:
         if example(x).dtype == dtype:
@@ -251,7 +237,7 @@ class _Editor:
         return self._add(is_forward, aten._to_copy.default, x, dtype=dtype)
 
     def _copy(self, node: fx.Node, copies: dict[fx.Node, fx.Node], is_forward: bool) -> fx.Node:
-        return self._place(self._graph.node_copy(node, lambda x: copies.get(x, x)), is_forward)
+        return self.place(self._graph.node_copy(node, lambda x: copies.get(x, x)), is_forward)
 
     def _erase_unused(self, nodes: list[fx.Node]) -> None:
         for node in reversed(nodes):
@@ -268,5 +254,5 @@ def _loses_nothing(node: fx.Node) -> bool:
     return (
         is_no_larger
         and node.target is not aten.as_strided.default
-        and 2 * _elements(node) > _elements(node.all_input_nodes[0])
+        and 2 * expected_elements(node) > expected_elements(node.all_input_nodes[0])
     )

@@ -50,6 +50,12 @@ def expected_bytes(node: fx.Node) -> int:
     )
 
 
+def expected_elements(node: fx.Node) -> int:
+    """Of its largest tensor, in the call that was traced. 0 if that depends on data."""
+    shapes = (x.shape for x in tensors_of(node))
+    return max((math.prod(expected_value(size) or 0 for size in x) for x in shapes), default=0)
+
+
 def symbols_in(node: fx.Node) -> set[Symbol]:
     if is_number(node):
         return symbols_of([unwrap(example(node))])
@@ -67,6 +73,10 @@ def is_view(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
+def is_pointwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def is_mutation(node: fx.Node) -> bool:

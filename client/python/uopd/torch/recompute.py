@@ -9,20 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-import torch
 from torch import fx
 
+from uopd.torch.joint_parts import JointParts, is_tagged_forward
 from uopd.torch.nodes import (
     aten,
     base_of,
     compared_exactly,
     example,
+    expected_elements,
     is_mutation,
+    is_pointwise,
     is_random,
     is_view,
     tensors_of,
 )
-from uopd.torch.scores import are_scores, elements, length
+from uopd.torch.scores import are_scores, length
 from uopd.torch.split_softmax import SOFTMAXES, split_softmax
 
 _MOST_NODES = 48  # In one set of scores, and in a row of those that make a mask.
@@ -33,52 +35,43 @@ _SAME_SIZE = (aten._softmax, aten._safe_softmax, aten._to_copy, aten.clone, aten
 
 def recompute_scores(joint: fx.GraphModule) -> None:
     """Gives the backward part of a joint graph its own copy of the nodes that make large scores."""
-    starts = [x for x in joint.graph.nodes if _is_forward(x) and _makes_scores(x)]
+    starts = [x for x in joint.graph.nodes if is_tagged_forward(x) and _makes_scores(x)]
     if not starts:
         return
     copier = _Copier(joint.graph)
     for start in starts:
-        for node in sorted(_functions_of(start, copier.in_forward)):
+        for node in sorted(_functions_of(start, copier.forward)):
             if node.target in SOFTMAXES:
                 split_softmax(node, copier.snapshot)
     copier = _Copier(joint.graph)
-    compared = compared_exactly(joint.graph, copier.in_forward)
+    compared = compared_exactly(joint.graph, copier.forward)
     for start in starts:
         side = math.prod(map(length, example(start).shape[-2:]))
-        scores = _functions_of(start, copier.in_forward)
-        if not _may_round_differently(scores & compared, scores, copier.in_forward):
+        scores = _functions_of(start, copier.forward)
+        if not _may_round_differently(scores & compared, scores, copier.forward):
             copier.recompute(scores, side)
     joint.recompile()
-
-
-def _is_forward(node: fx.Node) -> bool:
-    return node.meta.get("partitioner_tag") == "is_forward"
-
-
-def _elements(node: fx.Node) -> int:
-    return max(map(elements, tensors_of(node)), default=0)
 
 
 def _makes_scores(node: fx.Node) -> bool:
     return node.target in _PRODUCTS and are_scores(example(node), example(node.args[-1]).shape[-2])
 
 
-def _is_cheap(node: fx.Node) -> bool:
-    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    is_cheap = is_pointwise or getattr(node.target, "overloadpacket", None) in _SAME_SIZE
-    return (is_cheap or is_view(node)) and not is_random(node)
+def _fuses_with_scores(node: fx.Node) -> bool:
+    is_listed = getattr(node.target, "overloadpacket", None) in _SAME_SIZE
+    return (is_pointwise(node) or is_listed or is_view(node)) and not is_random(node)
 
 
 def _functions_of(start: fx.Node, in_forward: Collection[fx.Node]) -> set[fx.Node]:
     """`start` and the cheap functions of it. Empty if something as large is kept in any case."""
-    size, scores, pending = _elements(start), {start}, [start]
+    size, scores, pending = expected_elements(start), {start}, [start]
     while pending:
         for user in pending.pop().users:
             if user.op == "output" or is_mutation(user) or len(scores) > _MOST_NODES:
                 return set()
-            if user in scores or user not in in_forward or _elements(user) < size:
+            if user in scores or user not in in_forward or expected_elements(user) < size:
                 continue
-            if not _is_cheap(user):
+            if not _fuses_with_scores(user):
                 return set()
             scores.add(user)
             pending.append(user)
@@ -104,23 +97,22 @@ def _made_from_small_tensors(
     pending = [mask]
     while pending:
         node = pending.pop()
-        if node in large or node in constants or _elements(node) < side:
+        if node in large or node in constants or expected_elements(node) < side:
             continue
-        if not _is_cheap(node) or len(large) == _MOST_NODES:
+        if not _fuses_with_scores(node) or len(large) == _MOST_NODES:
             return set()
         large.add(node)
         pending += node.all_input_nodes
     return large
 
 
-class _Copier:
+class _Copier(JointParts):
     def __init__(self, graph: fx.Graph) -> None:
-        forward = list(filter(_is_forward, graph.nodes))
+        super().__init__(graph)
         self._graph = graph
-        self.in_forward = {node for node in graph.nodes if not node > forward[-1]}
         # What no tensor input affects, such as a causal mask, and how many ops lead up to each.
         self._constants: dict[fx.Node, int] = {}
-        for node in forward:
+        for node in filter(is_tagged_forward, graph.nodes):
             sources = filter(tensors_of, node.all_input_nodes)
             depth = 1 + max((self._constants.get(x, _MOST_NODES) for x in sources), default=0)
             is_op = getattr(node.target, "namespace", None) == "aten"
@@ -128,10 +120,8 @@ class _Copier:
                 self._constants[node] = depth
         self._copies: dict[fx.Node, fx.Node] = {}
         self._snapshots: dict[fx.Node, fx.Node] = {}
-        read = (x for node in filter(self._is_backward, graph.nodes) for x in node.all_input_nodes)
-        written = {node.all_input_nodes[0] for node in filter(is_mutation, graph.nodes)}
-        self._saved = set(map(base_of, read)) - written
-        self._returned = set(map(base_of, graph.output_node().all_input_nodes))
+        read = (x for node in filter(self.is_backward, graph.nodes) for x in node.all_input_nodes)
+        self._saved = set(map(base_of, read)) - self.written
 
     def recompute(self, scores: set[fx.Node], side: int) -> None:
         """Makes backward read copies of the scores, and of the masks that go into them.
@@ -143,15 +133,11 @@ class _Copier:
         masks = {x for x in inputs if x in self._constants}
         for node in inputs - masks:
             masks |= _made_from_small_tensors(node, side, self._constants)
-        masks |= {x for node in masks for x in node.users if is_view(x) and x in self.in_forward}
+        masks |= {x for node in masks for x in node.users if is_view(x) and x in self.forward}
         copied = scores | masks
-        uses = [(user, x) for x in copied for user in x.users if self._is_backward(user)]
+        uses = [(user, x) for x in copied for user in x.users if self.is_backward(user)]
         for user, source in sorted(uses):
             user.replace_input_with(source, self._copy(source, copied, user))
-
-    def _is_backward(self, node: fx.Node) -> bool:
-        """The forward pass's writes to its inputs stand at the end of the joint graph."""
-        return node not in self.in_forward and node.op != "output" and not is_mutation(node)
 
     def _copy(self, node: fx.Node, copied: Collection[fx.Node], before: fx.Node) -> fx.Node:
         if not tensors_of(node):
@@ -163,14 +149,14 @@ class _Copier:
         if node not in self._copies or self._copies[node] > before:
             sources = {x: self._copy(x, copied, before) for x in node.all_input_nodes}
             with self._graph.inserting_before(before):
-                self._copies[node] = self._graph.node_copy(node, sources.__getitem__)
-            self._copies[node].meta["partitioner_tag"] = "is_backward"
+                copy = self._graph.node_copy(node, sources.__getitem__)
+            self._copies[node] = self.place(copy, is_forward=False)
         return self._copies[node]
 
     def snapshot(self, node: fx.Node) -> fx.Node:
         """A tensor to save. Eager lets the user write to one that it does not save itself."""
         base = base_of(node)
-        is_exposed = base.op != "call_function" or base in self._returned
+        is_exposed = base.op != "call_function" or base in self.returned
         if not is_exposed or base in self._saved:
             return node
         if node not in self._snapshots:
@@ -180,6 +166,6 @@ class _Copier:
                     aten.clone.default, (node,)
                 )
             with example(node).fake_mode:
-                snapshot.meta.update(val=example(node).clone(), partitioner_tag="is_forward")
-            self.in_forward.add(snapshot)
+                snapshot.meta["val"] = example(node).clone()
+            self.place(snapshot, is_forward=True)
         return self._snapshots[node]

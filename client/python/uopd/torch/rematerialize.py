@@ -20,6 +20,7 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from uopd.torch.attention import arguments_by_name
+from uopd.torch.joint_parts import JointParts
 from uopd.torch.min_cut import Options, cheapest_to_recompute
 from uopd.torch.nodes import (
     aten,
@@ -30,10 +31,9 @@ from uopd.torch.nodes import (
     expected_value,
     is_complex,
     is_lazy,
-    is_mutation,
     is_number,
+    is_pointwise,
     is_random,
-    is_tangent,
     is_view,
     tensors_of,
 )
@@ -106,12 +106,11 @@ def _users(node: fx.Node) -> Iterator[fx.Node]:
                 yield user
 
 
-def _is_cheap(node: fx.Node, is_constant: bool) -> bool:
+def _can_recompute(node: fx.Node, is_constant: bool) -> bool:
     op = getattr(node.target, "overloadpacket", None)
-    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
     # A mask may look its positions up in an arange. Saved, they would hide which scores it rules out.
     is_copy = op in _COPIES or (is_constant and op is aten.index)
-    if not (is_pointwise or is_copy or op in _CONSTANTS) or "recompute" in node.meta:
+    if not (is_pointwise(node) or is_copy or op in _CONSTANTS) or "recompute" in node.meta:
         return False
     if not isinstance(example(node), torch.Tensor) or not expected_bytes(node):
         return False
@@ -142,27 +141,23 @@ def _has_plain_copy(node: fx.Node) -> bool:
     return x.layout == torch.strided and torch._prims_common.is_contiguous_or_false(x)
 
 
-class _Forward:
+class _Forward(JointParts):
     """What the forward part of a joint graph computes, and what backward reads of it."""
 
     def __init__(self, graph: fx.Graph) -> None:
-        tagged = [x for x in graph.nodes if x.meta.get("partitioner_tag") == "is_forward"]
-        nodes = [x for x in graph.nodes if tagged and not x > tagged[-1] and not is_tangent(x)]
-        self._nodes = set(nodes)
-        self._written = {node.all_input_nodes[0] for node in filter(is_mutation, graph.nodes)}
-        self.exposed = {x for x in nodes if x.op != "call_function"}
-        self.exposed.update(map(base_of, graph.output_node().all_input_nodes))
+        super().__init__(graph)
+        nodes = sorted(self.forward)
+        self.exposed = {x for x in nodes if x.op != "call_function"} | self.returned
         # For each saved tensor, the backward nodes that read it or a view of it, and which they read.
         self.readers: dict[fx.Node, list[tuple[fx.Node, fx.Node]]] = {}
-        for user in graph.nodes:
-            is_backward = not (user in self._nodes or user.op == "output" or is_mutation(user))
-            for source in user.all_input_nodes if is_backward and not is_number(user) else ():
-                if source in self._nodes and tensors_of(source):
+        for user in filter(self.is_backward, graph.nodes):
+            for source in () if is_number(user) else user.all_input_nodes:
+                if source in self.forward and tensors_of(source):
                     self.readers.setdefault(base_of(source), []).append((user, source))
         self.saved_bytes: collections.Counter[str] = collections.Counter()
         for node in self.readers.keys() - self.exposed:
             self.saved_bytes[tensors_of(node)[0].device.type] += expected_bytes(node)
-        self._recomputable = self._find_recomputable(nodes) - compared_exactly(graph, self._nodes)
+        self._recomputable = self._find_recomputable(nodes) - compared_exactly(graph, self.forward)
 
     def _find_recomputable(self, nodes: list[fx.Node]) -> set[fx.Node]:
         """Not a value that waits in memory while a product runs, as a residual connection's does.
@@ -180,9 +175,9 @@ class _Forward:
         kept = {base_of(x) for x in nodes if x.target is aten.as_strided.default} | self.exposed
         chains: dict[fx.Node, int] = {}
         for node in nodes:
-            if node in kept or not _is_cheap(node, node in constants):
+            if node in kept or not _can_recompute(node, node in constants):
                 continue
-            users = [x for x in _users(node) if x in self._nodes and not _is_product(x)]
+            users = [x for x in _users(node) if x in self.forward and not _is_product(x)]
             waits = node not in constants and any(products[x] > products[node] for x in users)
             length = 1 + max((chains.get(x, 0) for x in _operands(node)), default=0)
             if not waits and length <= _LONGEST_CHAIN:
@@ -190,16 +185,17 @@ class _Forward:
         return set(chains)
 
     def _is_saved(self, exposed: fx.Node) -> bool:
-        return exposed in self.readers and exposed not in self._written
+        return exposed in self.readers and exposed not in self.written
 
     def add_snapshots(self, needed: set[fx.Node]) -> dict[fx.Node, fx.Node]:
         """Has forward copy those of `needed` that the user may write to before backward."""
         snapshots = {}
         for node in sorted(x for x in needed & self.exposed if not self._is_saved(x)):
-            with node.graph.inserting_after(max(self._nodes)):
+            with node.graph.inserting_after(max(self.forward)):
                 snapshot = snapshots[node] = node.graph.call_function(aten.clone.default, (node,))
             with example(node).fake_mode:
-                snapshot.meta.update(val=example(node).clone(), partitioner_tag="is_forward")
+                snapshot.meta["val"] = example(node).clone()
+            self.place(snapshot, is_forward=True)
         return snapshots
 
     def options_of(self, node: fx.Node) -> Options:
@@ -214,7 +210,7 @@ class _Forward:
         if not size and node not in self.readers:  # Its size may depend on data.
             return Options(math.inf, math.inf)
         readers = [x for x in _users(node) if _is_product(x) and _is_loaded_by(node, x)]
-        is_stored_anyway = node not in self.exposed and any(x in self._nodes for x in readers)
+        is_stored_anyway = node not in self.exposed and any(x in self.forward for x in readers)
         is_large = self.saved_bytes[device] >= _LARGE_BYTES.get(device, math.inf)
         holding = _HOLDING_COST_IF_LARGE if is_large else _HOLDING_COST
         to_save = round(size * (holding + (1 if is_stored_anyway else 2)))
@@ -222,7 +218,7 @@ class _Forward:
             return Options(to_save, math.inf)
         is_dear = _TRANSCENDENTAL.fullmatch(_name_of(node))
         work = size / example(node).itemsize * (_TRANSCENDENTAL_COST if is_dear else _OP_COST)
-        stores = 2 * size if any(x not in self._nodes for x in readers) else 0
+        stores = 2 * size if any(x not in self.forward for x in readers) else 0
         return Options(to_save, 1 + round(work) + stores, _operands(node))
 
 

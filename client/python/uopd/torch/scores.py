@@ -20,10 +20,6 @@ def length(size: int | torch.SymInt) -> int:
     return size if isinstance(size, int) else size.node.hint or 0
 
 
-def elements(x: Tensor) -> int:
-    return math.prod(map(length, x.shape))
-
-
 def are_scores(x: Tensor, terms: int | torch.SymInt) -> bool:
     """`x` is a batch of matrix products, each element of which sums this many `terms`.
 
@@ -37,7 +33,7 @@ def are_scores(x: Tensor, terms: int | torch.SymInt) -> bool:
     if x.ndim == 2:
         shortest = depth * max(4, depth // 16)
     is_long = min(map(length, sides)) >= shortest
-    return depth <= _DEEPEST_SUM and is_long and 4 * elements(x) >= _LEAST_BYTES
+    return depth <= _DEEPEST_SUM and is_long and 4 * math.prod(map(length, x.shape)) >= _LEAST_BYTES
 
 
 def may_be_scores(x: Tensor) -> bool:
