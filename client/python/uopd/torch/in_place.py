@@ -19,10 +19,19 @@ from torch._higher_order_ops.triton_kernel_wrap import (
 
 from uopd.torch.lowerings import find_lowering
 from uopd.torch.nodes import base_of, example, is_mutation, is_number, is_view, items_of
+from uopd.torch.sizes import unwrap
 
 
 @fx.node.has_side_effect
-def call_custom_op(op: Any, copied: tuple[int, ...], /, **options: Any) -> Any:
+def call_custom_op(
+    op: Any, copied: tuple[int, ...], offsets: tuple[tuple[str, int, int], ...], /, **options: Any
+) -> Any:
+    """Each of `offsets` names a view's offset, with its base's position and traced offset.
+
+    The trace has the view's place in its storage, but another call's base may lie elsewhere in that.
+    """
+    for name, base, traced in offsets:
+        options[name] += options["_all_bases"][base].storage_offset() - traced
     return auto_functionalized_v2_dense(op, copied, **options)
 
 
@@ -55,7 +64,14 @@ def _rewrite_custom_op(node: fx.Node) -> None:
             _drop_copy_into(base)
         else:
             copied.append(i)
-    node.target, node.args = call_custom_op, (node.args[0], tuple(copied))
+    offsets = []
+    for name in node.kwargs:
+        position = node.kwargs.get(name.removesuffix("_storage_offset") + "_base_index")
+        if name.endswith("_storage_offset") and position is not None:
+            traced = unwrap(example(bases[position]).storage_offset())
+            if isinstance(traced, int):  # The graph computes a symbolic one for each call.
+                offsets.append((name, position, traced))
+    node.target, node.args = call_custom_op, (node.args[0], tuple(copied), tuple(offsets))
 
 
 def _rewrite_triton_kernel(node: fx.Node) -> None:
