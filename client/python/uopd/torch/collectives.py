@@ -10,10 +10,15 @@ program in two.
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from uopd.torch.calls import is_call, is_collective, is_wait
 
@@ -27,6 +32,31 @@ def overlap_collectives(graph: fx.Graph) -> None:
     output = graph.output_node()
     for node in _wait_late(_start_early(nodes)):
         output.prepend(node)
+
+
+def waiting_on_error(
+    graph: fx.Graph, function: Callable[[list[Any]], Any]
+) -> Callable[[list[Any]], Any]:
+    """`function` runs `graph`. If it raises, this first waits for the collectives in flight.
+
+    They would otherwise go on while the caller handles the error, and stay registered for good.
+    """
+    if not any(map(is_collective, graph.nodes)):
+        return function
+
+    def run(arguments: list[Any]) -> Any:
+        try:
+            return function(arguments)
+        except Exception as error:
+            # A result that has yet to be waited for is a variable of one of the failed calls.
+            for frame, _ in traceback.walk_tb(error.__traceback__):
+                for x in tree_leaves(list(frame.f_locals.values())):
+                    if type(x) is torch.Tensor:
+                        with contextlib.suppress(RuntimeError):  # The first error says more.
+                            torch.ops._c10d_functional.wait_tensor(x)
+            raise
+
+    return run
 
 
 def _is_product(node: fx.Node) -> bool:

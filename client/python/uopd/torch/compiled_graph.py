@@ -21,7 +21,7 @@ from uopd.errors import UnsupportedError, UopdError
 from uopd.fallback import FallbackWarning
 from uopd.torch import autocast, dry_run
 from uopd.torch.calls import bodies_of, is_call
-from uopd.torch.collectives import overlap_collectives
+from uopd.torch.collectives import overlap_collectives, waiting_on_error
 from uopd.torch.in_place import write_in_place
 from uopd.torch.launch import precompile_in_background
 from uopd.torch.nodes import example, expected_value, is_number, is_tangent, tensors_of
@@ -87,9 +87,8 @@ class CompiledGraph:
             with self._lock:
                 if key not in self._functions:
                     with unset_fake_temporarily(), self._options.applied():
-                        self._functions[key] = self._function(
-                            arguments, self._prepared.pop(key, None)
-                        )
+                        function = self._function(arguments, self._prepared.pop(key, None))
+                        self._functions[key] = waiting_on_error(self._module.graph, function)
         return self._functions[key](arguments)
 
     def prepare(self) -> None:
