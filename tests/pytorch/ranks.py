@@ -12,19 +12,24 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 from torch import distributed, nn
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import parallel
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, parallel
 
 import uopd.torch
 from tests.pytorch.agreement import Twins, check, randn
+from tests.pytorch.test_trace_cache import new_process
 from uopd.fallback import FallbackWarning
 from uopd.torch.launch import CpuLauncher
+from uopd.torch.traces.sharding import KNOWN_RELEASE
 
 CASES = {}
+# In a cold process, and then in a warm one.
+DTENSOR_TRACES = (1, 0) if torch.__version__.startswith(KNOWN_RELEASE) else (1, 1)
 
 
 def case(function):
@@ -89,7 +94,38 @@ def tensor_parallelism(mesh):
             parallel.parallelize_module(block, mesh, plan)
         return torch.compile(model, backend="uopd", fullgraph=True)
 
-    assert_trains_as_one_process(parallelize, splits_batches=False)
+    for traces in DTENSOR_TRACES:
+        with new_process(traces):
+            assert_trains_as_one_process(parallelize, splits_batches=False)
+
+
+@case
+def each_rank_gets_the_trace_for_its_own_shard(mesh):
+    def step(x, weight):
+        rows = x.redistribute(placements=[Shard(0)])  # Of five, a rank takes three or two.
+        return (rows @ weight).tanh()
+
+    torch.manual_seed(0)
+    inputs = randn(5, 4), randn(4, 3)
+    expected = (inputs[0] @ inputs[1]).tanh()
+    expected = [expected, *torch.autograd.grad(expected.sum(), inputs)]
+    for traces in DTENSOR_TRACES:
+        ours = [distribute_tensor(x.detach(), mesh, [Replicate()]).requires_grad_() for x in inputs]
+        with new_process(traces):
+            result = torch.compile(step, backend="uopd", fullgraph=True)(*ours)
+            gradients = torch.autograd.grad(result.full_tensor().sum(), ours)
+        torch.testing.assert_close([x.full_tensor() for x in (result, *gradients)], expected)
+
+
+@case
+def ranks_that_communicate_while_they_trace_do_not_wait_for_a_claim(mesh):
+    def step(x):
+        return collectives.all_reduce(x.sin(), "sum", mesh).cos() * 2
+
+    settings = ("_sync_decision_cross_ranks", "_sync_cache_decision_cross_ranks")
+    settings = [name for name in settings if hasattr(torch._functorch.config, name)]
+    with torch._functorch.config.patch(dict.fromkeys(settings, True)), new_process(traces=1):
+        check(step, randn(3))
 
 
 @case
@@ -149,6 +185,30 @@ def a_product_runs_while_a_collective_is_in_flight(mesh):
     assert in_flight == [0, 1, 0]
 
 
+@case
+def an_error_leaves_no_collective_in_flight(mesh):
+    def step(x, index):
+        total = collectives.all_reduce(x @ x, "sum", mesh)
+        return total + 1, x[index] @ x
+
+    compiled, x = torch.compile(step, backend="uopd", fullgraph=True), torch.ones(3, 3)
+    with pytest.raises((IndexError, RuntimeError), match="index"):
+        compiled(x, torch.tensor([0, 3]))
+    assert not torch._C._distributed_c10d._get_work_registry_size()
+    assert compiled(x, torch.tensor([0, 2]))[0].tolist() == [[7] * 3] * 3
+
+
+@case
+def backward_from_one_of_two_outputs(mesh):
+    def step(x):
+        collectives.all_reduce(x, "sum", mesh)  # Its result is never read.
+        return x.sin().sum(), collectives.all_gather_single(x.cos(), 0, mesh) * 2
+
+    x = randn(3)
+    torch.compile(step, backend="uopd", fullgraph=True)(x)[0].backward()
+    torch.testing.assert_close(x.grad, x.cos())
+
+
 def main(folder, names):
     warnings.simplefilter("error", FallbackWarning)
     distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=240))
@@ -160,6 +220,7 @@ def main(folder, names):
             CASES[name](mesh)
             assert torch._dynamo.utils.counters.pop("stats")["unique_graphs"], "nothing compiled"
             assert not uopd.torch.eager_ops()
+            assert not torch._C._distributed_c10d._get_work_registry_size(), "a wait was lost"
             failures[name] = None
         except Exception:  # noqa: BLE001
             failures[name] = traceback.format_exc()

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from tests.pytorch.agreement import Twins, assert_close, randn
 from uopd.client import Client
 from uopd.torch import aot
-from uopd.torch.traces import translations
+from uopd.torch.traces import store, translations
 from uopd.torch.translate import Translation
 
 
@@ -191,6 +191,22 @@ def test_a_damaged_trace_is_replaced(monkeypatch, caplog):
         with new_process(traces), caplog.at_level(logging.WARNING, "uopd.traces"):
             Twins(torch.sin).check(randn(3))
     assert "cannot be loaded" in caplog.text
+
+
+def test_a_process_traces_for_itself_if_the_one_with_the_claim_hangs(monkeypatch):
+    claim = Client.claim_trace
+
+    def claim_after_another(client, key, patience):
+        assert others.enter_context(claim(client, key)) is None
+        return claim(client, key, patience)
+
+    with monkeypatch.context() as patch, contextlib.ExitStack() as others, new_process(traces=1):
+        patch.setattr(store, "_LEAST_PATIENCE_SECONDS", 0.05)
+        patch.setattr(store, "_PATIENCE_SECONDS_PER_NODE", 0)
+        patch.setattr(Client, "claim_trace", claim_after_another)
+        Twins(torch.sin).check(torch.randn(3))
+    with new_process(traces=0, translates=0):
+        Twins(torch.sin).check(torch.randn(3))
 
 
 def test_the_cache_can_be_turned_off(daemon):

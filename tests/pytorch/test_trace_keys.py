@@ -11,16 +11,25 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch._subclasses import FakeTensorMode
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor.experimental import register_sharding
+from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
+from tests.pytorch.test_trace_cache import new_process
 from uopd.torch.traces import description, key, pickling
+from uopd.torch.traces.sharding import KNOWN_RELEASE
 from uopd.torch.traces.store import Uncacheable
 
 aten = torch.ops.aten
+CACHES_DTENSORS = pytest.mark.skipif(
+    not torch.__version__.startswith(KNOWN_RELEASE), reason=f"needs PyTorch {KNOWN_RELEASE}"
+)
 
 
 def keyed(function, *inputs, **options):
@@ -101,6 +110,9 @@ SETTINGS = {
     "the cpu": lambda: mock.patch.object(torch.backends.cpu, "get_cpu_capability", lambda: "Z"),
     "aotautograd's settings": lambda: torch._functorch.config.patch(activation_memory_budget=0.5),
     "dynamo's settings": lambda: torch._dynamo.config.patch(trace_autograd_ops=True),
+    "quantized activations": lambda: torch._inductor.config.patch(
+        post_grad_fusion_options={"activation_quantization_aten_pass": {}}
+    ),
 }
 
 
@@ -115,7 +127,8 @@ def test_each_version_and_setting_has_a_key_of_its_own():
 def test_each_kind_of_input_has_a_key_of_its_own():
     x = torch.ones(2, 2)
     inputs = [x, x.t(), x[:1], x.double(), x[0].expand(2, 2), x._neg_view(), leaf(2, 2)]
-    inputs += [leaf(2, 2).clone(), x.to("meta")]
+    inputs += [leaf(2, 2).clone(), x.to("meta"), leaf(2, 2)]
+    inputs[-1].grad_dtype = torch.float64
     assert_distinct(*[digest(torch.sin, each) for each in inputs])
 
 
@@ -231,11 +244,12 @@ def library_op():
     [
         lambda: custom_op("op", lambda ctx, g: g * float(os.environ["SCALE"])),
         lambda: custom_op("op", lambda ctx, g: g * torch.distributed.get_rank()),
+        lambda: custom_op("op", lambda ctx, g: g * (g.device.index or 1)),
         lambda: custom_op("op", lambda ctx, g: LAYER(g)),
         library_op,
         lambda: lambda x: TwoTensor(x, x + 1).sin(),
     ],
-    ids=["environment", "rank", "object", "opaque op", "subclass"],
+    ids=["environment", "rank", "device", "object", "opaque op", "subclass"],
 )
 def test_what_no_key_can_hold_is_not_cached(make):
     assert isinstance(keyed(make(), leaf(2))[0], Uncacheable)
@@ -275,12 +289,76 @@ def test_a_collective_is_keyed_by_its_group_s_size_and_moves_to_another_group():
         dist.init_process_group("fake", rank=rank, world_size=4, store=FakeStore())
         try:
             name = [dist.new_group(members) for _ in range(rank + 1)][-1].group_name
-            reduce = torch.ops._c10d_functional.all_reduce
-            return *keyed(lambda x: reduce(x, "sum", name), torch.ones(2)), name
+            ops = torch.ops._c10d_functional
+            step = keyed(lambda x: ops.wait_tensor(ops.all_reduce(x, "sum", name)), torch.ones(2))
+            return *step, name
         finally:
             dist.destroy_process_group()
 
     (first, module, _), (second, _, name) = on(0, [0, 1]), on(3, [2, 3])
     assert first.digest == second.digest != on(0, [0, 1, 2])[0].digest
     moved = pickling.loads(pickling.dumps(module, first.surroundings), second.surroundings)
-    assert [x.args[2] for x in moved.graph.nodes if x.op == "call_function"] == [name]
+    assert [x.args[2] for x in moved.graph.nodes if len(x.args) == 3] == [name]
+
+
+@contextlib.contextmanager
+def mesh_of(rank, shape=(2, 2)):
+    """The last axis of a mesh of four ranks."""
+    dist.init_process_group("fake", rank=rank, world_size=4, store=FakeStore())
+    try:
+        yield init_device_mesh("cpu", shape, mesh_dim_names=("data", "tensor"))["tensor"]
+    finally:
+        dist.destroy_process_group()
+
+
+def gathered(x):
+    return x.redistribute(placements=[Replicate()]).to_local() + 1
+
+
+@CACHES_DTENSORS
+def test_a_dtensor_is_keyed_by_its_placement_and_by_the_rank_s_position_in_its_mesh():
+    def on(rank, placement, shape=(2, 2)):
+        with mesh_of(rank, shape) as mesh:
+            x = DTensor.from_local(torch.ones(4, 4), mesh, [placement])
+            return digest(gathered, x)
+
+    placements = Shard(0), Shard(1), Replicate(), Partial(), Partial("max")
+    keys = [on(0, each) for each in placements]
+    assert_distinct(*keys, on(1, Shard(0)), on(0, Shard(0), (1, 4)))
+    assert on(2, Shard(0)) == keys[0]
+
+
+@CACHES_DTENSORS
+def test_a_replica_runs_another_s_trace_on_its_own_group():
+    for rank, traces in ((1, 1), (3, 0)):  # The first one's group does not exist in the second.
+        with mesh_of(rank) as mesh, new_process(traces):
+            x = DTensor.from_local(torch.ones(2, 3), mesh, [Shard(0)]).requires_grad_()
+            torch.compile(gathered, backend="uopd", fullgraph=True)(x).sum().backward()
+            assert x.grad.device_mesh == mesh
+            assert x.grad.to_local().tolist() == [[1] * 3] * 2
+
+
+@contextlib.contextmanager
+def with_a_sharding_rule():
+    propagator = DTensor._op_dispatcher.sharding_propagator
+    tables = [x for x in vars(propagator).values() if isinstance(x, dict)]
+    with contextlib.ExitStack() as stack:
+        for table in tables:
+            stack.enter_context(mock.patch.dict(table))
+        register_sharding(aten.digamma.default)(lambda x: [([Replicate()], [Replicate()])])
+        yield
+
+
+@CACHES_DTENSORS
+@pytest.mark.parametrize(
+    ("context", "dynamic", "cause"),
+    [
+        (with_a_sharding_rule, False, "sharding rule"),
+        (loss_parallel, False, "handlers"),
+        (contextlib.nullcontext, True, "symbolic"),
+    ],
+)
+def test_what_may_shard_a_dtensor_otherwise_is_not_cached(context, dynamic, cause):
+    with mesh_of(0) as mesh, context():
+        x = DTensor.from_local(torch.ones(4, 4), mesh, [Shard(0)])
+        assert cause in str(keyed(gathered, x, dynamic=dynamic)[0])

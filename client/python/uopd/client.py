@@ -106,14 +106,15 @@ class Client:
         return runtime.describe(response.program)
 
     @contextlib.contextmanager
-    def claim_trace(self, key: bytes) -> Iterator[bytes | None]:
+    def claim_trace(self, key: bytes, patience: float = 600) -> Iterator[bytes | None]:
         """Yields what `put_trace` stored, after a wait if another process is making it.
 
         None means that the caller is to make it, and others wait until the block ends. It is also
-        the answer if the daemon is away, or keeps no traces for this caller.
+        the answer if the daemon is away or keeps no traces for this caller, and after a wait of
+        `patience` seconds.
         """
         request = pb.ClaimTraceRequest(key=key).SerializeToString()
-        opened = self._connection.try_once(lambda link: link.open("ClaimTrace", request))
+        opened = self._connection.try_once(lambda link: link.open("ClaimTrace", request, patience))
         if opened is None:
             yield None
             return

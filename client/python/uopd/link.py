@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import threading
 import weakref
 from typing import Any
 
@@ -93,15 +94,24 @@ class Link:
         self._check_route()
         return self._channel.unary_stream(_SERVICE + method)(request, metadata=self._metadata)
 
-    def open(self, method: str, request: bytes) -> tuple[Any, bytes]:
-        """A stream and its first message."""
+    def open(self, method: str, request: bytes, patience: float) -> tuple[Any, bytes] | None:
+        """A stream and its first message, or None if that does not come within `patience` seconds.
+
+        A deadline would end the stream too, which may last longer.
+        """
         stream = self.stream(method, request)
+        timer = threading.Timer(patience, stream.cancel)
         try:
+            timer.start()
             message = next(stream)
             self._check_route()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, grpc.RpcError) and stream.cancelled():
+                return None
             stream.cancel()
             raise
+        finally:
+            timer.cancel()
         return stream, message
 
     def _method(self, name: str) -> Any:

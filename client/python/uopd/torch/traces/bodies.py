@@ -7,12 +7,14 @@ anything else, such as an object, a file or its process's rank, is uncacheable.
 from __future__ import annotations
 
 import dis
+import functools
 import os
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
+from torch._higher_order_ops.effects import has_effects
 from torch._library.custom_ops import OPDEFS
 
 import uopd
@@ -22,13 +24,31 @@ from uopd.torch.traces.store import Uncacheable
 _PACKAGES = ("torch", "uopd", "builtins", "math", "operator", "_operator")
 _FOLDERS = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (torch, uopd))
 # The parts of PyTorch whose functions answer from the state of their process.
-_STATEFUL = {"distributed", "_distributed_c10d", "_dynamo", "cuda", "accelerator", "backends"}
-_ESCAPES = {"open", "eval", "exec", "globals", "vars", "getattr", "__import__", "id", "hash"}
+_STATEFUL = {
+    *("distributed", "_distributed_c10d", "_dynamo", "_inductor", "backends", "hub"),
+    *("accelerator", "cuda", "mps", "mtia", "xpu"),
+}
+# Single functions that do so, of PyTorch's or built in.
+_READS_STATE = {
+    *("seed", "initial_seed", "get_rng_state", "Generator", "default_generator", "get_worker_info"),
+    *("get_num_threads", "get_num_interop_threads", "get_device", "load", "from_file", "open"),
+}
+# Names that lead to what the bytecode does not show. A device's `index` is often the rank.
+_ESCAPES = {
+    *("eval", "exec", "globals", "vars", "getattr", "__import__", "id", "hash", "input"),
+    *("_C", "os", "sys", "index"),
+}
 
 
 def is_versioned(module: str | None) -> bool:
     parts = (module or "").split(".")
-    return parts[0] in _PACKAGES and _STATEFUL.isdisjoint(parts)
+    if parts[:2] == ["torch", "ops"]:  # Any package can add ops.
+        return parts[2:] in (["aten"], ["prims"])
+    return parts[0] in _PACKAGES and _STATEFUL.isdisjoint(parts) and parts[-1] != "config"
+
+
+def reads_state(function: Any) -> bool:
+    return function.__name__ in _READS_STATE
 
 
 def is_library_code(function: types.FunctionType) -> bool:
@@ -38,18 +58,69 @@ def is_library_code(function: types.FunctionType) -> bool:
 
 def function_parts(function: types.FunctionType) -> list[Any]:
     codes = list(_with_nested(function.__code__))
-    names = {name for code in codes for name in code.co_names}
+    names = names_in(function)
     steps = [step for code in codes for step in dis.get_instructions(code)]
-    if names & (_STATEFUL | _ESCAPES) or any(x.opname == "IMPORT_NAME" for x in steps):
+    imports = any(x.opname == "IMPORT_NAME" for x in steps)
+    if imports or names & (_STATEFUL | _READS_STATE | _ESCAPES):
         raise Uncacheable(f"{function.__qualname__} may read the state of its process")
     loaded = sorted({x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
     return [
         list(map(_code_parts, codes)),
         (function.__defaults__, function.__kwdefaults__, vars(function)),
-        [cell.cell_contents for cell in function.__closure__ or ()],
+        list(map(contents_of, function.__closure__ or ())),
         {name: function.__globals__[name] for name in loaded if name in function.__globals__},
         _ops_named_by(names) if "ops" in names else [],
     ]
+
+
+def contents_of(cell: types.CellType) -> list[Any]:
+    """Empty if the closure's variable has yet to be assigned."""
+    try:
+        return [cell.cell_contents]
+    except ValueError:
+        return []
+
+
+def names_in(function: types.FunctionType) -> set[str]:
+    """The globals and attributes that its code mentions."""
+    return {name for code in _with_nested(function.__code__) for name in code.co_names}
+
+
+@functools.cache
+def names_reached_by(function: types.FunctionType) -> frozenset[str]:
+    """What one of PyTorch's functions mentions, with those of its module that it calls or wraps."""
+    found, pending = {function}, [function]
+    while pending:
+        each = pending.pop()
+        near = [each.__globals__.get(name) for name in names_in(each)]
+        near = [x for x in near if getattr(x, "__module__", None) == each.__module__]
+        near += [x for cell in each.__closure__ or () for x in contents_of(cell)]
+        pending += {x for x in near if isinstance(x, types.FunctionType)} - found
+        found.update(pending)
+    return frozenset().union(*map(names_in, found))
+
+
+def replacements(names: Collection[str]) -> dict[tuple[str, str], Any]:
+    """What the process has put in place of PyTorch's functions with these names, or of any method.
+
+    Dynamo does not look into a tensor's methods, nor into functions such as the one behind
+    nn.MultiheadAttention. Tracing then calls whatever it finds under each name.
+    """
+    methods = [
+        x for x in vars(torch.Tensor) if x.startswith("__") or x in vars(torch._C.TensorBase)
+    ]
+    return {
+        (owner.__name__, name): x
+        for owner in (torch, torch.nn.functional, torch.Tensor)
+        for name in sorted({*names, *methods})
+        if _is_foreign(x := vars(owner).get(name))
+    }
+
+
+def _is_foreign(x: Any) -> bool:
+    if isinstance(x, types.FunctionType):
+        return not is_library_code(x)
+    return isinstance(x, functools.partial | functools.partialmethod | types.MethodType)
 
 
 def custom_op_parts(op: Any) -> list[Any]:
@@ -61,7 +132,8 @@ def custom_op_parts(op: Any) -> list[Any]:
     hooks = "abstract_fn setup_context_fn backward_fn vmap_fn torch_dispatch_fns"
     rules = [getattr(definition, f"_{name}") for name in hooks.split()]
     casts = {name: value for name, value in vars(definition).items() if "autocast" in name}
-    return [str(op._schema), list(map(str, op.tags)), rules, casts]
+    is_kept_unused = has_effects(op), op in torch.fx.node._side_effectful_functions
+    return [str(op._schema), list(map(str, op.tags)), rules, casts, is_kept_unused]
 
 
 def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:

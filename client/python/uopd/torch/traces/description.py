@@ -18,11 +18,12 @@ import sympy
 import torch
 from torch import fx
 from torch._library.custom_ops import CustomOpDef
+from torch._library.fake_class_registry import FakeScriptObject
 from torch._subclasses import FakeTensor
 
 import uopd
 from uopd.torch.sizes import SYMBOLIC, Symbol
-from uopd.torch.traces import bodies
+from uopd.torch.traces import bodies, sharding
 from uopd.torch.traces.store import Uncacheable
 
 _LITERALS = frozenset([type(None), bool, int, str, bytes, range, type(Ellipsis)])
@@ -35,7 +36,7 @@ _COLLECTIVES = (
     "reduce_scatter_tensor",
     "all_to_all_single",
 )
-_COLLECTIVE_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd")
+_COLLECTIVE_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 # All that these run is in their arguments. Others keep functions or kernels in tables of the process.
 _HIGHER_ORDER_OPS = (
     *("tag_activation_checkpoint", "autograd_function_apply", "invoke_subgraph"),
@@ -83,7 +84,8 @@ def versions() -> str:
     return " ".join([sources.hexdigest(), *libraries, sys.implementation.cache_tag])
 
 
-_text_of = functools.lru_cache(4096, typed=True)(str)  # Printing a sympy expression is slow.
+# Unlike `str`, this shows each symbol's assumptions and all of a float's digits. Both are slow.
+_text_of = functools.lru_cache(4096, typed=True)(sympy.srepr)
 
 
 class Description:
@@ -92,6 +94,8 @@ class Description:
     def __init__(self) -> None:
         self.surroundings = Surroundings()
         self.symbols: set[Symbol] = set()  # Those that have been mentioned.
+        self.names: set[str] = set()  # Likewise, of ops, methods, and what functions refer to.
+        self.meshes: list[Any] = []
         self._hash = hashlib.sha256()
         self._positions: dict[fx.Node, int] = {}
         self._functions: dict[int, tuple[int, Any]] = {}  # By id. The reference keeps the id taken.
@@ -101,7 +105,10 @@ class Description:
         return self._hash.digest()
 
     def add(self, *values: Any) -> None:
-        self._write(self._plain(values))
+        try:
+            self._write(self._plain(values))
+        except RecursionError:
+            raise Uncacheable("a value holds itself") from None
 
     def add_examples(self, *examples: Any) -> None:
         """Tensors count by their layout, not by their values."""
@@ -134,24 +141,46 @@ class Description:
 
     def _call(self, node: fx.Node) -> Any:
         args = list(node.args)
+        if node.op == "call_method":
+            self.names.add(node.target)
+            if isinstance(getattr(args[0], "meta", {}).get("example_value"), FakeScriptObject):
+                raise Uncacheable(f"the graph calls an object's {node.target}")
         if (i := group_argument(node)) is not None:
             group = torch.distributed.distributed_c10d._resolve_process_group(args[i])
             args[i] = position_in(self.surroundings.groups, args[i]), group.size()
-        return self._plain((node.target, args, node.kwargs))
+        try:
+            return self._plain((node.target, args, node.kwargs))
+        except RecursionError:
+            raise Uncacheable(f"{node.target} refers to a value that holds itself") from None
 
     def _example(self, x: Any) -> Any:
         if isinstance(x, list | tuple):
             return [self._example(each) for each in x]
         if not isinstance(x, torch.Tensor):
+            if (mesh := sharding.as_mesh(x)) is not None:
+                return self._mesh(mesh)
             return self._plain(x) if isinstance(x, (*SYMBOLIC, int, float)) else type(x).__name__
         if type(x) not in (FakeTensor, torch.Tensor, torch.nn.Parameter):
-            raise Uncacheable(f"a tensor is a {type(x).__name__}")
+            if not sharding.is_dtensor(x):
+                raise Uncacheable(f"a tensor is a {type(x).__name__}")
+            layout = self._plain(sharding.layout_parts(x))
+            return layout, x.requires_grad, self._example([x.device_mesh, sharding.local_part(x)])
         if x.layout != torch.strided or x.is_nested or x.is_quantized:
             raise Uncacheable("a tensor is sparse, nested or quantized")
         sizes = (*x.shape, *x.stride())
         flags = x.requires_grad, x.is_conj(), x.is_neg()
         layout = self._plain(sizes) if x._has_symbolic_sizes_strides else ["tuple", *sizes]
         return x.dtype, self._plain(x.device), flags, layout
+
+    def _mesh(self, mesh: Any) -> Any:
+        """By identity, as tracing takes one mesh's place in a graph for another's if they are one."""
+        for i, known in enumerate(self.meshes):
+            if known is mesh:
+                return "mesh", i
+        parts, equal = sharding.mesh_parts(mesh), [known == mesh for known in self.meshes]
+        self.meshes.append(mesh)
+        names = [group.group_name for group in mesh.get_all_groups()]
+        return "mesh", parts, equal, [position_in(self.surroundings.groups, x) for x in names]
 
     def _plain(self, x: Any) -> Any:
         """Nested lists whose `repr` differs for values that differ."""
@@ -183,12 +212,17 @@ class Description:
             return "enum", kind.__qualname__, x.name
         if isinstance(x, torch.Tensor):
             return "tensor", self._example(x), _digest_of_values(x)
+        if sharding.is_placement(x):
+            return sharding.placement_parts(x)
         if id(x) not in self._functions:
             self._functions[id(x)] = len(self._functions), x
             return "function", self._function(x)
         return "again", self._functions[id(x)][0]
 
     def _function(self, x: Any) -> Any:
+        self.names.add(str(getattr(x, "__name__", "")))
+        if sharding.is_from_local(x):
+            return "from_local"
         if isinstance(x, torch._ops.HigherOrderOperator) and x.name() in _HIGHER_ORDER_OPS:
             return x.name()
         if isinstance(x, CustomOpDef):
@@ -205,8 +239,11 @@ class Description:
             return self._plain(bodies.custom_op_parts(x))
         if type(x) is functools.partial:
             return "partial", self._plain((x.func, x.args, x.keywords))
-        if isinstance(x, types.FunctionType) and not bodies.is_library_code(x):
-            return self._plain(bodies.function_parts(x))
+        if isinstance(x, types.FunctionType):
+            if not bodies.is_library_code(x):
+                self.names |= bodies.names_in(x)
+                return self._plain(bodies.function_parts(x))
+            self.names |= bodies.names_reached_by(x)
         if isinstance(x, types.ModuleType) and bodies.is_versioned(x.__name__):
             return "module", x.__name__
         if getattr(x, "__objclass__", None) is torch._C.TensorBase:
@@ -215,8 +252,9 @@ class Description:
             # A closure has state that its name does not settle, unless its module exports it.
             home = sys.modules.get(x.__module__)
             is_named = not getattr(x, "__closure__", None) or getattr(home, x.__name__, None) is x
-            if bodies.is_versioned(x.__module__) and is_named:
-                return x.__module__, x.__qualname__, x.__name__
+            if bodies.is_versioned(x.__module__) and is_named and not bodies.reads_state(x):
+                line = x.__code__.co_firstlineno if x.__name__ == "<lambda>" else None
+                return x.__module__, x.__qualname__, x.__name__, line
         name = getattr(x, "__qualname__", None) or getattr(x, "__name__", type(x).__qualname__)
         raise Uncacheable(f"the graph refers to {name}, whose behaviour no key can hold")
 

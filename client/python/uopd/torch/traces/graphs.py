@@ -12,7 +12,7 @@ from torch._dynamo.symbolic_convert import TensorifyState
 
 from uopd.torch import dry_run, overlap
 from uopd.torch.aot import Traced, load_trace, trace_graph
-from uopd.torch.traces import pickling, store
+from uopd.torch.traces import pickling, sharding, store
 from uopd.torch.traces.key import key_of
 
 # In place of a trace: the float inputs that Dynamo must treat as constants, in a new graph.
@@ -40,6 +40,9 @@ def find_or_trace(module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bo
         if isinstance(made, frozenset):
             return pickle.dumps(made)
         made.trace.check_complete()
+        if key.has_meshes:
+            for graph in filter(None, (made.trace.forward, made.trace.backward)):
+                sharding.check_ops_of(graph)
         known = len(key.surroundings.devices), len(key.surroundings.groups)
         data = pickling.dumps(made.trace, key.surroundings)
         if known != (len(key.surroundings.devices), len(key.surroundings.groups)):
@@ -54,7 +57,8 @@ def find_or_trace(module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bo
         key.guards.adopt(stored[0])
         return load_trace(pickling.loads(stored[1], key.surroundings), overlap.held_by(module))
 
-    result = store.find_or_make(key.digest, load, make, dump)
+    nodes = sum(len(each.graph.nodes) for each in module.modules())
+    result = store.find_or_make(key.digest, nodes, load, make, dump)
     if isinstance(result, frozenset):
         TensorifyState.force_specializations.update(result)
         raise TensorifyScalarRestartAnalysis

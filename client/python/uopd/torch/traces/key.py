@@ -13,12 +13,13 @@ from torch import fx
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch import config as aot_config
 from torch._guards import detect_fake_mode
+from torch._inductor import config as inductor_config
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._device import DeviceContext
 
 from uopd.torch import overlap
 from uopd.torch.decompositions import decompositions
-from uopd.torch.traces.bodies import is_library_code
+from uopd.torch.traces import bodies, sharding
 from uopd.torch.traces.description import Description, Surroundings
 from uopd.torch.traces.guards import SizeGuards
 from uopd.torch.traces.store import Uncacheable
@@ -26,6 +27,9 @@ from uopd.torch.traces.store import Uncacheable
 _SEES_STORAGE = re.compile(r"as_strided|storage_offset|\bset_|resize|data_ptr")
 # The settings of Dynamo's that fake tensors and AOTAutograd read.
 _DYNAMO_SETTINGS = "capture_scalar_outputs capture_dynamic_output_shape_ops trace_autograd_ops"
+# Likewise Inductor's. The second can have saved activations quantized.
+_INDUCTOR_SETTINGS = "enable_auto_functionalized_v2 post_grad_fusion_options"
+_SETTINGS_WITH_COLLECTIVES = ("_sync_decision_cross_ranks", "_sync_cache_decision_cross_ranks")
 _ATTENTION_KERNELS = ("flash", "mem_efficient", "math", "cudnn")
 
 
@@ -33,6 +37,7 @@ class TraceKey(NamedTuple):
     digest: bytes
     surroundings: Surroundings
     guards: SizeGuards
+    has_meshes: bool
 
 
 def key_of(module: fx.GraphModule, inputs: Sequence[Any]) -> TraceKey:
@@ -42,17 +47,32 @@ def key_of(module: fx.GraphModule, inputs: Sequence[Any]) -> TraceKey:
         raise Uncacheable("the graph does not come from Dynamo")
     about = Description()
     about.add_module(module)
+    _add_replacements(about)
     _add_inputs(about, module, inputs)
     _add_settings(about)
+    if about.meshes:
+        # All ranks must choose the same collectives, and DTensor would go by the examples' sizes.
+        if about.symbols:
+            raise Uncacheable("a graph with DTensors has symbolic sizes")
+        about.add(sharding.rules())
     guards = SizeGuards(mode.shape_env, about.symbols)
     about.add(guards.known(), guards.magnitudes())
-    return TraceKey(about.key(), about.surroundings, guards)
+    return TraceKey(about.key(), about.surroundings, guards, bool(about.meshes))
+
+
+def _add_replacements(about: Description) -> None:
+    """One replacement may call another."""
+    known = None
+    while known != about.names:
+        known = set(about.names)
+        about.add(bodies.replacements(known))
 
 
 def _add_inputs(about: Description, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
     """As they are at entry. The placeholders' examples show what the graph has done to them."""
-    if not all(isinstance(x, torch.Tensor | torch.SymInt | int) for x in inputs):
-        raise Uncacheable("an input is neither a tensor nor an integer")
+    others = [x for x in inputs if not isinstance(x, torch.Tensor | torch.SymInt | int)]
+    if any(sharding.as_mesh(x) is None for x in others):
+        raise Uncacheable("an input is not a tensor, an integer or a mesh")
     held = overlap.held_by(module)
     given = [*held, *inputs]
     tensors = [x for x in given if isinstance(x, torch.Tensor)]
@@ -62,13 +82,14 @@ def _add_inputs(about: Description, module: fx.GraphModule, inputs: Sequence[Any
     about.add_examples(given)
     about.add([name for name, _ in (*module.named_parameters(), *module.named_buffers())])
     about.add([(x.is_leaf, x.is_inference(), x._is_zerotensor()) for x in tensors])
+    about.add([x.grad_dtype for x in tensors if x.is_leaf and x.requires_grad])
+    tensors = list(map(sharding.local_part, tensors))
     storages = [x.untyped_storage()._cdata for x in tensors]
-    if len(set(storages)) < len(storages):  # Only the module's own tensors can still overlap.
+    if len(set(storages)) < len(storages):  # Of the module's own tensors, or of DTensors.
         first = {storage: i for i, storage in reversed(list(enumerate(storages)))}
         about.add([(first[s], x.storage_offset()) for s, x in zip(storages, tensors, strict=True)])
     # Dynamo guards no offset, so a trace that does not look at storage must suit every one.
-    targets = {str(x.target) for each in module.modules() for x in each.graph.nodes}
-    if any(map(_SEES_STORAGE.search, targets)):
+    if any(map(_SEES_STORAGE.search, about.names)):
         about.add([x.storage_offset() for x in tensors])
 
 
@@ -77,6 +98,11 @@ def _add_settings(about: Description) -> None:
     is_transformed = torch._C._functorch.peek_interpreter_stack() is not None
     if is_transformed or not all(isinstance(mode, DeviceContext) for mode in modes):
         raise Uncacheable("a torch.func transform or a torch function mode is active")
+    # A rank that waited for the trace would never join the tracer's collectives.
+    if any(getattr(aot_config, name, False) for name in _SETTINGS_WITH_COLLECTIVES):
+        raise Uncacheable("the ranks communicate while they trace")
+    if getattr(torch.compiler.config, "compile_on_one_rank", False):
+        raise Uncacheable("compile_on_one_rank is set")
     about.add(torch.get_default_dtype(), [mode.device for mode in modes])
     about.add(torch.is_grad_enabled(), torch.is_inference_mode_enabled())
     about.add(torch.is_anomaly_enabled(), torch.autograd.forward_ad._current_level)
@@ -103,6 +129,7 @@ def _add_settings(about: Description) -> None:
 
     about.add([getattr(torch._dynamo.config, name, None) for name in _DYNAMO_SETTINGS.split()])
     about.add(aot_config.get_config_copy(), shapes_config.get_config_copy())
+    about.add([getattr(inductor_config, name, None) for name in _INDUCTOR_SETTINGS.split()])
     about.add(TensorifyState.force_specializations)
     about.add(_decompositions_digest())
 
@@ -114,5 +141,6 @@ def _decompositions_digest() -> bytes:
     for op, rewrite in sorted(decompositions().items(), key=lambda item: str(item[0])):
         is_partial = isinstance(rewrite, functools.partial)
         parts = map(inspect.unwrap, (rewrite.func, *rewrite.args) if is_partial else (rewrite,))
-        about.add(str(op), [x for x in parts if inspect.isfunction(x) and not is_library_code(x)])
+        functions = filter(inspect.isfunction, parts)
+        about.add(str(op), [x for x in functions if not bodies.is_library_code(x)])
     return about.key()

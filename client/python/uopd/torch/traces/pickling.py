@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._library.fake_class_registry import FakeScriptObject
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx._lazy_graph_module import _LazyGraphModule
@@ -25,6 +26,7 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from uopd.torch.sizes import SYMBOLIC, Symbol
+from uopd.torch.traces import sharding
 from uopd.torch.traces.description import Surroundings, group_argument, position_in
 from uopd.torch.traces.store import Uncacheable
 
@@ -93,6 +95,7 @@ class _Pickler(pickle.Pickler):
             nodes = list(x.graph.nodes)
             names = [node.target for node in nodes if node.op in ("get_attr", "call_module")]
             return _module, (x.graph, nodes, {name: operator.attrgetter(name)(x) for name in names})
+        sharding.check_storable(x)
         return NotImplemented
 
 
@@ -102,6 +105,8 @@ def _meta_of(node: fx.Node) -> dict[str, Any]:
         for name, value in node.meta.items()
         if name in _KEPT_ENTRIES or (isinstance(value, _KEPT_TYPES) and name != "stack_trace")
     }
+    if isinstance(meta.get("val"), FakeScriptObject):  # Such as a mesh, which each call passes.
+        del meta["val"]
     if origins := node.meta.get("fwd_source_fn_stack"):
         meta["fwd_source_fn_stack"] = [(name, None) for name, _ in origins]
     return meta

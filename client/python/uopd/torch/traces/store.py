@@ -17,6 +17,9 @@ T = TypeVar("T")
 log = logging.getLogger("uopd.traces")
 
 _ENTRIES_PER_KEY = 8
+# The wait for another process's entry is several times what making one takes. That process may hang,
+# or be stopped in a debugger, and a job's collectives time out after ten minutes.
+_LEAST_PATIENCE_SECONDS, _PATIENCE_SECONDS_PER_NODE = 60.0, 0.25
 
 
 class Uncacheable(Exception):
@@ -32,17 +35,22 @@ def is_enabled() -> bool:
 
 
 def find_or_make(
-    key: bytes, load: Callable[[bytes], T], make: Callable[[], T], dump: Callable[[T], bytes]
+    key: bytes,
+    nodes: int,
+    load: Callable[[bytes], T],
+    make: Callable[[], T],
+    dump: Callable[[T], bytes],
 ) -> T:
-    """`load` may raise Unsuitable, and `dump` Uncacheable.
+    """`nodes` is the size of the graph. `load` may raise Unsuitable, and `dump` Uncacheable.
 
     If there is nothing to store, an empty entry tells the others to make their own at once. They
     would otherwise take turns. The first of them that has bytes replaces it.
     """
     client = uopd.default_client()
+    patience = _LEAST_PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_NODE * nodes
     for number in range(_ENTRIES_PER_KEY):
         name = hashlib.sha256(key + bytes([number])).digest()
-        with client.claim_trace(name) as stored:
+        with client.claim_trace(name, patience) as stored:
             try:
                 if stored:
                     return load(stored)

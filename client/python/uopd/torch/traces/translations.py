@@ -56,7 +56,7 @@ def translate(
             key = _key(nodes, inputs, outputs, place, bounds)
         except store.Uncacheable as cause:
             store.log.info("a translation is not cached: %s", cause)
-    result = store.find_or_make(key, load, make, dump) if key else make()
+    result = store.find_or_make(key, len(nodes), load, make, dump) if key else make()
     if isinstance(result, NeedsConstant):
         raise result
     return result
