@@ -21,7 +21,7 @@ using Server = RedisAddress::Server;
 using Topology = RedisAddress::Topology;
 using Words = absl::Span<const absl::string_view>;
 
-constexpr size_t kKeysInOneCommand = 1000;
+constexpr size_t kCommandsInFlight = 1000;
 
 // The errors by which a server says that it serves no command of ours, or no write.
 constexpr absl::string_view kNotServing[] = {"NOAUTH", "READONLY", "MASTERDOWN", "LOADING",
@@ -50,6 +50,20 @@ absl::Status ErrorOf(absl::string_view error) {
                                                : absl::FailedPreconditionError(error);
 }
 
+absl::Status Broken(const char* why) {
+  return absl::UnavailableError(
+      absl::StrReplaceAll(why, {{"Resource temporarily unavailable", "no answer in time"},
+                                {"too many cluster retries", "the cluster is down"}}));
+}
+
+// Frees the valkeyReply.
+absl::StatusOr<RedisReply> Take(void* raw) {
+  const std::unique_ptr<valkeyReply, void (*)(void*)> reply(static_cast<valkeyReply*>(raw),
+                                                            freeReplyObject);
+  if (reply->type == VALKEY_REPLY_ERROR) return ErrorOf({reply->str, reply->len});
+  return Convert(*reply);
+}
+
 // `send` is valkeyCommandArgv or its twin for clusters.
 template <typename Context>
 absl::StatusOr<RedisReply> SendWith(void* (*send)(Context*, int, const char**, const size_t*),
@@ -60,17 +74,8 @@ absl::StatusOr<RedisReply> SendWith(void* (*send)(Context*, int, const char**, c
     starts.push_back(word.data());
     sizes.push_back(word.size());
   }
-  const std::unique_ptr<valkeyReply, void (*)(void*)> reply(
-      static_cast<valkeyReply*>(
-          send(&context, static_cast<int>(words.size()), starts.data(), sizes.data())),
-      freeReplyObject);
-  if (reply == nullptr) {
-    return absl::UnavailableError(absl::StrReplaceAll(
-        context.errstr, {{"Resource temporarily unavailable", "no answer in time"},
-                         {"too many cluster retries", "the cluster is down"}}));
-  }
-  if (reply->type == VALKEY_REPLY_ERROR) return ErrorOf({reply->str, reply->len});
-  return Convert(*reply);
+  void* reply = send(&context, static_cast<int>(words.size()), starts.data(), sizes.data());
+  return reply == nullptr ? Broken(context.errstr) : Take(reply);
 }
 
 absl::StatusOr<RedisReply> Send(valkeyContext& context, Words words) {
@@ -173,22 +178,42 @@ absl::StatusOr<RedisReply> RedisConnection::Command(Words words) {
   return cluster_ ? SendWith(valkeyClusterCommandArgv, *cluster_, words) : Send(*server_, words);
 }
 
-absl::StatusOr<int64_t> RedisConnection::Count(absl::string_view command,
-                                               absl::Span<const std::string> keys) {
-  // A cluster refuses a command whose keys are in different slots.
-  const size_t step = cluster_ ? 1 : kKeysInOneCommand;
-  int64_t total = 0;
-  for (size_t start = 0; start < keys.size(); start += step) {
-    std::vector<absl::string_view> words = {command};
-    for (const std::string& key : keys.subspan(start, step)) words.emplace_back(key);
-    UOPD_ASSIGN_OR_RETURN(const RedisReply reply, Command(words));
-    int64_t count = 0;
-    if (!absl::SimpleAtoi(reply.text.value_or(""), &count)) {
-      return absl::UnavailableError(absl::StrCat("malformed reply to ", command));
-    }
-    total += count;
+absl::StatusOr<std::vector<absl::StatusOr<RedisReply>>> RedisConnection::Pipeline(
+    absl::string_view command, absl::Span<const std::string> keys) {
+  const char* const why = cluster_ ? cluster_->errstr : server_->errstr;
+  for (const std::string& key : keys) {
+    const char* starts[] = {command.data(), key.data()};
+    const size_t sizes[] = {command.size(), key.size()};
+    const int outcome = cluster_ ? valkeyClusterAppendCommandArgv(cluster_.get(), 2, starts, sizes)
+                                 : valkeyAppendCommandArgv(server_.get(), 2, starts, sizes);
+    if (outcome != VALKEY_OK) return Broken(why);
   }
-  return total;
+  std::vector<absl::StatusOr<RedisReply>> replies;
+  while (replies.size() < keys.size()) {
+    void* reply = nullptr;
+    const int outcome = cluster_ ? valkeyClusterGetReply(cluster_.get(), &reply)
+                                 : valkeyGetReply(server_.get(), &reply);
+    if (outcome != VALKEY_OK || reply == nullptr) return Broken(why);
+    replies.push_back(Take(reply));
+  }
+  if (cluster_) valkeyClusterReset(cluster_.get());  // Reloads the slots if one has moved.
+  return replies;
+}
+
+absl::StatusOr<std::vector<RedisReply>> RedisConnection::ForEachKey(
+    absl::string_view command, absl::Span<const std::string> keys) {
+  std::vector<RedisReply> replies;
+  while (replies.size() < keys.size()) {
+    UOPD_ASSIGN_OR_RETURN(auto batch,
+                          Pipeline(command, keys.subspan(replies.size(), kCommandsInFlight)));
+    for (absl::StatusOr<RedisReply>& reply : batch) {
+      // A single command follows a slot that has moved or is moving.
+      if (!reply.ok() && cluster_) reply = Command({command, keys[replies.size()]});
+      UOPD_RETURN_IF_ERROR(reply.status());
+      replies.push_back(*std::move(reply));
+    }
+  }
+  return replies;
 }
 
 absl::StatusOr<std::vector<valkeyContext*>> RedisConnection::Primaries() {

@@ -47,8 +47,9 @@ class RedisConnection {
   // Runs a command that names exactly one key.
   absl::StatusOr<RedisReply> Command(absl::Span<const absl::string_view> words);
 
-  // Runs a command such as TOUCH, which takes any number of keys and counts those that exist.
-  absl::StatusOr<int64_t> Count(absl::string_view command, absl::Span<const std::string> keys);
+  // Runs `command KEY` for each key, pipelined, and returns the replies in order.
+  absl::StatusOr<std::vector<RedisReply>> ForEachKey(absl::string_view command,
+                                                     absl::Span<const std::string> keys);
 
   // The keys that match a glob pattern.
   absl::StatusOr<std::vector<std::string>> Scan(absl::string_view pattern);
@@ -58,6 +59,9 @@ class RedisConnection {
 
  private:
   absl::StatusOr<std::vector<valkeyContext*>> Primaries();
+  // Sends `command KEY` for all the keys before it reads a reply. It follows no redirection.
+  absl::StatusOr<std::vector<absl::StatusOr<RedisReply>>> Pipeline(
+      absl::string_view command, absl::Span<const std::string> keys);
 
   // Exactly one is set.
   std::shared_ptr<valkeyContext> server_;

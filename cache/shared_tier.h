@@ -2,10 +2,13 @@
 #define UOPD_CACHE_SHARED_TIER_H_
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
@@ -23,7 +26,10 @@ namespace uopd {
 //
 // A lease only saves work: compiles are deterministic, so two of one key do no harm. When the tier
 // fails, is slow or is a read-only replica, every method returns at once as if it were empty and
-// nobody else were compiling, until a background probe finds it well again. Thread-safe.
+// nobody else were compiling, until a background probe finds it well again.
+//
+// A timeout may be only a pause, as when the server forks. So for one lease time after it, misses
+// wait for the tier to return, and writes are kept for it. Thread-safe.
 class SharedTier {
  public:
   struct Options {
@@ -50,8 +56,8 @@ class SharedTier {
   void Publish(EntryKind kind, const Key& key, absl::string_view payload);
   void Release(const Key& key);
 
-  // Counts as a use of the entries. True if the tier has them all.
-  absl::StatusOr<bool> Touch(absl::Span<const Key> keys);
+  // Counts as a use of the entries. Returns those that the tier lacks.
+  absl::StatusOr<std::vector<Key>> Touch(absl::Span<const Key> keys);
   absl::Status PublishIfAbsent(const Entry& entry);
 
   absl::Status Remove(const Key& key);
@@ -64,12 +70,21 @@ class SharedTier {
   // Runs a task unless the tier is disconnected, and disconnects it if the task finds it unwell.
   absl::Status Run(absl::string_view name, RedisClient::Task task);
   absl::StatusOr<RedisReply> Command(absl::Span<const absl::string_view> words);
-  void Disconnect(absl::string_view why);
+  void Disconnect(absl::string_view why, bool timed_out);
+  // Whether the tier is disconnected by a timeout, since less than a lease time. Needs `mutex_`.
+  bool IsPaused() const;
+  // Runs a command now or, during a pause, when that ends. Commands that are kept stay in order.
+  void WriteOrKeep(absl::Span<const absl::string_view> words);
+  void SendKeptWrites();
+  void DropKeptWrites();
   std::string Signature(absl::string_view sealed) const;
-  // NOT_FOUND if the tier has no answer, DATA_LOSS if it has a bad one.
+  // NOT_FOUND if the tier has no such entry, DATA_LOSS if it has a bad one.
   absl::StatusOr<Entry> Read(const Key& key);
-  // False only if another daemon is known to hold the lease.
-  bool TryLease(const Key& key);
+  // False if another daemon holds the lease. `may_be_ours` if an earlier attempt may have taken it
+  // without our hearing so.
+  absl::StatusOr<bool> TryLease(const Key& key, bool may_be_ours);
+  // False if the lease is not ours.
+  absl::StatusOr<bool> Renew(const Key& key);
   void Probe();
   void RenewAndProbe();
 
@@ -82,6 +97,10 @@ class SharedTier {
 
   absl::Mutex mutex_;
   absl::flat_hash_set<Key> leases_;
+  absl::Time pause_end_ = absl::InfinitePast();
+  std::deque<std::vector<std::string>> kept_writes_;
+  size_t kept_bytes_ = 0;
+  bool is_sending_kept_write_ = false;
 
   absl::Notification stopping_;
   std::thread keeper_;

@@ -162,9 +162,8 @@ absl::StatusOr<Variant> Winners::Select(const Variant& plain, absl::string_view 
 void Winners::RefreshPins() {
   SharedTier* tier = cache_.shared();
   const std::vector<Key> pins = pins_.Values();
-  if (tier == nullptr || pins.empty() || tier->Touch(pins).value_or(true)) return;
-  for (const Key& pin : pins) {
-    if (tier->Touch({pin}).value_or(true)) continue;
+  if (tier == nullptr || pins.empty()) return;
+  for (const Key& pin : tier->Touch(pins).value_or(std::vector<Key>())) {
     if (const std::optional<Entry> entry = cache_.disk().Read(pin)) {
       if (!tier->PublishIfAbsent(*entry).ok()) return;
     } else {

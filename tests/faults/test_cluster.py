@@ -81,7 +81,8 @@ def test_a_lease_is_renewed_while_its_holder_lives(start):
 @pytest.mark.parametrize("fault", ["gone", "hung", "full"])
 def test_daemons_serve_alone_through_a_fault_and_then_share_again(start, fault):
     redis = start.redis()
-    a, b = (start.daemon(redis.flag, "--shared_cache_timeout=500ms") for _ in range(2))
+    pace = ("--shared_cache_timeout=500ms", "--shared_cache_lease=1s")
+    a, b = (start.daemon(redis.flag, *pace) for _ in range(2))
     harm, cure = {
         "gone": (redis.kill, redis.start),
         "hung": (lambda: redis.send(signal.SIGSTOP), lambda: redis.send(signal.SIGCONT)),
@@ -97,6 +98,37 @@ def test_daemons_serve_alone_through_a_fault_and_then_share_again(start, fault):
     eventually(lambda: total((a, b), "shared_cache_connected") == 2)
     a.stub.compile(sums(2))
     assert b.stub.compile(sums(2)).origin == CompileResponse.SHARED
+
+
+def test_a_pause_of_the_server_past_the_timeout_causes_no_second_compile(start):
+    redis = start.redis()
+    daemons = [start.daemon(redis.flag, "--shared_cache_lease=5m") for _ in range(3)]
+    holder, waiter, latecomer = daemons
+    holder.freeze_compiler()
+    calls = [holder.stub.begin("Compile", graph=sums(1))]
+    eventually(lambda: redis.command("KEYS", "*lease*"))
+    calls.append(waiter.stub.begin("Compile", graph=sums(1)))
+    eventually(lambda: waiter.stat("shared_cache_lease_waits"))
+    redis.send(signal.SIGSTOP)
+    calls.append(latecomer.stub.begin("Compile", graph=sums(1)))
+    eventually(lambda: total(daemons, "shared_cache_connected") == 0)
+    holder.thaw()
+    redis.send(signal.SIGCONT)
+    for call in calls:
+        check_sums(call.result(), 1)
+    assert total(daemons, "programs_compiled") == total(daemons, "kernels_compiled") == 1
+    eventually(lambda: not redis.command("KEYS", "*lease*"))
+
+
+def test_what_is_stored_during_a_pause_is_shared_after_it(start):
+    redis = start.redis()
+    a, b = (start.daemon(redis.flag, "--shared_cache_lease=5m") for _ in range(2))
+    redis.send(signal.SIGSTOP)
+    eventually(lambda: not a.stat("shared_cache_connected"))
+    a.stub.call("PutTrace", key=bytes(32), trace=b"kept")
+    redis.send(signal.SIGCONT)
+    eventually(lambda: redis.command("KEYS", "*entry*"))
+    assert next(b.stub.call("ClaimTrace", key=bytes(32))).trace == b"kept"
 
 
 def test_a_damaged_shared_entry_is_a_counted_miss_and_is_replaced(start):

@@ -236,6 +236,9 @@ def test_a_cluster_spreads_entries_and_survives_a_node(start, serve, secrets):
     first, second, spare = nodes = [
         serve("cluster-enabled yes", f"cluster-port {bus}", secrets=secrets) for bus in buses
     ]
+    # With equal epochs, the other nodes might never accept the spare's takeover.
+    for epoch, node in enumerate(nodes, 1):
+        assert node.command("CLUSTER", "SET-CONFIG-EPOCH", epoch) == ["OK"]
     first.command("CLUSTER", "ADDSLOTSRANGE", 0, 8191)
     second.command("CLUSTER", "ADDSLOTSRANGE", 8192, 16383)
     for (node, _), (other, bus) in itertools.combinations(zip(nodes, buses, strict=True), 2):
@@ -266,8 +269,15 @@ def test_a_cluster_spreads_entries_and_survives_a_node(start, serve, secrets):
 
     # A daemon checks all its jobs' pins in one go, and stores again those that the tier has lost.
     pins = [a.stub.compile(sums(1), job=f"job {n}").key.hex() for n in range(8)]
+    # One of them is in a slot that is being moved, so its command is redirected.
+    (slot,) = second.command("CLUSTER", "KEYSLOT", f"uopd:1:entry:{pins[0]}")
+    source, target = (spare, second) if int(slot) < 8192 else (second, spare)
+    for node, state, peer in ((target, "IMPORTING", source), (source, "MIGRATING", target)):
+        words = ("CLUSTER", "SETSLOT", slot, state, *peer.command("CLUSTER", "MYID"))
+        eventually(lambda node=node, words=words: node.command(*words) == ["OK"])
     for node in (spare, second):
         node.command("FLUSHALL")
+    eventually(lambda: target.command("KEYS", f"*{pins[0]}"))
     eventually(lambda: len(spare.command("KEYS", "*") + second.command("KEYS", "*")) >= len(pins))
 
     while not all(node.command("KEYS", "*entry*") for node in (spare, second)):
