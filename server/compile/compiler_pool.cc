@@ -29,6 +29,8 @@ constexpr absl::Duration kAbandonedGrace = absl::Seconds(1);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
 // Enough for nearly every kernel, and for planning a graph of a few thousand nodes.
 constexpr absl::Duration kExpressCpuTime = absl::Milliseconds(400);
+// Roughly what planning takes for each byte of a graph.
+constexpr absl::Duration kTimeForEachByte = absl::Microseconds(1);
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> StartCompiler(const CompilerPool::Options& options) {
   std::vector<std::string> arguments = {"uopd-compiler", kCompilerProcessFlag, options.nvrtc_dir};
@@ -75,20 +77,24 @@ void CompilerPool::ServeWaiters() {
     serve(std::ranges::min_element(waiters_, {}, running), std::move(idle_.back()));
   }
   if (!idle_express_) return;
-  // The client who has used the least is the likeliest to have a short step.
-  const auto rank = [](const Waiter* waiter) {
-    const bool qualifies = waiter->may_use_express && waiter->account.running == 0;
-    return qualifies ? waiter->account.used : absl::InfiniteDuration();
+  // The client who will have used the least goes first. So a small compile also passes the large
+  // graphs of many other clients, each of which would hold the process for kExpressCpuTime.
+  const auto qualifies = [](const Waiter* waiter) {
+    return waiter->may_use_express && waiter->account.running == 0;
+  };
+  const auto rank = [&](const Waiter* waiter) {
+    return std::pair(!qualifies(waiter),
+                     waiter->account.used + waiter->request_bytes * kTimeForEachByte);
   };
   const auto best = std::ranges::min_element(waiters_, {}, rank);
-  if (best == waiters_.end() || rank(*best) == absl::InfiniteDuration()) return;
+  if (best == waiters_.end() || !qualifies(*best)) return;
   serve(best, *std::move(idle_express_));
   idle_express_.reset();
 }
 
 absl::StatusOr<CompilerPool::Slot> CompilerPool::Acquire(Account& account, bool may_use_express,
-                                                         GaveUp gave_up) {
-  Waiter waiter = {account, may_use_express};
+                                                         size_t request_bytes, GaveUp gave_up) {
+  Waiter waiter = {account, may_use_express, request_bytes};
   {
     const absl::MutexLock lock(&mutex_);
     waiters_.push_back(&waiter);
@@ -174,9 +180,10 @@ absl::Status CompilerPool::ExchangeWithRetries(Slot& slot, const CompilerRequest
 absl::StatusOr<CompilerReply> CompilerPool::Run(Phase phase, const CompilerRequest& request,
                                                 Account& account, GaveUp gave_up) {
   CompilerReply reply;
+  const size_t bytes = request.ByteSizeLong();
   const auto run = [&](bool may_use_express) -> absl::Status {
     const absl::Time asked = absl::Now();
-    UOPD_ASSIGN_OR_RETURN(Slot slot, Acquire(account, may_use_express, gave_up));
+    UOPD_ASSIGN_OR_RETURN(Slot slot, Acquire(account, may_use_express, bytes, gave_up));
     const absl::Time start = absl::Now();
     metrics_.Observe(Phase::kQueue, start - asked);
     absl::Status status = ExchangeWithRetries(slot, request, reply, gave_up);

@@ -2,6 +2,7 @@
 #define UOPD_SERVER_COMPILE_COMPILER_POOL_H_
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -75,11 +76,13 @@ class CompilerPool {
   struct Waiter {
     Account& account;
     bool may_use_express;
+    size_t request_bytes;
     absl::Notification served;
     Slot slot;
   };
 
-  absl::StatusOr<Slot> Acquire(Account& account, bool may_use_express, GaveUp gave_up);
+  absl::StatusOr<Slot> Acquire(Account& account, bool may_use_express, size_t request_bytes,
+                               GaveUp gave_up);
   void Release(Slot slot, Account& account, absl::Duration used);
   // Gives free slots to waiters. Needs `mutex_`.
   void ServeWaiters();

@@ -14,7 +14,10 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kInvitationLife(2);
 constexpr std::chrono::seconds kLongestWaitForSender(10);
 // Longer than kGaveUpPoll, since a thousand ranks may wait for the whole of a long compile.
-constexpr std::chrono::seconds kWaiterPoll(1);
+constexpr std::chrono::milliseconds kWaiterPoll(1000);
+// For a caller who has the request and finds another looking for it in the cache. If that fails,
+// nothing wakes this caller, who is then the one to go on.
+constexpr std::chrono::milliseconds kSenderPoll(5);
 
 absl::Status Invitation() {
   return absl::NotFoundError("no request with that digest is known; send it to Compile");
@@ -28,6 +31,7 @@ struct RequestFlights::Flight {
   const std::shared_future<absl::StatusOr<Resolution>> result = promise.get_future().share();
   // Set while the flight has no leader, and waits for the request's bytes.
   std::optional<Clock::time_point> invitation_end;
+  bool has_request = false;  // Whether its leader has.
 };
 
 absl::StatusOr<Resolution> RequestFlights::Resolve(const Key& digest, GaveUp gave_up,
@@ -61,6 +65,7 @@ absl::StatusOr<Resolution> RequestFlights::Share(const Key& digest, bool has_req
   do {
     std::shared_ptr<Flight> flight;
     bool leads = false;
+    std::chrono::milliseconds poll = kWaiterPoll;
     {
       const absl::MutexLock lock(&mutex_);
       ExpireInvitations();
@@ -70,6 +75,9 @@ absl::StatusOr<Resolution> RequestFlights::Share(const Key& digest, bool has_req
       leads = is_new || (has_request && flight->invitation_end);
       if (leads) {
         flight->invitation_end.reset();
+        flight->has_request = has_request;
+      } else if (has_request && !flight->has_request) {
+        poll = kSenderPoll;
       } else if (flight->invitation_end && Clock::now() > patience_end) {
         return Invitation();
       }
@@ -85,7 +93,7 @@ absl::StatusOr<Resolution> RequestFlights::Share(const Key& digest, bool has_req
       invitations_.emplace_back(digest, flight);
       return Invitation();
     }
-    if (flight->result.wait_for(kWaiterPoll) != std::future_status::ready) continue;
+    if (flight->result.wait_for(poll) != std::future_status::ready) continue;
     absl::StatusOr<Resolution> result = flight->result.get();
     if (result.ok()) result->program.origin = Origin::kMemory;
     if (!absl::IsCancelled(result.status())) return result;
