@@ -95,7 +95,8 @@ class Daemon {
     services.push_back(MakeDaemonService(gate_, programs_, traces_, dispatcher_, tuner_, metrics_,
                                          options_.listener.max_message_bytes));
     services.push_back(MakeCacheAdminService(gate_, cache_));
-    services.push_back(MakeWorkerPoolService(gate_, dispatcher_, local_workers_));
+    services.push_back(
+        MakeWorkerPoolService(gate_, dispatcher_, local_workers_, programs_.history()));
     const CredentialCheck screen = [this](const auto& credentials) {
       return gate_.Screen(credentials);
     };

@@ -84,6 +84,7 @@ ABSL_FLAG(ByteSize, max_tensor_bytes, {int64_t{1} << 40}, "The largest buffer.")
 ABSL_FLAG(std::string, tune, "off",
           "`idle` searches for faster kernels whenever a worker is free.");
 ABSL_FLAG(int, local_workers, 1, "CPU workers to run as child processes.");
+ABSL_FLAG(int, max_sessions, 100'000, "Most sessions that are open at once.");
 ABSL_FLAG(int, max_session_buffers, 100'000, "Most buffers that one session holds on a worker.");
 ABSL_FLAG(Period, execute_timeout, {absl::Minutes(10)}, "Most time for a program on a worker.");
 ABSL_FLAG(Period, worker_timeout, {absl::Seconds(15)}, "Drop a worker that is silent so long.");
@@ -109,7 +110,7 @@ absl::Status CheckRanges() {
     }
   }
   for (const auto* flag : {&FLAGS_max_queued_compiles, &FLAGS_max_nodes, &FLAGS_max_rank,
-                           &FLAGS_max_session_buffers}) {
+                           &FLAGS_max_sessions, &FLAGS_max_session_buffers}) {
     if (absl::GetFlag(*flag) < 1) return must(flag->Name(), "1 or more");
   }
   for (const auto* flag :
@@ -260,6 +261,7 @@ absl::StatusOr<DaemonOptions> OptionsFromFlags() {
       .dispatcher = {.local_workers = absl::GetFlag(FLAGS_local_workers),
                      .worker_timeout = absl::GetFlag(FLAGS_worker_timeout).duration,
                      .execute_timeout = absl::GetFlag(FLAGS_execute_timeout).duration,
+                     .max_sessions = absl::GetFlag(FLAGS_max_sessions),
                      .max_session_buffers = absl::GetFlag(FLAGS_max_session_buffers),
                      .max_buffer_bytes = max_tensor_bytes},
       .idle_timeout = absl::GetFlag(FLAGS_idle_timeout).duration,

@@ -98,8 +98,10 @@ bool Connection::Settles(const std::shared_ptr<const Link>& link, const absl::St
 }
 
 Connection::Outcome Connection::TryAfresh(size_t address, Attempt attempt,
-                                          absl::Duration silent_since) {
-  const auto link = Link::Dial(addresses_[address], link_options_);
+                                          absl::Duration silent_since, bool for_session) {
+  Link::Options link_options = link_options_;
+  link_options.holds_session = for_session;
+  const auto link = Link::Dial(addresses_[address], link_options);
   if (!link.ok()) {
     return {absl::IsUnavailable(link.status()) ? Outcome::kAbsent : Outcome::kUntrusted,
             absl::UnavailableError(link.status().message())};
@@ -114,8 +116,10 @@ Connection::Outcome Connection::TryAfresh(size_t address, Attempt attempt,
   }
   {
     const std::scoped_lock lock(mutex_);
-    link_ = *link;
-    address_ = address;
+    if (!for_session) {
+      link_ = *link;
+      address_ = address;
+    }
     has_answered_ = true;
   }
   const absl::Status status = attempt(*link);
@@ -128,12 +132,13 @@ absl::Duration Connection::Patience() {
   return link_options_.trust.is_named ? options_.first_retry_time : options_.default_retry_time;
 }
 
-absl::Status Connection::Retry(Attempt attempt) {
+absl::Status Connection::Retry(Attempt attempt, bool for_session) {
   absl::Duration silent_since = Now();
   std::unique_lock lock(mutex_);
   std::shared_ptr<const Link> link = link_;
-  const size_t first_address = link == nullptr ? 0 : address_ + 1;
+  const size_t first_address = link == nullptr ? 0 : address_ + (for_session ? 0 : 1);
   lock.unlock();
+  if (for_session) link = nullptr;
   if (link != nullptr) {
     if (absl::Status status = attempt(link); Settles(link, status)) return status;
     link = nullptr;
@@ -147,7 +152,7 @@ absl::Status Connection::Retry(Attempt attempt) {
     Outcome last;
     for (size_t i = 0; i < addresses_.size(); ++i) {
       const size_t address = (first_address + i) % addresses_.size();
-      last = TryAfresh(address, attempt, silent_since);
+      last = TryAfresh(address, attempt, silent_since, for_session);
       if (last.kind == Outcome::kSettled) return last.status;
       if (last.kind == Outcome::kAbsent) silent_since = Now();
       silent += last.kind == Outcome::kSilent;

@@ -27,8 +27,8 @@ class Connection {
   static absl::StatusOr<std::shared_ptr<Connection>> Create(ConnectionOptions given);
 
   // Repeats `attempt`, on each address in turn and with growing pauses, while the daemon is
-  // unreachable or its queue is full.
-  absl::Status Retry(Attempt attempt);
+  // unreachable or its queue is full. `for_session` gives it a new link that nothing else uses.
+  absl::Status Retry(Attempt attempt, bool for_session = false);
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(DaemonMethod<Request, Response> method, const Request& request) {
@@ -65,7 +65,7 @@ class Connection {
   explicit Connection(ConnectionOptions options) : options_(std::move(options)) {}
 
   // Makes the attempt on a new link.
-  Outcome TryAfresh(size_t address, Attempt attempt, absl::Duration silent_since);
+  Outcome TryAfresh(size_t address, Attempt attempt, absl::Duration silent_since, bool for_session);
   // Whether `status` is final. If not, gives the link up.
   bool Settles(const std::shared_ptr<const Link>& link, const absl::Status& status);
   absl::Duration Patience();

@@ -23,6 +23,8 @@ namespace {
 // Pings tell a busy daemon from a stopped one.
 constexpr int kPingPeriodMs = 1'000;
 constexpr int kPingTimeoutMs = 6'000;
+// gRPC's pings are made rare, not turned off, since they also set the socket's TCP_USER_TIMEOUT.
+constexpr int kSessionPingPeriodMs = 3'600'000;
 constexpr int kTickMs = 200;
 // A smaller request costs less to send than a second round trip does.
 constexpr size_t kDigestFromBytes = 16 << 10;
@@ -43,7 +45,8 @@ grpc::ChannelArguments Arguments(const Link::Options& options) {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // A new channel then looks the name up and connects at once, whatever became of the last one.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingPeriodMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
+                   options.holds_session ? kSessionPingPeriodMs : kPingPeriodMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (!options.tls_server_name.empty()) arguments.SetSslTargetNameOverride(options.tls_server_name);
@@ -80,13 +83,15 @@ absl::StatusOr<std::shared_ptr<const Link>> Link::Dial(const DaemonAddress& addr
         address.text(), options.tls != nullptr ? options.tls : grpc::InsecureChannelCredentials(),
         Arguments(options));
   }
-  return std::shared_ptr<const Link>(new Link(std::move(channel), options.token, socket));
+  return std::shared_ptr<const Link>(new Link(std::move(channel), options, socket));
 }
 
-Link::Link(std::shared_ptr<grpc::Channel> channel, std::string token, std::optional<int> socket)
+Link::Link(std::shared_ptr<grpc::Channel> channel, const Options& options,
+           std::optional<int> socket)
     : channel(std::move(channel)),
       daemon(v1::Daemon::NewStub(this->channel)),
-      token_(std::move(token)),
+      token_(options.token),
+      holds_session_(options.holds_session),
       socket_(socket),
       watcher_([this] { Watch(); }) {}
 
@@ -100,6 +105,25 @@ std::unique_ptr<grpc::ClientContext> Link::NewContext() const {
   auto context = std::make_unique<grpc::ClientContext>();
   if (!token_.empty()) context->AddMetadata("authorization", "Bearer " + token_);
   return context;
+}
+
+absl::Status Link::Await(grpc::ClientContext& context,
+                         absl::FunctionRef<grpc::Status()> wait) const {
+  if (!holds_session_) return FromGrpc(wait());
+  {
+    const absl::MutexLock lock(&mutex_);
+    waiting_.insert(&context);
+  }
+  absl::Status status = FromGrpc(wait());
+  const absl::MutexLock lock(&mutex_);
+  const bool was_cut_off = waiting_.erase(&context) == 0;
+  return was_cut_off && !status.ok() ? absl::UnavailableError("the daemon stopped answering")
+                                     : status;
+}
+
+bool Link::HasWaitingCall() const {
+  const absl::MutexLock lock(&mutex_);
+  return !waiting_.empty();
 }
 
 absl::StatusOr<v1::CompileResponse> Link::Compile(const v1::CompileRequest& request) const {
@@ -126,11 +150,15 @@ absl::Status Link::Ping(absl::Duration timeout) const {
 void Link::Watch() const {
   grpc::CompletionQueue queue;
   int silent_ms = 0;
+  int waiting_ms = 0;
   while (!closing_.WaitForNotificationWithTimeout(absl::Milliseconds(kTickMs))) {
     Poll(queue, 0);
     int unread = 0;
-    if (socket_ && ioctl(*socket_, SIOCOUTQ, &unread) == 0 && unread > 0) {
-      CutOffIfSilent(*socket_, queue, silent_ms);
+    waiting_ms = HasWaitingCall() ? waiting_ms + kTickMs : 0;
+    if (waiting_ms >= kPingPeriodMs ||
+        (socket_ && ioctl(*socket_, SIOCOUTQ, &unread) == 0 && unread > 0)) {
+      waiting_ms = 0;
+      CutOffIfSilent(queue, silent_ms);
     } else {
       silent_ms = 0;
     }
@@ -140,7 +168,7 @@ void Link::Watch() const {
 }
 
 // `silent_ms` carries over from a ping that fails, as one does when gRPC's own ping times out.
-void Link::CutOffIfSilent(int socket, grpc::CompletionQueue& queue, int& silent_ms) const {
+void Link::CutOffIfSilent(grpc::CompletionQueue& queue, int& silent_ms) const {
   const std::unique_ptr<grpc::ClientContext> context = NewContext();
   v1::PingResponse response;
   grpc::Status status;
@@ -148,7 +176,14 @@ void Link::CutOffIfSilent(int socket, grpc::CompletionQueue& queue, int& silent_
   call->Finish(&response, &status, &status);
   // Counts ticks, not time, so that this process being stopped is not held against the daemon.
   for (; !Poll(queue, kTickMs); silent_ms += kTickMs) {
-    if (silent_ms >= kPingTimeoutMs || closing_.HasBeenNotified()) shutdown(socket, SHUT_RDWR);
+    if (silent_ms < kPingTimeoutMs && !closing_.HasBeenNotified()) continue;
+    const absl::MutexLock lock(&mutex_);
+    for (grpc::ClientContext* waiting : std::exchange(waiting_, {})) waiting->TryCancel();
+    if (socket_) {
+      shutdown(*socket_, SHUT_RDWR);
+    } else {
+      context->TryCancel();
+    }
   }
   if (status.ok()) silent_ms = 0;
 }

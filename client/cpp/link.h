@@ -6,7 +6,10 @@
 #include <string>
 #include <thread>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "engine/program/status_macros.h"
@@ -34,6 +37,9 @@ class Link {
     std::shared_ptr<grpc::ChannelCredentials> tls;  // Null for plain text.
     std::string tls_server_name;
     Trust trust;
+    // gRPC pings as long as any stream is open, and a session's always is. So a link that holds one
+    // does its own pinging, and only while a call waits.
+    bool holds_session = false;
   };
 
   // Fails as DaemonAddress::ConnectIfLocal does. A plain link to this machine is that one
@@ -51,9 +57,14 @@ class Link {
   absl::StatusOr<Response> Call(DaemonMethod<Request, Response> method,
                                 const Request& request) const {
     Response response;
-    UOPD_RETURN_IF_ERROR(FromGrpc((*daemon.*method)(NewContext().get(), request, &response)));
+    const std::unique_ptr<grpc::ClientContext> context = NewContext();
+    UOPD_RETURN_IF_ERROR(
+        Await(*context, [&] { return (*daemon.*method)(context.get(), request, &response); }));
     return response;
   }
+
+  // Runs `wait`, which blocks on the context's call, and ends that call if the daemon falls silent.
+  absl::Status Await(grpc::ClientContext& context, absl::FunctionRef<grpc::Status()> wait) const;
 
   // Asks for a large request by its digest, and sends it only if the daemon wants it.
   absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request) const;
@@ -64,13 +75,17 @@ class Link {
   const std::unique_ptr<v1::Daemon::Stub> daemon;
 
  private:
-  Link(std::shared_ptr<grpc::Channel> channel, std::string token, std::optional<int> socket);
+  Link(std::shared_ptr<grpc::Channel> channel, const Options& options, std::optional<int> socket);
 
   void Watch() const;
-  void CutOffIfSilent(int socket, grpc::CompletionQueue& queue, int& silent_ms) const;
+  bool HasWaitingCall() const;
+  void CutOffIfSilent(grpc::CompletionQueue& queue, int& silent_ms) const;
 
   const std::string token_;
+  const bool holds_session_;
   const std::optional<int> socket_;  // A second descriptor of a local connection.
+  mutable absl::Mutex mutex_;
+  mutable absl::flat_hash_set<grpc::ClientContext*> waiting_;  // Only if it holds a session.
   absl::Notification closing_;
   std::thread watcher_;
 };

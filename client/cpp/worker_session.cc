@@ -27,10 +27,13 @@ class RemoteSession {
     v1::OpenSessionRequest request;
     request.set_device(device);
     context_ = link_->NewContext();
-    stream_ = link_->daemon->OpenSession(context_.get(), request);
-    if (stream_->Read(&info_) && info_.max_chunk_bytes() > 0) return absl::OkStatus();
-    UOPD_RETURN_IF_ERROR(FromGrpc(std::exchange(stream_, nullptr)->Finish()));
-    return absl::InternalError("the daemon ended the session without describing it");
+    return link_->Await(*context_, [&] {
+      stream_ = link_->daemon->OpenSession(context_.get(), request);
+      if (stream_->Read(&info_) && info_.max_chunk_bytes() > 0) return grpc::Status::OK;
+      grpc::Status status = std::exchange(stream_, nullptr)->Finish();
+      if (!status.ok()) return status;
+      return grpc::Status(grpc::INTERNAL, "the daemon ended the session without describing it");
+    });
   }
 
   const Link& link() const { return *link_; }
@@ -214,10 +217,11 @@ class WorkerSession : public Session {
 absl::StatusOr<std::unique_ptr<Session>> OpenWorkerSession(Connection& connection,
                                                            const SessionOptions& options) {
   std::shared_ptr<RemoteSession> session;
-  UOPD_RETURN_IF_ERROR(connection.Retry([&](const std::shared_ptr<const Link>& link) {
+  const auto open = [&](const std::shared_ptr<const Link>& link) {
     session = std::make_shared<RemoteSession>(link);
     return session->Open(options.device);
-  }));
+  };
+  UOPD_RETURN_IF_ERROR(connection.Retry(open, /*for_session=*/true));
   return std::make_unique<WorkerSession>(std::move(session), options);
 }
 

@@ -47,10 +47,10 @@ Dispatcher::~Dispatcher() {
 absl::StatusOr<std::shared_ptr<WorkerLink>> Dispatcher::Attach(
     const v1::WorkerMessage::Hello& hello, WorkerLink::Stream stream, bool only_for_trials) {
   UOPD_RETURN_IF_ERROR(ParseTarget(hello.target()).status());
-  if (std::max({hello.name().size(), hello.device().size(), hello.device_model().size()}) >
-      kMaxNameBytes) {
+  if (std::max({hello.name().size(), hello.device().size(), hello.device_model().size(),
+                hello.direct_address().size()}) > kMaxNameBytes) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a worker's name and device have at most ", kMaxNameBytes, " bytes"));
+        absl::StrCat("a worker's name, device and address have at most ", kMaxNameBytes, " bytes"));
   }
   mutex_.Lock();
   const uint64_t id = ++last_worker_;
@@ -109,7 +109,8 @@ std::shared_ptr<WorkerLink> Dispatcher::LeastLoaded(absl::string_view device) co
   return best;
 }
 
-absl::StatusOr<v1::Session> Dispatcher::OpenSession(absl::string_view device, OnLoss on_loss) {
+absl::StatusOr<Dispatcher::OpenedSession> Dispatcher::OpenSession(absl::string_view device,
+                                                                  OnLoss on_loss) {
   std::string id(kSessionIdBytes, '\0');
   if (RAND_bytes(reinterpret_cast<unsigned char*>(id.data()), kSessionIdBytes) != 1) {
     return absl::InternalError("the system has no random bytes for a session id");
@@ -120,10 +121,15 @@ absl::StatusOr<v1::Session> Dispatcher::OpenSession(absl::string_view device, On
     AwaitLocalWorkers();
     if (options_.local_workers > 0 && device == "cpu") {
       const auto restarted = [&] {
-        return std::ranges::any_of(links_,
-                                   [&](const auto& it) { return it.second->Serves(device); });
+        return stopping_.HasBeenNotified() || std::ranges::any_of(links_, [&](const auto& it) {
+                 return it.second->Serves(device);
+               });
       };
       mutex_.AwaitWithTimeout(absl::Condition(&restarted), kLocalWorkerStart);
+    }
+    if (std::ssize(sessions_) >= options_.max_sessions) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the daemon has ", options_.max_sessions, " sessions (--max_sessions)"));
     }
     session = {++last_session_, LeastLoaded(device), std::move(on_loss)};
     if (session.link == nullptr) {
@@ -139,7 +145,7 @@ absl::StatusOr<v1::Session> Dispatcher::OpenSession(absl::string_view device, On
   description.set_target(worker.target());
   description.set_device_model(worker.device_model());
   description.set_worker(worker.id());
-  return description;
+  return OpenedSession{std::move(description), session.link->direct_address()};
 }
 
 void Dispatcher::CloseSession(absl::string_view session_id) {
@@ -170,6 +176,7 @@ absl::StatusOr<v1::ExecuteResponse> Dispatcher::Execute(const v1::ExecuteRequest
   v1::WorkerCommand command;
   *command.mutable_execute() = request;
   command.mutable_execute()->clear_session();
+  command.set_session_id(request.session());
   command.set_timeout_seconds(absl::ToDoubleSeconds(options_.execute_timeout));
   absl::StatusOr<WorkerLink::Result> result = Call(request.session(), command, gave_up);
   if (absl::IsNotFound(result.status())) {
@@ -198,7 +205,8 @@ absl::StatusOr<v1::TrialResult> Dispatcher::RunTrial(uint64_t worker, const v1::
 // Whoever has just started the daemon expects to find its workers.
 void Dispatcher::AwaitLocalWorkers() {
   const auto all_came = [this] {
-    return std::ssize(links_) + workers_lost_ >= options_.local_workers;
+    return stopping_.HasBeenNotified() ||
+           std::ssize(links_) + workers_lost_ >= options_.local_workers;
   };
   mutex_.AwaitWithDeadline(absl::Condition(&all_came), start_ + kLocalWorkerStart);
 }

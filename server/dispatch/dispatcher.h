@@ -28,8 +28,14 @@ class Dispatcher {
     int local_workers = 0;  // How many are sure to attach, and so are worth a short wait.
     absl::Duration worker_timeout;
     absl::Duration execute_timeout;
+    int64_t max_sessions = 0;
     int64_t max_session_buffers = 0;
     int64_t max_buffer_bytes = 0;
+  };
+
+  struct OpenedSession {
+    v1::Session description;
+    std::string direct_address;  // The worker's, as in its Hello.
   };
 
   using ProgramBytes = absl::FunctionRef<absl::StatusOr<std::string>()>;
@@ -47,7 +53,7 @@ class Dispatcher {
 
   // Opens a session on the least loaded worker with the device. If that worker is lost first, the
   // session is closed and `on_loss` is called, on another thread.
-  absl::StatusOr<v1::Session> OpenSession(absl::string_view device, OnLoss on_loss);
+  absl::StatusOr<OpenedSession> OpenSession(absl::string_view device, OnLoss on_loss);
   // Does nothing if there is no such session.
   void CloseSession(absl::string_view session_id);
 
@@ -56,6 +62,8 @@ class Dispatcher {
   // Calls `program` only if the worker has not loaded it.
   absl::StatusOr<v1::ExecuteResponse> Execute(const v1::ExecuteRequest& request,
                                               ProgramBytes program, GaveUp gave_up);
+  // Counts programs that a worker ran at its clients' direct request.
+  void CountDirectRuns(uint64_t runs) { executions_ += static_cast<int64_t>(runs); }
 
   // UNAVAILABLE if the worker has, or gets, a program to run.
   absl::StatusOr<v1::TrialResult> RunTrial(uint64_t worker, const v1::Trial& trial, GaveUp gave_up);

@@ -7,7 +7,10 @@
 namespace uopd {
 
 WorkerLink::WorkerLink(uint64_t id, const v1::WorkerMessage::Hello& hello, Stream stream)
-    : id_(id), device_(hello.device()), stream_(std::move(stream)) {
+    : id_(id),
+      device_(hello.device()),
+      direct_address_(hello.direct_address()),
+      stream_(std::move(stream)) {
   description_.set_id(id);
   description_.set_name(hello.name());
   description_.set_device(hello.device());
@@ -69,6 +72,9 @@ void WorkerLink::Receive(v1::WorkerMessage& message) {
   const absl::MutexLock lock(&mutex_);
   description_.set_buffers(message.buffers());
   description_.set_buffer_bytes(message.buffer_bytes());
+  for (const v1::ReportRunsRequest& report : message.direct_runs()) {
+    description_.set_executions(description_.executions() + report.runs());
+  }
   if (!message.has_result()) return;
   Result& result = *message.mutable_result();
   if (result.has_execute()) description_.set_executions(description_.executions() + 1);

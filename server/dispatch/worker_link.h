@@ -50,6 +50,7 @@ class WorkerLink {
   const absl::Status& loss() const { return loss_; }
 
   uint64_t id() const { return id_; }
+  const std::string& direct_address() const { return direct_address_; }
   // Takes no lock.
   bool Serves(absl::string_view device) const {
     return device == device_ && !closed_.HasBeenNotified();
@@ -66,6 +67,7 @@ class WorkerLink {
 
   const uint64_t id_;
   const std::string device_;
+  const std::string direct_address_;
   const Stream stream_;
   std::atomic<int> silent_periods_ = 0;
 

@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <thread>
-#include <utility>
 
 #include "absl/synchronization/mutex.h"
 
@@ -16,19 +15,24 @@ class ServerCompletionQueue;
 namespace uopd {
 
 // A gRPC completion queue, for calls that are mostly idle and so should hold no thread. Each
-// operation that completes runs its continuation on a new thread, which may block.
+// operation that completes runs its continuation on a new thread, which may block for a while.
+// Past a limit on those threads, further continuations wait.
 class CallQueue {
  public:
   using Continuation = std::function<void(bool ok)>;
 
-  // A tag for one operation on the queue. It is freed when the operation completes.
-  static void* Then(Continuation continuation) { return new Continuation(std::move(continuation)); }
-  // Frees a tag whose operation will never complete.
-  static void Discard(void* tag) { delete static_cast<Continuation*>(tag); }
-
   explicit CallQueue(grpc::ServerBuilder& builder);
-  // The server must have been shut down. Waits for the continuations.
+  // The server must have been shut down.
   ~CallQueue();
+
+  // A tag for one operation on the queue. It is freed when the operation completes.
+  void* Then(Continuation continuation);
+  // Frees a tag whose operation will never complete.
+  void Discard(void* tag);
+
+  // Waits until every operation has completed and its continuation has ended, as they do once the
+  // server is shut down. Continuations use the server, so it must not be destroyed before.
+  void Drain();
 
   // Once the server is built.
   void Start();
@@ -36,10 +40,10 @@ class CallQueue {
 
  private:
   void Serve();
-  void AwaitContinuations();
 
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   absl::Mutex mutex_;
+  int tags_ = 0;
   int running_ = 0;
   std::thread thread_;
 };

@@ -82,7 +82,9 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
 
 Listener::~Listener() {
   acceptor_.Stop();
-  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kLastResponses);
+  if (server_ == nullptr) return;
+  server_->Shutdown(std::chrono::system_clock::now() + kLastResponses);
+  queue_->Drain();
 }
 
 void Listener::Adopt(int socket) {

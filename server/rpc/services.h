@@ -16,6 +16,7 @@ namespace uopd {
 class Cache;
 class CallGate;
 class Dispatcher;
+class History;
 class LocalWorkers;
 class Metrics;
 class ProgramSource;
@@ -28,7 +29,7 @@ std::unique_ptr<grpc::Service> MakeDaemonService(CallGate& gate, ProgramSource& 
                                                  int64_t max_message_bytes);
 std::unique_ptr<grpc::Service> MakeCacheAdminService(CallGate& gate, Cache& cache);
 std::unique_ptr<grpc::Service> MakeWorkerPoolService(CallGate& gate, Dispatcher& dispatcher,
-                                                     LocalWorkers& local_workers);
+                                                     LocalWorkers& local_workers, History& history);
 
 }  // namespace uopd
 

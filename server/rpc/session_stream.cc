@@ -15,6 +15,7 @@
 namespace uopd {
 namespace {
 
+constexpr char kDirectAddress[] = "uopd-direct-bin";
 constexpr CallGate::Method kMethod = {.name = "OpenSession", .life = CallGate::Life::kPeer};
 
 // One OpenSession call. Its pending operations and its session keep it alive.
@@ -24,10 +25,10 @@ class SessionStream : public std::enable_shared_from_this<SessionStream> {
 
   void AwaitCall() {
     const std::shared_ptr<SessionStream> self = shared_from_this();
-    void* const on_done = CallQueue::Then([self](bool) { self->End(absl::OkStatus()); });
+    void* const on_done = host_.queue.Then([self](bool) { self->End(absl::OkStatus()); });
     context_.AsyncNotifyWhenDone(on_done);
-    void* const on_call = CallQueue::Then([self, on_done](bool has_call) {
-      if (!has_call) return CallQueue::Discard(on_done);
+    void* const on_call = host_.queue.Then([self, on_done](bool has_call) {
+      if (!has_call) return self->host_.queue.Discard(on_done);
       AcceptSessions(self->host_);
       self->Open();
     });
@@ -39,15 +40,18 @@ class SessionStream : public std::enable_shared_from_this<SessionStream> {
   void Open() {
     const std::shared_ptr<SessionStream> self = shared_from_this();
     ticket_ = host_.gate.Enter(context_, kMethod);
-    absl::StatusOr<v1::Session> session =
+    absl::StatusOr<Dispatcher::OpenedSession> session =
         ticket_.admission.ok()
             ? host_.dispatcher.OpenSession(request_.device().empty() ? "cpu" : request_.device(),
                                            [self](const absl::Status& loss) { self->End(loss); })
             : ticket_.admission;
     if (!session.ok()) return Finish(session.status());
-    session_id_ = session->id();
-    session->set_max_chunk_bytes(host_.max_chunk_bytes);
-    writer_.Write(*session, CallQueue::Then([self](bool) { self->NoteWritten(); }));
+    session_id_ = session->description.id();
+    session->description.set_max_chunk_bytes(host_.max_chunk_bytes);
+    if (!session->direct_address.empty()) {
+      context_.AddInitialMetadata(kDirectAddress, session->direct_address);
+    }
+    writer_.Write(session->description, host_.queue.Then([self](bool) { self->NoteWritten(); }));
   }
 
   // The stream may finish only once its message is written, so the later of these two does that.
@@ -71,7 +75,7 @@ class SessionStream : public std::enable_shared_from_this<SessionStream> {
   void Finish(const absl::Status& outcome) {
     host_.dispatcher.CloseSession(session_id_);
     writer_.Finish(host_.gate.Leave(context_, kMethod, ticket_, outcome),
-                   CallQueue::Then([self = shared_from_this()](bool) {}));
+                   host_.queue.Then([self = shared_from_this()](bool) {}));
   }
 
   const SessionHost host_;

@@ -16,6 +16,7 @@
 #include "engine/program/status_macros.h"
 #include "host/grpc_lifetime.h"
 #include "server/worker/command_loop.h"
+#include "server/worker/direct_server.h"
 #include "uopd/v1/worker_pool.grpc.pb.h"
 
 namespace uopd {
@@ -61,6 +62,7 @@ bool IsRefusal(const absl::Status& status) {
 
 absl::Status Attachment::ServeOneStream(const std::shared_ptr<grpc::Channel>& channel,
                                         bool& attached) {
+  UOPD_ASSIGN_OR_RETURN(const std::unique_ptr<DirectServer> direct, DirectServer::Listen());
   const auto stub = v1::WorkerPool::NewStub(channel);
   grpc::ClientContext context;
   if (!options_.token.empty()) context.AddMetadata("authorization", "Bearer " + options_.token);
@@ -75,6 +77,7 @@ absl::Status Attachment::ServeOneStream(const std::shared_ptr<grpc::Channel>& ch
   hello.set_threads(options_.threads);
   hello.set_device_model(device_.model());
   hello.set_pid(getpid());
+  hello.set_direct_address(direct->address());
   v1::WorkerCommand answer;
   stream->Write(first);
   attached = stream->Read(&answer);
@@ -82,7 +85,7 @@ absl::Status Attachment::ServeOneStream(const std::shared_ptr<grpc::Channel>& ch
     LOG_IF(INFO, !options_.inherited_socket)
         << "attached to " << options_.daemon.text() << " as worker " << answer.welcome().worker();
     TrialProcess trials(options_.device, options_.threads);
-    CommandLoop loop(device_, trials, options_.memory_limit, answer.welcome(),
+    CommandLoop loop(device_, trials, *direct, options_.memory_limit, answer.welcome(),
                      {.read = [&](v1::WorkerCommand& command) { return stream->Read(&command); },
                       .write = [&](const auto& message) { return stream->Write(message); },
                       .end_process =

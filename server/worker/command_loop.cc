@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <functional>
 #include <thread>
 #include <utility>
 
@@ -29,8 +30,8 @@ constexpr absl::Duration kLongestWatch = absl::Milliseconds(500);
 
 }  // namespace
 
-CommandLoop::CommandLoop(Device& device, TrialProcess& trials, uint64_t memory_limit,
-                         const Command::Welcome& welcome, Stream stream)
+CommandLoop::CommandLoop(Device& device, TrialProcess& trials, DirectServer& direct,
+                         uint64_t memory_limit, const Command::Welcome& welcome, Stream stream)
     : device_(device),
       heartbeat_(std::min(absl::Seconds(welcome.heartbeat_seconds()), kLongestWatch)),
       stream_(std::move(stream)),
@@ -38,13 +39,16 @@ CommandLoop::CommandLoop(Device& device, TrialProcess& trials, uint64_t memory_l
       buffers_(device, {.session_buffers = welcome.max_session_buffers(),
                         .buffer_bytes = welcome.max_buffer_bytes(),
                         .total_bytes = memory_limit}),
+      direct_(direct),
       trials_(trials) {}
 
 void CommandLoop::Serve() {
+  direct_.Start(std::bind_front(&CommandLoop::RunDirectly, this));
   std::thread watcher([this] { BeatAndWatch(); });
   std::thread other([this] { ReadAndRun(); });
   ReadAndRun();
   other.join();
+  direct_.Stop();
   AwaitEndOfTrial();
   served_.Notify();
   watcher.join();
@@ -53,7 +57,7 @@ void CommandLoop::Serve() {
 void CommandLoop::Drain() {
   const absl::MutexLock lock(&queue_mutex_);
   draining_ = true;
-  const auto idle = [this] { return !has_runner_; };
+  const auto idle = [this] { return IsIdle(); };
   queue_mutex_.Await(absl::Condition(&idle));
 }
 
@@ -76,30 +80,41 @@ bool CommandLoop::Handle(const Command& command) {
   Result result;
   absl::Status status;
   switch (command.kind_case()) {
-    case Command::kAllocate:
+    case Command::kAllocate: {
       AwaitEndOfTrial();
       trials_.Stop();
+      const absl::MutexLock lock(&buffers_mutex_);
       status = buffers_.Allocate(session, command.allocate(), *result.mutable_allocate());
       break;
-    case Command::kUpload:
+    }
+    case Command::kUpload: {
+      const absl::MutexLock lock(&buffers_mutex_);
       status = buffers_.Upload(session, command.upload());
       break;
-    case Command::kDownload:
+    }
+    case Command::kDownload: {
+      const absl::MutexLock lock(&buffers_mutex_);
       status = buffers_.Download(session, command.download(), *result.mutable_download());
       break;
-    case Command::kFree:
+    }
+    case Command::kFree: {
+      const absl::MutexLock lock(&buffers_mutex_);
       status = buffers_.Free(session, command.free());
       break;
+    }
     case Command::kTrial:
       status = StartTrial(command);
       if (status.ok()) return false;
       break;
     case Command::kExecute: {
       trial_interrupted_ = true;
-      absl::StatusOr<Run> run = Prepare(command);
-      const absl::StatusOr<bool> first = run.ok() ? Enqueue(*std::move(run)) : run.status();
-      if (first.ok()) return *first;
-      status = first.status();
+      const absl::Duration timeout = absl::Seconds(command.timeout_seconds());
+      direct_.Admit(command.session_id(), {session, timeout});
+      absl::StatusOr<Run> run =
+          Prepare({command.call(), session}, command.execute(), command.program(), timeout);
+      const absl::MutexLock lock(&queue_mutex_);
+      status = run.ok() ? Enqueue(*std::move(run)) : run.status();
+      if (status.ok()) return !std::exchange(has_runner_, true);
       break;
     }
     case Command::kCancel:
@@ -107,8 +122,11 @@ bool CommandLoop::Handle(const Command& command) {
       Abandon([&](uint64_t call, uint64_t) { return call == command.cancel(); });
       return false;
     case Command::kCloseSession: {
+      direct_.Forget(session);
       Abandon([&](uint64_t, uint64_t owner) { return owner == session; });
+      buffers_mutex_.Lock();
       buffers_.CloseSession(session);
+      buffers_mutex_.Unlock();
       v1::WorkerMessage totals;
       Send(totals);
       return false;
@@ -116,25 +134,30 @@ bool CommandLoop::Handle(const Command& command) {
     default:
       status = absl::UnimplementedError("the worker is too old for this command");
   }
-  Answer(command.call(), status, std::move(result));
+  Answer({command.call()}, status, std::move(result));
   return false;
 }
 
-absl::StatusOr<CommandLoop::Run> CommandLoop::Prepare(const Command& command) {
-  const v1::ExecuteRequest& request = command.execute();
+absl::StatusOr<CommandLoop::Run> CommandLoop::Prepare(Requester requester,
+                                                      const v1::ExecuteRequest& request,
+                                                      const std::string& program,
+                                                      absl::Duration timeout) {
   UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(request.key()));
-  Run run = {.call = command.call(),
-             .session = command.session(),
+  Run run = {.requester = std::move(requester),
+             .key = request.key(),
              .variables = {request.variables().begin(), request.variables().end()},
-             .timeout = absl::Seconds(command.timeout_seconds())};
-  UOPD_ASSIGN_OR_RETURN(run.arguments, buffers_.Resolve(command.session(), request));
+             .timeout = timeout};
+  {
+    const absl::MutexLock lock(&buffers_mutex_);
+    UOPD_ASSIGN_OR_RETURN(run.arguments, buffers_.Resolve(run.requester.session, request));
+  }
   LoadedProgram loaded = programs_.Get(key).value_or(LoadedProgram());
   if (loaded.executable == nullptr) {
-    if (command.program().empty()) return absl::NotFoundError("the program is not loaded");
-    UOPD_ASSIGN_OR_RETURN(Program program, DeserializeProgram(command.program()));
-    UOPD_ASSIGN_OR_RETURN(loaded.executable, device_.Load(std::move(program)));
+    if (program.empty()) return absl::NotFoundError("the program is not loaded");
+    UOPD_ASSIGN_OR_RETURN(Program parsed, DeserializeProgram(program));
+    UOPD_ASSIGN_OR_RETURN(loaded.executable, device_.Load(std::move(parsed)));
     loaded.packer = std::make_shared<const ArenaPacker>(loaded.executable->program());
-    programs_.Put(key, loaded, std::ssize(command.program()) + kProgramOverhead);
+    programs_.Put(key, loaded, std::ssize(program) + kProgramOverhead);
   }
   run.executable = loaded.executable;
   const RunLayout layout = loaded.packer->For(run.variables);
@@ -148,108 +171,162 @@ void CommandLoop::AwaitEndOfTrial() {
 }
 
 absl::Status CommandLoop::StartTrial(const Command& command) {
+  AwaitEndOfTrial();
   {
     const absl::MutexLock lock(&queue_mutex_);
-    if (has_runner_ || draining_ ||
+    if (!IsIdle() || draining_ ||
         (last_run_ended_ && Clock::now() - *last_run_ended_ < kQuietBeforeTrials)) {
       return absl::UnavailableError("the worker is busy");
     }
+    trial_interrupted_ = false;
   }
   UOPD_ASSIGN_OR_RETURN(const Program reference, DeserializeProgram(command.trial().reference()));
   uint64_t bytes = 0;
   for (const Parameter& parameter : reference.parameters) bytes += parameter.bytes;
   UOPD_RETURN_IF_ERROR(buffers_.CheckRoom(kTrialCopies * bytes));
-  AwaitEndOfTrial();
-  trial_interrupted_ = false;
   trial_thread_ = std::thread([this, call = command.call(), trial = command.trial()] {
     absl::StatusOr<v1::TrialResult> outcome =
         trials_.Run(trial, kTrialPatience, trial_interrupted_);
     Result result;
     if (outcome.ok()) *result.mutable_trial() = *outcome;
-    Answer(call, outcome.status(), std::move(result));
+    Answer({call}, outcome.status(), std::move(result));
   });
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> CommandLoop::Enqueue(Run run) {
-  const absl::MutexLock lock(&queue_mutex_);
+absl::Status CommandLoop::Enqueue(Run run) {
   if (draining_) return absl::AbortedError("the worker is shutting down; the program did not run");
+  trial_interrupted_ = true;
   queue_.push_back(std::move(run));
-  return !std::exchange(has_runner_, true);
+  return absl::OkStatus();
 }
 
 void CommandLoop::RunQueue() {
-  const absl::MutexLock lock(&queue_mutex_);
-  while (!queue_.empty()) {
-    const Run run = std::move(queue_.front());
-    queue_.pop_front();
-    const Clock::time_point start = Clock::now();
-    running_ = {run.call, run.session, run.executable, run.timeout, start};
-    queue_mutex_.Unlock();
-    absl::Status status = run.executable->Run(run.arguments.regions, run.variables);
-    queue_mutex_.Lock();
-    last_run_ended_ = Clock::now();
-    Result result;
-    if (status.ok()) {
-      result.mutable_execute()->set_seconds(
-          std::chrono::duration<double>(*last_run_ended_ - start).count());
-      for (std::string& line : run.executable->TakeFallbacks()) {
-        result.mutable_execute()->add_fallbacks(std::move(line));
-      }
-    }
-    const std::string why = std::exchange(running_, std::nullopt)->interrupted_because;
-    queue_mutex_.Unlock();
-
-    if (!why.empty()) {
-      if (!status.ok()) {
-        status = absl::DeadlineExceededError(absl::StrCat(
-            "the program ", why, " and was stopped; its outputs may be partly written"));
-      }
-      if (const absl::Status resumed = run.executable->Resume(); !resumed.ok()) {
-        status = absl::DataLossError(resumed.message());
-      }
-    }
-    Answer(run.call, status, std::move(result));
-    queue_mutex_.Lock();
+  const auto is_direct = [](const Run& run) { return run.requester.direct != nullptr; };
+  const auto is_done = [&] { return std::ranges::all_of(queue_, is_direct); };
+  const auto may_go_on = [&] {
+    return is_done() || (!is_device_taken_ && !is_direct(queue_.front()));
+  };
+  const absl::MutexLock lock(&queue_mutex_, absl::Condition(&may_go_on));
+  while (!is_done()) {
+    RunFirst();
+    queue_mutex_.Await(absl::Condition(&may_go_on));
   }
   has_runner_ = false;
 }
 
+void CommandLoop::RunDirectly(const std::shared_ptr<const DirectCaller>& caller,
+                              const DirectServer::Session& session,
+                              const v1::ExecuteRequest& request) {
+  absl::StatusOr<Run> run =
+      Prepare({.session = session.number, .direct = caller}, request, "", session.timeout);
+  const absl::MutexLock lock(&queue_mutex_);
+  const absl::Status status = run.ok() ? Enqueue(*std::move(run)) : run.status();
+  if (!status.ok()) return caller->Answer(status);
+  const auto has_turn = [&] {
+    return !is_device_taken_ && queue_.front().requester.direct == caller;
+  };
+  queue_mutex_.Await(absl::Condition(&has_turn));
+  if (caller->HasLeft()) return queue_.pop_front();
+  RunFirst();
+}
+
+void CommandLoop::RunFirst() {
+  const Run run = std::move(queue_.front());
+  queue_.pop_front();
+  const Clock::time_point start = Clock::now();
+  running_ = {run.requester, run.executable, run.timeout, start};
+  is_device_taken_ = true;
+  queue_mutex_.Unlock();
+  absl::Status status = run.executable->Run(run.arguments.regions, run.variables);
+  queue_mutex_.Lock();
+  last_run_ended_ = Clock::now();
+  Result result;
+  if (status.ok()) {
+    result.mutable_execute()->set_seconds(
+        std::chrono::duration<double>(*last_run_ended_ - start).count());
+    for (std::string& line : run.executable->TakeFallbacks()) {
+      result.mutable_execute()->add_fallbacks(std::move(line));
+    }
+  }
+  const std::string why = std::exchange(running_, std::nullopt)->interrupted_because;
+  queue_mutex_.Unlock();
+
+  if (!why.empty()) {
+    if (!status.ok()) {
+      status = absl::DeadlineExceededError(
+          absl::StrCat("the program ", why, " and was stopped; its outputs may be partly written"));
+    }
+    if (const absl::Status resumed = run.executable->Resume(); !resumed.ok()) {
+      status = absl::DataLossError(resumed.message());
+    }
+  }
+  if (status.ok() && run.requester.direct) CountDirectRun(run.key, *result.mutable_execute());
+  Answer(run.requester, status, std::move(result));
+  queue_mutex_.Lock();
+  is_device_taken_ = false;
+}
+
 void CommandLoop::Abandon(const std::function<bool(uint64_t, uint64_t)>& matches) {
-  std::vector<uint64_t> dropped;
+  // A direct run is dropped by its own thread, which finds that its caller was hung up on.
+  const auto is_meant = [&](const Requester& requester) {
+    return requester.direct == nullptr && matches(requester.call, requester.session);
+  };
+  std::vector<Requester> dropped;
   {
     const absl::MutexLock lock(&queue_mutex_);
     std::erase_if(queue_, [&](const Run& run) {
-      if (!matches(run.call, run.session)) return false;
-      dropped.push_back(run.call);
+      if (!is_meant(run.requester)) return false;
+      dropped.push_back(run.requester);
       return true;
     });
-    if (running_ && !running_->abandoned && matches(running_->call, running_->session)) {
+    if (running_ && !running_->abandoned && is_meant(running_->requester)) {
       running_->abandoned = Clock::now();
     }
   }
-  for (const uint64_t call : dropped) {
-    Answer(call, absl::AbortedError("the call was withdrawn; the program did not run"));
+  for (const Requester& requester : dropped) {
+    Answer(requester, absl::AbortedError("the call was withdrawn; the program did not run"));
   }
 }
 
-void CommandLoop::Answer(uint64_t call, const absl::Status& status, Result result) {
-  result.set_call(call);
-  result.set_code(status.raw_code());
-  result.set_error(std::string(status.message()));
-  v1::WorkerMessage message;
-  *message.mutable_result() = std::move(result);
-  Send(message);
+void CommandLoop::Answer(const Requester& requester, const absl::Status& status, Result result) {
+  if (requester.direct != nullptr) {
+    requester.direct->Answer(status, result.execute());
+  } else {
+    result.set_call(requester.call);
+    result.set_code(status.raw_code());
+    result.set_error(std::string(status.message()));
+    v1::WorkerMessage message;
+    *message.mutable_result() = std::move(result);
+    Send(message);
+  }
   if (absl::IsDataLoss(status)) {
     LOG(ERROR) << "restarting because the device failed: " << status.message();
     stream_.end_process();
   }
 }
 
+// Moves the response's fallbacks into the report, since only the daemon keeps them.
+void CommandLoop::CountDirectRun(const std::string& key, v1::ExecuteResponse& response) {
+  const absl::MutexLock lock(&reports_mutex_);
+  v1::ReportRunsRequest& report = reports_[key];
+  report.set_runs(report.runs() + 1);
+  report.mutable_fallbacks()->MergeFrom(response.fallbacks());
+  response.clear_fallbacks();
+}
+
 void CommandLoop::Send(v1::WorkerMessage& message) {
   const absl::MutexLock lock(&write_mutex_);
   message.set_buffers(buffers_.buffers());
   message.set_buffer_bytes(buffers_.bytes());
+  {
+    const absl::MutexLock reports_lock(&reports_mutex_);
+    for (auto& [key, report] : reports_) {
+      report.set_key(key);
+      message.add_direct_runs()->Swap(&report);
+    }
+    reports_.clear();
+  }
   if (!stream_ended_) stream_.write(message);
 }
 
@@ -268,6 +345,10 @@ void CommandLoop::EndHungProgram() {
   absl::ReleasableMutexLock lock(&queue_mutex_);
   if (!running_ || !running_->interrupted_because.empty()) return;
   const Clock::time_point now = Clock::now();
+  const Requester requester = running_->requester;
+  if (!running_->abandoned && requester.direct != nullptr && requester.direct->HasLeft()) {
+    running_->abandoned = now;
+  }
   const bool past_limit = absl::FromChrono(now - running_->start) > running_->timeout;
   if (!past_limit && absl::FromChrono(now - running_->abandoned.value_or(now)) <= kAbandonedGrace) {
     return;
@@ -281,12 +362,11 @@ void CommandLoop::EndHungProgram() {
     running_->interrupted_because = why;
     return;
   }
-  if (!past_limit && !stream_ended_ && buffers_.HasSessionBesides(running_->session)) return;
-  const uint64_t call = running_->call;
+  if (!past_limit && !stream_ended_ && buffers_.HasSessionBesides(requester.session)) return;
   lock.Release();
   LOG(ERROR) << "restarting to stop a program that " << why;
-  Answer(call, absl::DeadlineExceededError(absl::StrCat(
-                   "the program ", why, "; its worker restarts, and the session is lost")));
+  Answer(requester, absl::DeadlineExceededError(absl::StrCat(
+                        "the program ", why, "; its worker restarts, and the session is lost")));
   stream_.end_process();
 }
 

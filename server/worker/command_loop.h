@@ -1,6 +1,7 @@
 #ifndef UOPD_SERVER_WORKER_COMMAND_LOOP_H_
 #define UOPD_SERVER_WORKER_COMMAND_LOOP_H_
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <deque>
@@ -11,6 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
@@ -18,16 +21,18 @@
 #include "engine/runtime/device.h"
 #include "engine/runtime/run_sizes.h"
 #include "server/worker/buffer_table.h"
+#include "server/worker/direct_server.h"
 #include "server/worker/trial_process.h"
 #include "uopd/v1/worker_pool.pb.h"
 
 namespace uopd {
 
-// Serves one stream from the daemon, and owns its sessions' buffers.
+// Serves one stream from the daemon and the direct runs of its sessions, and owns their buffers.
 //
-// Programs run one at a time, in order, since each uses the whole device; other commands are
-// answered meanwhile. Two threads take turns at reading, and the one that reads a program runs it,
-// so no hand-over lies between a command and its result.
+// Programs run one at a time, in order of arrival, since each uses the whole device; other commands
+// are answered meanwhile. The thread that reads a program runs it, so no hand-over lies between a
+// request and its result: two threads take turns at reading the stream, and each direct caller has
+// a thread of its own.
 class CommandLoop {
  public:
   // One reader and one writer at a time. Each returns false once the stream has ended.
@@ -38,7 +43,7 @@ class CommandLoop {
     std::function<void()> end_process;
   };
 
-  CommandLoop(Device& device, TrialProcess& trials, uint64_t memory_limit,
+  CommandLoop(Device& device, TrialProcess& trials, DirectServer& direct, uint64_t memory_limit,
               const v1::WorkerCommand::Welcome& welcome, Stream stream);
 
   // Returns when the stream has ended and no program runs.
@@ -56,9 +61,16 @@ class CommandLoop {
     std::shared_ptr<const ArenaPacker> packer;  // Refers to the executable's program.
   };
 
-  struct Run {
+  // Who waits for a run: the daemon's call, or else a direct caller.
+  struct Requester {
     uint64_t call = 0;
     uint64_t session = 0;
+    std::shared_ptr<const DirectCaller> direct;
+  };
+
+  struct Run {
+    Requester requester;
+    std::string key;
     std::shared_ptr<const Executable> executable;
     BufferTable::Arguments arguments;
     std::vector<int64_t> variables;
@@ -66,8 +78,7 @@ class CommandLoop {
   };
 
   struct Running {
-    uint64_t call = 0;
-    uint64_t session = 0;
+    Requester requester;
     std::shared_ptr<const Executable> executable;
     absl::Duration timeout;
     Clock::time_point start;
@@ -78,15 +89,24 @@ class CommandLoop {
   void ReadAndRun();
   // True if this thread is now to run the queue.
   bool Handle(const v1::WorkerCommand& command);
-  absl::StatusOr<Run> Prepare(const v1::WorkerCommand& command);
-  absl::StatusOr<bool> Enqueue(Run run);
+  // NOT_FOUND if the program is not loaded and `program` is empty.
+  absl::StatusOr<Run> Prepare(Requester requester, const v1::ExecuteRequest& request,
+                              const std::string& program, absl::Duration timeout);
+  absl::Status Enqueue(Run run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(queue_mutex_);
+  // Runs the daemon's programs, each in its turn, until the queue has none.
   void RunQueue();
+  void RunDirectly(const std::shared_ptr<const DirectCaller>& caller,
+                   const DirectServer::Session& session, const v1::ExecuteRequest& request);
+  // Runs the queue's first program and answers. Releases the lock meanwhile.
+  void RunFirst() ABSL_EXCLUSIVE_LOCKS_REQUIRED(queue_mutex_);
+  bool IsIdle() const { return !is_device_taken_ && queue_.empty(); }
   absl::Status StartTrial(const v1::WorkerCommand& command);
   void AwaitEndOfTrial();
-  // Drops the runs that match, and marks the running one if it does.
+  // Drops the daemon's runs that match, and marks the running one if it does.
   void Abandon(const std::function<bool(uint64_t call, uint64_t session)>& matches);
 
-  void Answer(uint64_t call, const absl::Status& status, Result result = {});
+  void Answer(const Requester& requester, const absl::Status& status, Result result = {});
+  void CountDirectRun(const std::string& key, v1::ExecuteResponse& response);
   void Send(v1::WorkerMessage& message);
   void BeatAndWatch();
   void EndHungProgram();
@@ -96,14 +116,21 @@ class CommandLoop {
   const Stream stream_;
   LruMap<LoadedProgram> programs_;
 
-  absl::Mutex read_mutex_;  // Also guards `buffers_`.
-  BufferTable buffers_;
+  absl::Mutex read_mutex_;
   absl::Mutex write_mutex_;
+  absl::Mutex buffers_mutex_;
+  BufferTable buffers_;
+
+  DirectServer& direct_;
+  absl::Mutex reports_mutex_;
+  // The direct runs that the daemon has yet to hear of, by their programs' keys.
+  absl::flat_hash_map<std::string, v1::ReportRunsRequest> reports_;
 
   absl::Mutex queue_mutex_;
   std::deque<Run> queue_;
   std::optional<Running> running_;
-  bool has_runner_ = false;
+  bool is_device_taken_ = false;  // From a run's start until it is answered.
+  bool has_runner_ = false;       // Whether a thread is in RunQueue.
   std::optional<Clock::time_point> last_run_ended_;
   bool draining_ = false;
 

@@ -100,7 +100,9 @@ def parse():
         type=int,
         help="of the models in traffic and start; by default as they are trained",
     )
-    add("--clients", type=int, default=1024, help="in load; its hits use a quarter of them")
+    add("--clients", type=int, default=1024, help="that ask at once, in load")
+    add("--hit-clients", type=int, default=256, help="that ask for warm hits, in load")
+    add("--sessions", type=int, default=1000, help="that are idle, in load")
     add("--graphs", type=Path, help="a folder for the graphs that traffic compiles")
     add("--in-order", action="store_true", help="profile each launch, in the order they run")
     add("--json", type=Path, help="where to write the figures; by default dist/bench/SUITE.json")

@@ -1,6 +1,7 @@
 """What a large job costs a daemon. Each client has a gRPC connection of its own."""
 
 import contextlib
+import functools
 import json
 import os
 import resource
@@ -18,7 +19,7 @@ from tests.bench.growth_graphs import training_step
 from tests.bench.machine import build
 from tests.bench.table import duration, megabytes, print_table
 from tests.daemon_process import Daemon
-from tests.faults.graphs import check_sums, sums, table
+from tests.faults.graphs import INPUT, check_sums, sums, table
 from tests.faults.processes import Redis
 from uopd.graph import GraphBuilder
 from uopd.link import Link
@@ -29,7 +30,7 @@ from uopd.v1.graph_pb2 import FLOAT32, INT64, Node
 LARGE_GRAPH_LAYERS = 1800
 HUGE_GRAPH_LAYERS = 20_000
 CLUSTER_DAEMONS = 4
-IDLE_SECONDS = 10
+IDLE_SECONDS = 30  # The daemon pings each client once in that time.
 
 
 def cpu_seconds(pid):
@@ -140,7 +141,7 @@ def drive(address, pid, graph, options):
     def generate(seconds):
         flags = [
             "--calls=by_digest",
-            f"--clients={max(1, options.clients // 4)}",
+            f"--clients={options.hit_clients}",
             f"--time={seconds}",
         ]
         before = cpu_seconds(pid)
@@ -193,12 +194,15 @@ def beside_sessions(daemon, count):
     link, request = Link(daemon.address, Settings()), request_for(sums(1))
     link.call("Compile", request)
     sessions = [daemon.client().open_session() for _ in range(count)]
-    time.sleep(1)
+    time.sleep(2)
     before = cpu_seconds(daemon.process.pid)
-    seconds = timed(lambda: time.sleep(IDLE_SECONDS))
+    seconds = timed(lambda: time.sleep(IDLE_SECONDS if count else IDLE_SECONDS / 10))
+    idle = cpu_seconds(daemon.process.pid)
+    times = [timed(lambda: link.call("Compile", request)) for _ in range(500)]
     row = {
-        "cores": (cpu_seconds(daemon.process.pid) - before) / seconds,
-        "hit": statistics.median(timed(lambda: link.call("Compile", request)) for _ in range(500)),
+        "cores": (idle - before) / seconds,
+        "hit": statistics.median(times),
+        "hit_cpu_seconds": (cpu_seconds(daemon.process.pid) - idle) / len(times),
         "sessions": daemon.stats()["sessions"],
         "peak_bytes": peak_bytes(daemon.process.pid),
     }
@@ -209,16 +213,50 @@ def beside_sessions(daemon, count):
 
 def idle_sessions(options):
     with new_daemon() as daemon:
-        report = [beside_sessions(daemon, count) for count in (0, options.clients)]
+        report = [beside_sessions(daemon, count) for count in (0, options.sessions)]
     print_table(
         [
             {
                 "idle sessions": row["sessions"],
                 "cores": f"{row['cores']:.3f}",
                 "a hit": duration(row["hit"]),
+                "its CPU": duration(row["hit_cpu_seconds"]),
                 "daemon's peak": megabytes(row["peak_bytes"]),
             }
             for row in report
+        ]
+    )
+    return report
+
+
+def round_trips(options):
+    """A tiny program on a worker: directly, and through the daemon as for another machine's."""
+    with new_daemon() as daemon:
+        daemon.wait_for_worker()
+        client, link = daemon.client(), Link(daemon.address, Settings())
+        session = client.open_session()
+        program = client.compile_for(session, sums(1))
+        places, result = [session.allocate(INPUT.nbytes) for _ in range(2)], np.empty_like(INPUT)
+        session.upload(places[0], INPUT.data)
+        direct = program.bind(places, [INPUT.nbytes] * 2)
+        buffers = [place.buffer.id for place in places]
+        request = pb.ExecuteRequest(session=session.id, key=program.key, buffers=buffers)
+        relayed = functools.partial(link.call, "Execute", request.SerializeToString())
+        report = {}
+        for name, run in (("through the daemon", relayed), ("directly", direct.run)):
+            run()
+            session.upload(places[1], memoryview(bytes(INPUT.nbytes)))
+            before = time.process_time() + daemon_cpu_seconds(daemon)
+            times = time_for(run, options.seconds / 2)
+            spent = time.process_time() + daemon_cpu_seconds(daemon) - before
+            report[name] = {"seconds": statistics.median(times), "cpu_seconds": spent / len(times)}
+            session.download(places[1], result.data)
+            np.testing.assert_array_equal(result, INPUT + 1)
+        session.close()
+    print_table(
+        [
+            {"a run": name, "time": duration(row["seconds"]), "CPU": duration(row["cpu_seconds"])}
+            for name, row in report.items()
         ]
     )
     return report
@@ -290,6 +328,7 @@ CASES = {
     "cluster": cluster,
     "hits": hits,
     "idle": idle_sessions,
+    "round_trip": round_trips,
     "fairness": fairness,
     "updates": updates,
 }

@@ -12,10 +12,12 @@ import pytest
 from tests.e2e.graphs import check_doubling
 from tests.faults.graphs import chain, sums
 from tests.faults.processes import eventually, is_running
-from uopd import UnavailableError
+from uopd import SessionLostError, UnavailableError
 from uopd.client import Client
 from uopd.errors import CompilerKilledError
 from uopd.settings import Settings
+
+LARGE_BYTES = 1 << 20
 
 
 @pytest.fixture
@@ -107,17 +109,20 @@ def test_a_per_user_daemon_that_died_is_started_again_once(short_folder, monkeyp
 def test_a_stopped_daemon_is_given_up_and_a_busy_one_is_not(start, short_folder):
     """The cases share one wait. Were they not given up, they would wait for good."""
     busy = start.daemon("--local_workers=1")
-    stopped = [start.daemon(), start.daemon(address=f"unix:{short_folder}/s")]
+    addresses = ("127.0.0.1:0", f"unix:{short_folder}/s")
+    stopped = [start.daemon("--local_workers=1", address=address) for address in addresses]
     session = client_of(busy).open_session()
     large = sums(3)
     large.nodes.extend([large.nodes[-1]] * 1_000_000)  # More than a socket's buffer holds.
     patient = {"first_retry_seconds": 3600, "retry_seconds": 3600}
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(20) as pool:
         for daemon in (busy, *stopped):
             daemon.freeze_compiler()
         slow_call = pool.submit(check_doubling, client_of(busy, retry_seconds=0), 5)
+        slow_session = client_of(busy).open_session()
+        slow_session_call = pool.submit(client_of(busy).compile_for, slow_session, sums(1))
         slow_command = start.client(busy, sums(1))
-        calls, commands = [], []
+        calls, commands, session_calls = [], [], []
         try:
             for daemon in stopped:
                 calls.append(pool.submit(client_of(daemon, **patient).compile, sums(1)))
@@ -125,13 +130,23 @@ def test_a_stopped_daemon_is_given_up_and_a_busy_one_is_not(start, short_folder)
                 connected = [client_of(daemon, **patient) for _ in range(2)]
                 assert all(client.stats() for client in connected)
                 eventually(lambda daemon=daemon: daemon.stat("compile_queue") == 2)
+                sessions = [client.open_session() for client in connected]
+                places = [each.allocate(LARGE_BYTES) for each in sessions]
+                for each, place in zip(sessions, places, strict=True):
+                    each.upload(place, memoryview(b"once"))
                 daemon.send(signal.SIGSTOP)
+                os.waitid(os.P_PID, daemon.pid, os.WSTOPPED | os.WNOWAIT)
+                for each, place, size in zip(sessions, places, (4, LARGE_BYTES), strict=True):
+                    session_calls.append(pool.submit(each.upload, place, memoryview(bytes(size))))
                 calls.append(pool.submit(connected[0].stats))
                 calls.append(pool.submit(connected[1].compile, large))
                 calls.append(pool.submit(client_of(daemon, **patient).stats))
                 commands.append(start.client(daemon, sums(2)))
             for call in calls:
                 with pytest.raises(UnavailableError, match="silent"):
+                    call.result(timeout=60)
+            for call in session_calls:
+                with pytest.raises(SessionLostError):
                     call.result(timeout=60)
             for command in commands:
                 assert command.wait() == 1
@@ -142,6 +157,7 @@ def test_a_stopped_daemon_is_given_up_and_a_busy_one_is_not(start, short_folder)
                 daemon.thaw()
             busy.thaw()
         slow_call.result()
+        slow_session_call.result()
     assert slow_command.wait() == 0
     session.upload(session.allocate(4), memoryview(b"idle"))
     assert connected[0].stats()

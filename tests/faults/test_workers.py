@@ -1,11 +1,18 @@
 """Sessions and buffers, and workers that die, hang or fall silent."""
 
+import contextlib
 import os
 import signal
+from pathlib import Path
+
+import pytest
 
 from tests.faults.graphs import INPUT, check_sums_in, endless, sums
 from tests.faults.processes import eventually, run, status_field
 from tests.faults.rpc import Session, Stub, fails
+from uopd import SessionLostError
+from uopd.client import Client
+from uopd.settings import Settings
 
 
 def workers(daemon):
@@ -187,3 +194,45 @@ def test_open_sessions_hold_no_threads_and_each_ends_with_its_stream(start):
     assert daemon.stop() == 0
     with fails("ABORTED", "shutting down"):
         next(sessions[0].stream)
+
+
+def test_sessions_past_the_limit_are_refused_until_one_closes(start):
+    daemon = start.daemon("--local_workers=1", "--max_sessions=2")
+    sessions = [Session(daemon.stub) for _ in range(2)]
+    with fails("RESOURCE_EXHAUSTED", "--max_sessions"):
+        Session(daemon.stub)
+    sessions[0].close()
+    eventually(lambda: daemon.stat("sessions") == 1)
+    check_sums_in(Session(daemon.stub), 1)
+
+
+def test_a_daemon_stops_cleanly_while_sessions_are_being_opened(start):
+    daemon = start.daemon("--local_workers=1")
+    streams = [daemon.stub.call("OpenSession") for _ in range(400)]
+    daemon.send(signal.SIGTERM)
+    streams += [daemon.stub.call("OpenSession") for _ in range(400)]
+    assert daemon.wait() == 0, daemon.log()
+    for stream in streams:
+        stream.cancel()
+
+
+def test_a_closed_or_dropped_session_gives_its_connection_back(start):
+    daemon = start.daemon("--local_workers=1")
+    client = Client(Settings(addresses=(daemon.address,)))
+
+    def sockets():
+        count = 0
+        for path in Path(f"/proc/{daemon.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                count += os.readlink(path).startswith("socket:")
+        return count
+
+    eventually(lambda: workers(daemon))
+    before = sockets()
+    closed, dropped = client.open_session(), client.open_session()
+    assert sockets() > before
+    closed.close()
+    del dropped
+    eventually(lambda: sockets() <= before and not daemon.stat("sessions"))
+    with pytest.raises(SessionLostError, match="closed"):
+        closed.upload(closed.allocate(4), memoryview(b"late"))

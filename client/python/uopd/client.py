@@ -132,7 +132,9 @@ class Client:
 
     def open_session(self) -> Session:
         """Storage on a worker with the settings' device."""
-        return self._connection.retry(lambda link: Session(link, self.settings.device))
+        return self._connection.retry(
+            lambda link: Session(link, self.settings.device), for_session=True
+        )
 
     def compile_for(
         self, session: Session, graph: Graph, stable_sigmoid: bool = False

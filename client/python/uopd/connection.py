@@ -56,16 +56,21 @@ class Connection:
         self._answered = self._has_tried = False
         _connections.add(self)
 
-    def retry(self, attempt: Callable[[Link], T]) -> T:
-        """Runs `attempt`, which must be safe to repeat, until a daemon answers or time is up."""
+    def retry(self, attempt: Callable[[Link], T], for_session: bool = False) -> T:
+        """Runs `attempt`, which must be safe to repeat, until a daemon answers or time is up.
+
+        `for_session` gives it a new link that nothing else uses.
+        """
         first, silent_since = 0, time.monotonic()
         if link := self._link:
-            try:
-                return attempt(link)
-            except grpc.RpcError as error:
-                self._drop(link, error)
             if link.address in self._settings.addresses:
-                first = self._settings.addresses.index(link.address) + 1
+                first = self._settings.addresses.index(link.address)
+            if not for_session:
+                try:
+                    return attempt(link)
+                except grpc.RpcError as error:
+                    self._drop(link, error)
+                first += 1
 
         first_failure, pause = None, _FIRST_PAUSE
         while True:
@@ -76,7 +81,7 @@ class Connection:
             for address in addresses:
                 link = None
                 try:
-                    link = self._connect(address, silent_since)
+                    link = self._connect(address, silent_since, for_session)
                     return attempt(link)
                 except trust.UntrustedError as error:
                     untrusted += 1
@@ -144,13 +149,15 @@ class Connection:
         settings = self._settings
         return settings.retry_seconds if self._answered else settings.first_retry_seconds
 
-    def _connect(self, address: str, silent_since: float) -> Link:
+    def _connect(self, address: str, silent_since: float, for_session: bool = False) -> Link:
         left = silent_since + _SILENCE_SECONDS - time.monotonic()
         if not self._settings.addresses and user_daemon.ensure_running():
             left = _LONGEST_GREETING
-        link = Link(address, self._settings)
+        link = Link(address, self._settings, holds_session=for_session)
         link.call("Ping", b"", timeout=min(max(left, _SHORTEST_GREETING), _LONGEST_GREETING))
-        self._link, self._answered = link, True
+        self._answered = True
+        if not for_session:
+            self._link = link
         return link
 
     def _drop(self, link: Link | None, error: grpc.RpcError) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -20,13 +22,17 @@ from uopd.errors import (
 )
 from uopd.settings import Settings
 from uopd.v1.daemon_pb2 import CompileByDigestRequest
+from uopd.watchdog import Watchdog
 
 _SERVICE = "/uopd.v1.Daemon/"
 # Calls have no deadline, as a compile may be long. Pings tell a busy daemon from a stopped one.
 _PING_PERIOD, _PING_SECONDS = 1, 6
+# gRPC's pings are made rare, not turned off, since they also set the socket's TCP_USER_TIMEOUT.
+_SESSION_PING_PERIOD = 3600
 _FITS_SOCKET_BYTES = 32 << 10
 _DIGEST_FROM_BYTES = 16 << 10  # A smaller request costs less to send than a second round trip does.
 _SEND_THE_REQUEST = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNIMPLEMENTED)
+_SILENT = "it stopped answering"
 _OPTIONS = (
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
@@ -34,7 +40,6 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
-    ("grpc.keepalive_time_ms", 1000 * _PING_PERIOD),
     ("grpc.keepalive_timeout_ms", 1000 * _PING_SECONDS),
     ("grpc.http2.ping_timeout_ms", 1000 * _PING_SECONDS),
     ("grpc.http2.max_pings_without_data", 0),
@@ -49,27 +54,36 @@ _ERRORS: dict[grpc.StatusCode, type[UopdError]] = {
 }
 
 
-class _DaemonGone(grpc.RpcError):
-    """An UNAVAILABLE that the client found out by itself."""
+class StatusError(grpc.RpcError):
+    """A failed call whose status does not come from gRPC."""
+
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+        super().__init__(code, details)
 
     def code(self) -> grpc.StatusCode:
-        return grpc.StatusCode.UNAVAILABLE
+        return self.args[0]
 
     def details(self) -> str:
-        return str(self)
+        return self.args[1]
 
 
 class Link:
     """Calls take and return serialized messages, and raise RpcError. Thread-safe.
 
     Making one raises what `trust.route_to` does.
+
+    gRPC pings as long as any stream is open, and a session's always is. So a link that
+    `holds_session` does its own pinging, and only while a call waits.
     """
 
-    def __init__(self, address: str, settings: Settings) -> None:
-        self.address = address
+    def __init__(self, address: str, settings: Settings, holds_session: bool = False) -> None:
+        self.address, self.settings = address, settings
         self._metadata = credentials.metadata(settings)
         self._route = trust.route_to(address, settings)
-        self._channel = _channel(self._route.target, settings)
+        period = _SESSION_PING_PERIOD if holds_session else _PING_PERIOD
+        self._channel = _channel(self._route.target, settings, period)
+        self._watchdog = Watchdog() if holds_session else None
+        self._closed_because = ""
         self._methods: dict[str, Any] = {}
         _links.add(self)
 
@@ -84,9 +98,10 @@ class Link:
                     raise
         self._check_route()
         if len(request) > _FITS_SOCKET_BYTES and self.address.startswith("unix:"):
-            response = self._watch(self._begin(method, request, timeout))
+            response = self._wait(lambda: self._watch(self._begin(method, request, timeout)))
         else:
-            response = self._method(method)(request, timeout=timeout, metadata=self._metadata)
+            stub = self._method(method)
+            response = self._wait(lambda: stub(request, timeout=timeout, metadata=self._metadata))
         self._check_route()
         return response
 
@@ -114,6 +129,22 @@ class Link:
             timer.cancel()
         return stream, message
 
+    def open_session(self, request: bytes) -> tuple[Any, bytes]:
+        """The OpenSession stream and its message."""
+        stream = self.stream("OpenSession", request)
+        try:
+            message = self._wait(lambda: next(stream))
+            self._check_route()
+        except BaseException:
+            stream.cancel()
+            raise
+        return stream, message
+
+    def close(self, cause: str) -> None:
+        """Ends the connection. A session's calls, waiting or later, fail as UNAVAILABLE."""
+        self._closed_because = self._closed_because or cause
+        self._channel.close()
+
     def _method(self, name: str) -> Any:
         if (method := self._methods.get(name)) is None:
             method = self._methods[name] = self._channel.unary_unary(_SERVICE + name)
@@ -129,15 +160,37 @@ class Link:
         """
         try:
             while not _ends_within(call, _PING_PERIOD):
-                if not _ends_within(self._begin("Ping", b""), _PING_SECONDS):
-                    raise _DaemonGone("it stopped answering")
+                if not self._answers_ping():
+                    raise StatusError(grpc.StatusCode.UNAVAILABLE, _SILENT)
             return call.result()
         finally:
             call.cancel()
 
+    def _wait(self, wait: Callable[[], bytes]) -> bytes:
+        if self._watchdog is None:
+            return wait()
+        try:
+            return self._watchdog.watch(wait, self._close_if_silent)
+        except (grpc.RpcError, ValueError):  # gRPC raises the second for a closed channel.
+            self._check_open()
+            raise
+
+    def _answers_ping(self) -> bool:
+        return _ends_within(self._begin("Ping", b""), _PING_SECONDS)
+
+    def _close_if_silent(self) -> None:
+        with contextlib.suppress(ValueError):  # The channel is closed already.
+            if not self._answers_ping():
+                self.close(_SILENT)
+
+    def _check_open(self) -> None:
+        if self._closed_because:
+            raise StatusError(grpc.StatusCode.UNAVAILABLE, self._closed_because) from None
+
     def _check_route(self) -> None:
+        self._check_open()
         if not self._route.is_intact():
-            raise _DaemonGone("it no longer listens")
+            raise StatusError(grpc.StatusCode.UNAVAILABLE, "it no longer listens")
 
 
 def _ends_within(call: grpc.Future, seconds: float) -> bool:
@@ -148,12 +201,13 @@ def _ends_within(call: grpc.Future, seconds: float) -> bool:
     return True
 
 
-def _channel(target: str, settings: Settings) -> grpc.Channel:
+def _channel(target: str, settings: Settings, ping_period: int) -> grpc.Channel:
+    options = [*_OPTIONS, ("grpc.keepalive_time_ms", 1000 * ping_period)]
     if not settings.uses_tls:
-        return grpc.insecure_channel(target, _OPTIONS)
+        return grpc.insecure_channel(target, options)
     name = settings.tls_server_name
     override = [("grpc.ssl_target_name_override", name)] if name else []
-    return grpc.secure_channel(target, credentials.tls(settings), [*_OPTIONS, *override])
+    return grpc.secure_channel(target, credentials.tls(settings), [*options, *override])
 
 
 def to_error(error: grpc.RpcError) -> UopdError:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import grpc
 
-from uopd.errors import GraphError, SessionLostError
+from uopd.direct import DirectLine
+from uopd.errors import GraphError, SessionLostError, UopdError
 from uopd.link import Link, to_error
 from uopd.runtime import Parameter
 from uopd.v1 import daemon_pb2 as pb
@@ -53,10 +56,13 @@ class Session:
     def __init__(self, link: Link, device: str) -> None:
         self._link = link
         self._pid = os.getpid()
-        self._stream = link.stream(
-            "OpenSession", pb.OpenSessionRequest(device=device).SerializeToString()
-        )
-        about = pb.Session.FromString(next(self._stream))
+        request = pb.OpenSessionRequest(device=device).SerializeToString()
+        self._stream, first = link.open_session(request)
+        self._end = weakref.finalize(self, _end, link, self._stream, self._pid)
+        self._end.atexit = False
+        about = pb.Session.FromString(first)
+        address = dict(self._stream.initial_metadata()).get("uopd-direct-bin", b"")
+        self._direct = DirectLine(address, about.id, link.settings)
         self.id: bytes = about.id
         self.target: str = about.target
         self.device_model: str = about.device_model
@@ -67,8 +73,8 @@ class Session:
         self._spare_bytes = 0
 
     def close(self) -> None:
-        if self._pid == os.getpid():
-            self._stream.cancel()
+        self._direct.close()
+        self._end()
 
     def allocate(self, size: int, device: int = 0) -> Place:
         """`device` is which of the worker's holds it, modulo how many it has."""
@@ -134,10 +140,34 @@ class Session:
         except grpc.RpcError as error:
             if method == "Execute" and error.code() == grpc.StatusCode.NOT_FOUND:
                 raise _Evicted(error.details()) from None
-            if error.code() in _LOST:
-                cause = f"the session at {self._link.address} is lost: {error.details()}"
-                raise SessionLostError(cause) from None
-            raise to_error(error) from None
+            raise self._to_error(error) from None
+
+    def _execute(self, request: bytes) -> None:
+        self._check_process()
+        try:
+            if self._direct.execute(request, self._check_session):
+                return
+        except grpc.RpcError as error:
+            raise self._to_error(error) from None
+        self._call("Execute", request)
+        self._direct.connect(self._check_session)
+
+    def _check_session(self) -> None:
+        """Frees nothing, but fails if the daemon has given up on the worker."""
+        self._call("Free", pb.FreeRequest(session=self.id).SerializeToString())
+
+    def _to_error(self, error: grpc.RpcError) -> UopdError:
+        if error.code() not in _LOST:
+            return to_error(error)
+        return SessionLostError(f"the session at {self._link.address} is lost: {error.details()}")
+
+
+def _end(link: Link, stream: Any, pid: int) -> None:
+    if pid == os.getpid():
+        link.close("it was closed")
+        # gRPC keeps the connection until the stream's end is read, which cancelling would prevent.
+        with contextlib.suppress(grpc.RpcError):
+            next(stream, None)
 
 
 class _Evicted(GraphError):
@@ -195,7 +225,7 @@ class RemoteCall:
         self._request.variables[:] = variables
         request = self._request.SerializeToString()
         try:
-            self.program.session._call("Execute", request)
+            self.program.session._execute(request)
         except _Evicted:
             self._request.key = self.program._compile().key  # It may have been tuned since.
-            self.program.session._call("Execute", self._request.SerializeToString())
+            self.program.session._execute(self._request.SerializeToString())

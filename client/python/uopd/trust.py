@@ -54,8 +54,7 @@ class _UnixRoute(Route):
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
             probe.connect(f"/proc/self/fd/{file}")
-            credentials = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        _check_user(struct.unpack("iII", credentials)[1], settings)
+            check_peer(probe, settings)
 
 
 class _LoopbackRoute(Route):
@@ -76,6 +75,12 @@ class _LoopbackRoute(Route):
 def check_address(address: str) -> None:
     if not re.fullmatch("unix:.+", address):
         _split(address)
+
+
+def check_peer(connection: socket.socket, settings: Settings) -> None:
+    """Raises UntrustedError unless a trusted user listens at the other end of a Unix socket."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    _check_user(struct.unpack("iII", credentials)[1], settings)
 
 
 def route_to(address: str, settings: Settings) -> Route:
