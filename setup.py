@@ -36,10 +36,10 @@ def stage(scratch: Path) -> Path:
 
 
 class PlatformWheel(bdist_wheel):
-    """For any Python, on the systems whose C library is as new as this one's."""
+    """For any Python, on the systems whose C library is as new as the one linked against."""
 
     def get_tag(self) -> tuple[str, str, str]:
-        glibc = platform.libc_ver()[1].replace(".", "_")
+        glibc = (os.environ.get("UOPD_STAGED_GLIBC") or platform.libc_ver()[1]).replace(".", "_")
         return "py3", "none", f"manylinux_{glibc}_{platform.machine()}"
 
 

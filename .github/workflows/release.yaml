@@ -13,7 +13,9 @@ permissions:
 jobs:
   packages:
     runs-on: ubuntu-24.04
-    container: docker.io/library/debian:12
+    container:
+      image: docker.io/library/debian:12
+      options: --privileged # The trial on an old glibc mounts file systems.
     timeout-minutes: 180
     steps:
       - uses: actions/checkout@v4
@@ -21,11 +23,10 @@ jobs:
         if: github.event_name == 'push'
         run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" pyproject.toml
       - run: ./dev package
-      - name: Train with the wheel in a new environment
+      - name: Train with the wheel and the archive on glibc 2.28
         run: |
-          python3 -m venv /tmp/trial
-          /tmp/trial/bin/pip install "$(ls dist/uopd-*.whl)[tinygrad]"
-          UOPD_STRICT=1 /tmp/trial/bin/python -I -m uopd examples/train.py
+          .venv/bin/python -m pip install --quiet torch
+          tools/package/manylinux/try_on_old_glibc.sh --torch
       - uses: actions/upload-artifact@v4
         with:
           name: packages

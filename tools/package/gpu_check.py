@@ -57,7 +57,7 @@ def main(wheel: Path, archive: Path) -> None:
     # gRPC's builds have most of their 17 MB in common, which a window larger than that finds.
     filters = [
         {"id": lzma.FILTER_X86},
-        {"id": lzma.FILTER_LZMA2, "preset": 2, "dict_size": 32 << 20},
+        {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 32 << 20},
     ]
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as output:
         folder = Path(scratch, "files")

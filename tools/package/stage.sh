@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds a release into a folder: bin/, the few shared libraries that have no archive in lib/, the
 # licences, and the Python package's built files in python/. With --programs, all but python/.
+# It needs this system's glibc, unless UOPD_SYSROOT names a folder from manylinux/make_sysroot.sh.
 set -euo pipefail
 
 folder=${1:?usage: stage.sh FOLDER [--programs]}
@@ -8,8 +9,10 @@ programs=(//server:uopd //server/worker:uopd-worker //client/cli:uop)
 python=(//client/python:generated)
 [[ ${2:-} != --programs ]] || python=()
 
-tools/bazel.sh build --config=release --show_result=0 --symlink_prefix=/ "${programs[@]}" "${python[@]}"
-built=$(tools/bazel.sh info --config=release bazel-bin)
+options=(--config=release)
+[[ -z ${UOPD_SYSROOT:-} ]] || options+=("--linkopt=--config=$UOPD_SYSROOT/link.cfg")
+tools/bazel.sh build "${options[@]}" --show_result=0 --symlink_prefix=/ "${programs[@]}" "${python[@]}"
+built=$(tools/bazel.sh info "${options[@]}" bazel-bin)
 
 mkdir -p "$folder"/{bin,lib,licenses}
 for label in "${programs[@]#//}"; do install -m 755 "$built/${label/://}" "$folder/bin"; done
@@ -21,16 +24,17 @@ fi
 
 # Every glibc system has these.
 system='^(libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libz)\.so'
-ldd "$folder"/bin/* | system=$system awk '$2 == "=>" && $1 !~ ENVIRON["system"] { print $3 }' | sort -u |
+LD_LIBRARY_PATH=${UOPD_SYSROOT:+$UOPD_SYSROOT/lib} ldd "$folder"/bin/* |
+  system=$system awk '$2 == "=>" && $1 !~ ENVIRON["system"] { print $3 }' | sort -u |
   while read -r library; do
     [[ $library -ef $folder/lib/${library##*/} ]] || install -m 644 "$library" "$folder/lib"
   done
 
 install -m 644 LICENSE "$folder/licenses/uopd"
-install -m 644 "$(tools/bazel.sh info --config=release output_base)/external/libvalkey/COPYING" \
+install -m 644 "$(tools/bazel.sh info "${options[@]}" output_base)/external/libvalkey/COPYING" \
   "$folder/licenses/libvalkey"
-for package in libabsl-dev libbz2-dev libc-ares-dev libcivetweb1 libgflags-dev libgoogle-glog-dev \
-  libgrpc++-dev liblz4-dev liblzma5 libprotobuf-dev libprotozero-dev libre2-dev \
+for package in gcc-12-base libabsl-dev libbz2-dev libc-ares-dev libcivetweb1 libgflags-dev \
+  libgoogle-glog-dev libgrpc++-dev liblz4-dev liblzma5 libprotobuf-dev libprotozero-dev libre2-dev \
   librocksdb-dev libsnappy-dev libssl-dev libunwind-dev libxxhash-dev libzstd-dev llvm-19-dev \
   prometheus-cpp-dev zlib1g-dev; do
   notice=/usr/share/doc/$package/copyright
