@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "engine/kernel/ops_label.h"
+
 namespace uopd {
 namespace {
 
@@ -32,7 +34,8 @@ absl::string_view AnalyzedKernel::FamilyName() const {
 }
 
 std::string AnalyzedKernel::Name() const {
-  return std::visit([&](const auto& each) { return each.KernelName(*this); }, family);
+  return std::visit([&](const auto& each) { return each.KernelName(*this); }, family) +
+         OpsLabel(*this);
 }
 
 bool NeedsOwnKernel(const Nest& nest) { return Recognize<true>({.nests = {nest}}).has_value(); }

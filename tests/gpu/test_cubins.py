@@ -93,6 +93,7 @@ def kernels_of(daemon, job, dtype, tf32, folder):
     request = admin_pb2.ShowEntryRequest(key_prefix=compiled.key.hex())
     entry = call(daemon, "/uopd.v1.CacheAdmin/ShowEntry", request, admin_pb2.ShowEntryResponse)
     for kernel, cubin in zip(entry.kernels, cubins_in(compiled.program), strict=True):
+        assert f"\0uopd_{kernel.name}\0".encode() in cubin  # The symbol that profilers show.
         yield kernel.name, machine_code(cubin, folder)
 
 

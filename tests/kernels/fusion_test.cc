@@ -78,7 +78,7 @@ TEST_P(Fusion, TwoBuffersCanSwapThroughAReversal) {
 TEST_P(Idioms, ArangeNeedsNoReduction) {
   Job job;
   const size_t out = job.Output(reference::Arange(100000, dtypes::kFloat32));
-  EXPECT_THAT(job.Run(target()), ElementsAre("map_100000"));
+  EXPECT_THAT(job.Run(target()), ElementsAre(StartsWith("map_100000_")));
   Floats expected(100000);
   std::iota(expected.begin(), expected.end(), 0.0F);
   EXPECT_EQ(job[out], expected);
@@ -100,7 +100,7 @@ TEST_P(Idioms, AnEmbeddingIsAGatherAndItsGradientAScatter) {
   const size_t rows = job.Output(ReduceAway(Op::kAdd, Where(chosen, table, zero), {1}));
   const size_t sums = job.Output(ReduceAway(Op::kAdd, Where(chosen, gradient, zero), {0}));
   const std::vector<std::string> kernels = job.Run(target());
-  EXPECT_THAT(kernels, Contains("map_90x21"));
+  EXPECT_THAT(kernels, Contains(StartsWith("map_90x21_")));
   // A GPU sorts the tokens, in three kernels, and then each word adds its own.
   EXPECT_THAT(kernels, Contains(StartsWith(is_gpu() ? "add_90_over_90" : "scatter")));
   EXPECT_LE(kernels.size(), is_gpu() ? 5 : 2) << "the sums are made where the caller wants them";

@@ -217,7 +217,8 @@ TEST(LargeLoops, AnEmbeddingIsUpdatedInItsGradientsKernel) {
         expected[word * kWidth + i] -= job[1][token * kWidth + i];
       }
     }
-    EXPECT_THAT(job.Run(HostTarget(), {count}), ElementsAre("scatter_1500_into_37x203"));
+    EXPECT_THAT(job.Run(HostTarget(), {count}),
+                ElementsAre(testing::StartsWith("scatter_1500_into_37x203")));
     EXPECT_EQ(job[2], expected) << count;
   }
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <new>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,6 +15,7 @@
 #include "engine/program/serialize.h"
 #include "engine/program/status_macros.h"
 #include "engine/runtime/cpu/cpu_device.h"
+#include "engine/runtime/cpu/launch_observer.h"
 #include "engine/runtime/open_device.h"
 #include "engine/runtime/run_sizes.h"
 #include "host/private_folder.h"
@@ -87,6 +89,29 @@ class Unloaded final : public Executable {
 
  private:
   const Program program_;
+};
+
+// Makes each launch an event of a framework's profiler.
+class LaunchEvents final : public LaunchObserver {
+ public:
+  using Opener = int32_t (*)(const char*, void*, const void*, uint64_t, void**);
+  using Closer = int32_t (*)(void*);
+
+  LaunchEvents(Opener open, Closer close) : open_(open), close_(close) {}
+
+  void Begin(const Kernel& kernel) override {
+    name_ = "uopd_" + kernel.name;
+    if (open_(name_.c_str(), nullptr, nullptr, 0, &event_) != 0) event_ = nullptr;
+  }
+  void End() override {
+    if (event_ != nullptr) close_(event_);
+  }
+
+ private:
+  const Opener open_;
+  const Closer close_;
+  std::string name_;
+  void* event_ = nullptr;
 };
 
 void Describe(uopd_program& loaded) {
@@ -218,6 +243,12 @@ int uopd_submit(const uopd_program* program, void* const* buffers, const int64_t
     if (!executable.can_enqueue()) return executable.Run(regions, values);
     return executable.Enqueue(regions, values, {arena, arena_bytes}, stream);
   });
+}
+
+void uopd_record_launches(uopd::LaunchEvents::Opener begin, uopd::LaunchEvents::Closer end) {
+  thread_local std::optional<uopd::LaunchEvents> events;
+  uopd::launch_observer =
+      begin != nullptr && end != nullptr ? &events.emplace(begin, end) : nullptr;
 }
 
 const char* uopd_take_fallbacks(const uopd_program* program) {

@@ -101,6 +101,14 @@ int uopd_run(const struct uopd_program* program, void* const* buffers, const int
 int uopd_submit(const struct uopd_program* program, void* const* buffers, const int64_t* extents,
                 const int64_t* variables, void* arena, int64_t arena_bytes, void* stream);
 
+// From now on, `begin` and `end` are called around each launch of the CPU programs that this thread
+// runs, on this thread. Nulls end that. They have the signatures of PyTorch's
+// aoti_record_function_start and aoti_record_function_end. A launch's name is "uopd_" and its
+// kernel's, as on CUDA, and it has no keywords or inputs.
+void uopd_record_launches(int32_t (*begin)(const char* name, void* keywords, const void* inputs,
+                                           uint64_t input_count, void** event),
+                          int32_t (*end)(void* event));
+
 // A line for each kernel that has been found to run generated code in place of its library call,
 // with the reason. Each is returned once. The text lasts until this thread's next call of the
 // function.

@@ -87,8 +87,8 @@ class Cuda : public GpuBackend {
   std::unique_ptr<CDialect> NewDialect(const LoopNest& nest,
                                        const GpuTarget& target) const override {
     const HopperOutline* outline = OutlineOf(nest);
-    if (outline == nullptr) return NewCudaDialect(target);
-    return NewCudaDialect(target, {outline->library, outline->MapParameters()});
+    if (outline == nullptr) return NewCudaDialect(target, nest.name);
+    return NewCudaDialect(target, nest.name, {outline->library, outline->MapParameters()});
   }
 
   absl::StatusOr<std::string> Build(std::string source, const LoopNest& nest,

@@ -74,8 +74,8 @@ INLINE float maximum(float a, float b) { return a != a || b != b ? a + b : fmaxf
 
 class CudaDialect : public CDialect {
  public:
-  CudaDialect(GpuTarget target, CudaExtras extras)
-      : target_(std::move(target)), extras_(std::move(extras)) {}
+  CudaDialect(GpuTarget target, std::string entry, CudaExtras extras)
+      : target_(std::move(target)), entry_(std::move(entry)), extras_(std::move(extras)) {}
 
   std::string Source(const CFunction& function) const override {
     // Only what nothing writes is restrict, because that lets accesses move across a barrier.
@@ -90,7 +90,7 @@ class CudaDialect : public CDialect {
     return StrCat(kPrelude, target_.has_bfloat16 ? kAmperePrelude : kTuringPrelude,
                   extras_.definitions, function.data,
                   "extern \"C\" __global__ void __launch_bounds__(", function.threads,
-                  function.prefers_registers ? ", 1" : "", ") ", kGpuEntry, parameters, " {\n",
+                  function.prefers_registers ? ", 1" : "", ") ", entry_, parameters, " {\n",
                   function.body, "}\n");
   }
 
@@ -158,13 +158,15 @@ class CudaDialect : public CDialect {
   }
 
   const GpuTarget target_;
+  const std::string entry_;
   const CudaExtras extras_;
 };
 
 }  // namespace
 
-std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target, CudaExtras extras) {
-  return std::make_unique<CudaDialect>(target, std::move(extras));
+std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target, const std::string& kernel_name,
+                                         CudaExtras extras) {
+  return std::make_unique<CudaDialect>(target, CudaEntry(kernel_name), std::move(extras));
 }
 
 }  // namespace uopd

@@ -18,7 +18,8 @@ struct CudaExtras {
 
 // CUDA C with inline PTX, of the instructions that `target` has. Vector accesses are only as wide
 // as their addresses are provably aligned.
-std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target, CudaExtras extras = {});
+std::unique_ptr<CDialect> NewCudaDialect(const GpuTarget& target, const std::string& kernel_name,
+                                         CudaExtras extras = {});
 
 }  // namespace uopd
 

@@ -19,6 +19,7 @@
 #include "engine/runtime/cpu/float_mode.h"
 #include "engine/runtime/cpu/host.h"
 #include "engine/runtime/cpu/interruption.h"
+#include "engine/runtime/cpu/launch_observer.h"
 #include "engine/runtime/cpu/pages.h"
 #include "engine/runtime/cpu/thread_pool.h"
 #include "engine/runtime/run_sizes.h"
@@ -167,6 +168,7 @@ class CpuExecutable final : public Executable {
     using Clock = std::chrono::steady_clock;
     const DefaultFloatMode float_mode;
     if (profile != nullptr) profile->clear();
+    LaunchObserver* const observer = launch_observer;
     absl::InlinedVector<void*, 32> addresses;
     absl::InlinedVector<int64_t, 8> values;
     for (const Launch& launch : launches) {
@@ -187,10 +189,13 @@ class CpuExecutable final : public Executable {
                                 .task_cost = cut.task_cost,
                                 .scratch_bytes = kernel.scratch_bytes,
                                 .first_task = cut.first};
+      if (observer != nullptr) observer->Begin(kernel);
       const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
-      UOPD_RETURN_IF_ERROR(resources_->interruptible
-                               ? interruption_.Run(resources_->threads, call, workspace)
-                               : resources_->threads.Run(call, workspace));
+      absl::Status status = resources_->interruptible
+                                ? interruption_.Run(resources_->threads, call, workspace)
+                                : resources_->threads.Run(call, workspace);
+      if (observer != nullptr) observer->End();
+      if (!status.ok()) return status;
       if (profile != nullptr) {
         profile->push_back({.nanoseconds = std::chrono::nanoseconds(Clock::now() - start).count(),
                             .threads = resources_->threads.ThreadsFor(call)});

@@ -184,8 +184,10 @@ class CudaExecutable final : public Executable {
       return UOPD_CUDA(driver_, cuFuncSetAttribute, function, CudaDriver::kMaxDynamicSharedBytes,
                        static_cast<int>(kernel.scratch_bytes));
     };
-    UOPD_RETURN_IF_ERROR(find(kGpuEntry, loaded.aligned));
-    return find(loaded.shape.has_unaligned_entry ? kGpuUnalignedEntry : kGpuEntry,
+    const std::string entry =
+        kernel.code.find(kGpuEntry) != std::string::npos ? kGpuEntry : CudaEntry(kernel.name);
+    UOPD_RETURN_IF_ERROR(find(entry.c_str(), loaded.aligned));
+    return find(loaded.shape.has_unaligned_entry ? kGpuUnalignedEntry : entry.c_str(),
                 loaded.unaligned);
   }
 
