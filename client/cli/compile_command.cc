@@ -89,6 +89,7 @@ absl::Status Compile(const CommandLine& line) {
   TraceFile trace;
   for (const std::string& path : line.operands()) {
     UOPD_ASSIGN_OR_RETURN(*request.mutable_graph(), ReadGraphFile(path));
+    request.mutable_graph()->clear_origins();  // The request is then the same as a job's.
     for (const std::string& target : targets) {
       request.set_target(target);
       const absl::StatusOr<v1::CompileResponse> response = client.Compile(request);

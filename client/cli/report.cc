@@ -27,8 +27,12 @@ std::string Quoted(absl::string_view text) {
 
 std::string Printable(absl::string_view text) {
   std::string printable;
-  for (const char c : text) {
-    printable += absl::ascii_iscntrl(c) ? absl::CHexEscape({&c, 1}) : std::string(1, c);
+  while (!text.empty()) {
+    // Terminals also obey U+0080 to U+009F.
+    const bool is_c1 = text.size() > 1 && text[0] == '\xc2' && (text[1] & 0xe0) == 0x80;
+    const absl::string_view next = text.substr(0, is_c1 ? 2 : 1);
+    printable += is_c1 || absl::ascii_iscntrl(text[0]) ? absl::CHexEscape(next) : std::string(next);
+    text.remove_prefix(next.size());
   }
   return printable;
 }

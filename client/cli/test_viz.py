@@ -13,7 +13,7 @@ from tests import browser
 from tests.daemon_process import Daemon
 from uopd.graph import GraphBuilder
 from uopd.user_daemon import find_program
-from uopd.v1.graph_pb2 import FLOAT32, INT32, Node
+from uopd.v1.graph_pb2 import FLOAT32, INT32, Node, Origins
 
 MATMUL = Path(__file__).parents[2] / "examples/graphs/matmul.textproto"
 NAME = "</script><img src=x onerror=document.body.remove()>"
@@ -131,6 +131,61 @@ def test_a_key_shows_its_passes_or_at_least_its_code(daemon, tmp_path):
     [kernel] = story()["kernels"]
     assert kernel["runMs"] > 0
     assert re.search(r"\t(ret|jmp|b\t).*\n$", kernel["listings"][0]["text"])
+
+
+class Layers:
+    """Builds a graph whose origins have only modules."""
+
+    def __init__(self):
+        self.g, self.origins, self.start = GraphBuilder(), Origins(texts=[""]), 0
+
+    def named(self, module, value):
+        """Gives `module` the nodes since the last call."""
+        count, text = self.g.node_count - self.start, len(self.origins.texts)
+        self.origins.runs.add(first_node=self.start, nodes=count, module=text)
+        self.origins.texts.append(module)
+        self.start += count
+        return value
+
+    def save(self, *values):
+        g = self.g
+        graph = g.build(*[g.assign(g.parameter(FLOAT32, x.shape), x) for x in values])
+        graph.origins.CopyFrom(self.origins)
+        Path("graph.pb").write_bytes(graph.SerializeToString())
+
+
+def modules_by_kernel():
+    return {x["name"]: [module for module, _, _ in x["origins"]] for x in story()["kernels"]}
+
+
+def test_a_kernel_shows_the_origins_of_just_what_it_computes():
+    layers = Layers()
+    g, named = layers.g, layers.named
+    a, b = g.parameter(FLOAT32, (64, 1, 48)), g.parameter(FLOAT32, (1, 80, 48))
+    product = named("product", g.reduce(Node.ADD, g.elementwise(Node.MUL, a, b), [2]))
+    epilogue = named(NAME, g.elementwise(Node.ERF, product))
+    long = g.elementwise(Node.SIN, g.parameter(FLOAT32, (1 << 22,)))
+    total = named("total", g.reduce(Node.ADD, long, [0]))
+    turned = named("turned", g.permute(g.parameter(FLOAT32, (300, 200)), [1, 0]))
+    layers.save(epilogue, total, turned)
+    uop("viz", "graph.pb", "-o", "page.html", "--no_run", "--target", "x86-64-v3")
+    kernels = modules_by_kernel()
+    assert kernels["contract_m64_n80_k48_erf"] == ["product", NAME]
+    assert [x for name, x in kernels.items() if name.startswith("add_")] == [["total"]] * 2
+    assert [x for name, x in kernels.items() if "200x300" in name] == [["turned"]]
+    page = rendered(f"kernels/{list(kernels).index('contract_m64_n80_k48_erf')}/Origins")
+    assert html.escape(NAME) in page
+    assert "<img" not in page
+
+
+def test_a_kernel_that_many_layers_share_lists_a_bounded_number():
+    layers = Layers()
+    sines = (layers.g.elementwise(Node.SIN, layers.g.parameter(FLOAT32, (8,))) for _ in range(300))
+    layers.save(*[layers.named(f"layer.{i}", x) for i, x in enumerate(sines)])
+    uop("viz", "graph.pb", "-o", "page.html", "--no_run")
+    kernels = story()["kernels"]
+    assert sum(len(x["origins"]) + x["moreOrigins"] for x in kernels) == 300
+    assert max(len(x["origins"]) for x in kernels) == 256
 
 
 def test_says_when_graphviz_is_missing(tmp_path):

@@ -18,6 +18,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/report.h"
 #include "engine/program/status_macros.h"
+#include "proto/origins.h"
 
 namespace uopd::cli {
 namespace {
@@ -127,13 +128,19 @@ absl::Status Explain(const CommandLine& line) {
     const bool matches = absl::StartsWithIgnoreCase(absl::BytesToHexString(miss.key()), wanted);
     if (!matches && miss.request_id() != wanted) continue;
     const absl::Time time = absl::FromUnixSeconds(miss.unix_seconds());
+    UOPD_RETURN_IF_ERROR(CheckOrigins(miss.origin()));
+    const OriginText origin =
+        miss.origin().runs().empty() ? OriginText() : TextOf(miss.origin(), miss.origin().runs(0));
     records.push_back(
         {{"time", Cell::Text(absl::FormatTime("%FT%TZ", time, absl::UTCTimeZone()))},
          {"key", Cell::ShortKey(miss.key())},
          {"nearest", Cell::ShortKey(miss.nearest_key())},
          {"request", Cell::Text(miss.request_id())},
          {"cause", Cell::Text(absl::AsciiStrToLower(v1::Miss::Cause_Name(miss.cause())))},
-         {"detail", Cell::Text(miss.detail())}});
+         {"detail", Cell::Text(miss.detail())},
+         {"module", Cell::Text(origin.module)},
+         {"op", Cell::Text(origin.op)},
+         {"line", Cell::Text(origin.line)}});
   }
   if (records.empty() && !wanted.empty()) {
     return absl::NotFoundError("no recent miss has the key or request id " + wanted);

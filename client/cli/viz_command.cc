@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
 #include "client/cli/graph_file.h"
+#include "client/cli/viz/kernel_origins.h"
 #include "client/cli/viz/page.h"
 #include "client/cli/viz/story.h"
 #include "client/cpp/cache_admin.h"
@@ -42,7 +43,13 @@ absl::StatusOr<viz::Story> StoryOfRequest(const CommandLine& line,
     Hints& steps = tuned_steps.emplace_back();
     for (const v1::Hints::Hint& hint : hints.hints()) steps.push_back({hint.step(), hint.amount()});
   }
-  return viz::WatchCompile(graph, options, tuned_steps);
+  UOPD_ASSIGN_OR_RETURN(viz::Story story, viz::WatchCompile(graph, options, tuned_steps));
+  UOPD_RETURN_IF_ERROR(viz::AddOrigins(request.graph(), options, story));
+  if (request.graph().has_origins()) {
+    story.notes.emplace_back(
+        "Origins are from the latest of your jobs that sent any for this graph.");
+  }
+  return story;
 }
 
 // Adds a note if the code compiled here differs from what the daemon serves, or would serve now.
@@ -99,7 +106,10 @@ absl::StatusOr<viz::Story> StoryOfFile(const CommandLine& line, const std::strin
   UOPD_ASSIGN_OR_RETURN(const v1::Graph message, ReadGraphFile(path));
   const absl::StatusOr<UOp> graph = DecodeGraph(message);
   if (!graph.ok()) return client::AboutFile(path, graph.status());
-  return viz::WatchCompile(*graph, options);
+  UOPD_ASSIGN_OR_RETURN(viz::Story story, viz::WatchCompile(*graph, options));
+  const absl::Status status = viz::AddOrigins(message, options, story);
+  if (!status.ok()) return client::AboutFile(path, status);
+  return story;
 }
 
 }  // namespace

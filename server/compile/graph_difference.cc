@@ -38,6 +38,12 @@ constexpr Op kIncidental[] = {Op::kCast, Op::kExpand, Op::kReshape};
 
 bool IsIncidental(const UOp& u) { return std::ranges::count(kIncidental, u.op()) > 0; }
 
+// False for what only supplies an operand: a buffer, a view, a constant or a size.
+bool IsComputation(const UOp& u) {
+  if (u.sources().empty() || u.is(ops::kMovement)) return false;
+  return !u.shape().empty() || u.reaches(Op::kParam);
+}
+
 // Of two nodes with different ops, the one that only its own graph has. Null if there is none.
 UOp* Unmatched(UOp& a, UOp& b) {
   for (const Op op : kIncidental) {
@@ -143,12 +149,12 @@ std::array<uint64_t, 2> Skeletons(const UOp& root) {
 GraphDifference CompareGraphs(const UOp& now, const UOp& before) {
   GraphDifference difference;
   std::optional<Change> most_telling;
-  // Each node is compared with its first partner only, which keeps the walk linear. The last of the
-  // three is a hash of the path from the root.
+  // Each node is compared with its first partner only, which keeps the walk linear. With a pair go
+  // a hash of the path from the root, and the last computation on that path.
   absl::flat_hash_set<const void*> seen;
-  std::vector<std::tuple<UOp, UOp, uint64_t>> pending = {{now, before, 1}};
+  std::vector<std::tuple<UOp, UOp, uint64_t, UOp>> pending = {{now, before, 1, now}};
   while (!pending.empty()) {
-    auto [a, b, path] = std::move(pending.back());
+    auto [a, b, path, user] = std::move(pending.back());
     pending.pop_back();
     const auto note = [&](Change change) {
       ++difference.count;
@@ -161,13 +167,17 @@ GraphDifference CompareGraphs(const UOp& now, const UOp& before) {
     for (int skipped = 0; skipped < kMostSkipped && Unmatched(a, b) != nullptr; ++skipped) {
       UOp& extra = *Unmatched(a, b);
       note(extra.is(Op::kCast) ? Change::kCast : Change::kView);
+      difference.computations.insert(a.is(Op::kCast) && IsComputation(a) ? a : user);
       extra = UOp(extra.source(0));
     }
     if (a == b || a.op() != b.op() || a.sources().size() != b.sources().size()) continue;
+    if (IsComputation(a)) user = a;
+    const std::optional<Change> change = ChangeOf(a, b);
+    if (change) difference.computations.insert(user);
     if (!seen.insert(a.id()).second) continue;
-    if (const std::optional<Change> change = ChangeOf(a, b)) note(*change);
+    if (change) note(*change);
     for (size_t i = a.sources().size(); i-- > 0;) {
-      pending.emplace_back(a.source(i), b.source(i), Mix(path, i + 1));
+      pending.emplace_back(a.source(i), b.source(i), Mix(path, i + 1), user);
     }
   }
   return difference;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "engine/ir/traverse.h"
 #include "engine/ir/uop.h"
 #include "uopd/v1/daemon.pb.h"
 
@@ -21,6 +22,8 @@ struct GraphDifference {
   std::string detail;
   uint64_t place = 0;
   int64_t count = 0;  // Of the nodes that differ in themselves.
+  // The computations of the newer graph that differ, or use a buffer, view or constant that does.
+  UOpSet computations;
 };
 
 // For two canonical graphs that share a skeleton.

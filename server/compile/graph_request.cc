@@ -4,10 +4,13 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include <algorithm>
+
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "cache/derived_key.h"
 #include "engine/program/status_macros.h"
+#include "proto/origins.h"
 
 namespace uopd {
 namespace {
@@ -77,7 +80,8 @@ absl::StatusOr<GraphRequest> GraphRequest::Parse(absl::string_view bytes,
   request.options_.tf32 = message.options().tf32();
   UOPD_ASSIGN_OR_RETURN(request.options_.target,
                         message.target().empty() ? HostTarget() : ParseTarget(message.target()));
-  UOPD_ASSIGN_OR_RETURN(const UOp graph, DecodeGraph(message.graph(), limits));
+  UOPD_ASSIGN_OR_RETURN(request.nodes_, DecodeNodes(message.graph(), limits));
+  const UOp& graph = request.nodes_.back();
   // Only where it matters, so that daemons which differ in the flag share everything else.
   request.options_.allow_custom_code = graph.reaches(kCustomCode);
   UOPD_ASSIGN_OR_RETURN(request.canonical_, Canonicalize(graph));
@@ -97,6 +101,21 @@ void GraphRequest::NameArguments(v1::Signature& signature) const {
     signature.mutable_variables(i)->set_name(variable.name);
     if (variable.value) signature.mutable_variables(i)->set_value(*variable.value);
   }
+}
+
+uint32_t GraphRequest::FirstNumberOf(const UOpSet& nodes) const {
+  std::optional<uint32_t> first;
+  for (const auto& [node, numbers] : NodeNumbers(nodes_, graph())) {
+    if (nodes.contains(node)) first = std::min(first.value_or(numbers[0]), numbers[0]);
+  }
+  return first.value_or(0);
+}
+
+Key GraphDigest(absl::string_view request) {
+  absl::string_view graph;
+  ForEachSubmessage(request, v1::CompileRequest::kGraphFieldNumber,
+                    [&](absl::string_view bytes) { graph = bytes; });
+  return Sha256(graph);
 }
 
 }  // namespace uopd

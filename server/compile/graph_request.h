@@ -1,6 +1,7 @@
 #ifndef UOPD_SERVER_COMPILE_GRAPH_REQUEST_H_
 #define UOPD_SERVER_COMPILE_GRAPH_REQUEST_H_
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -8,6 +9,7 @@
 #include "absl/strings/string_view.h"
 #include "engine/compiler.h"
 #include "engine/ir/canonical.h"
+#include "engine/ir/traverse.h"
 #include "proto/graph_codec.h"
 #include "uopd/v1/daemon.pb.h"
 
@@ -35,12 +37,20 @@ class GraphRequest {
   // Adds what the request knew of the arguments and its program does not.
   void NameArguments(v1::Signature& signature) const;
 
+  // The number, in the request, of the first node that became one of these nodes of graph(). 0 if
+  // there is none.
+  uint32_t FirstNumberOf(const UOpSet& nodes) const;
+
  private:
   Key key_;
+  UOps nodes_;  // As the request numbers them.
   CanonicalGraph canonical_;
   CompileOptions options_;
   Delivery delivery_;
 };
+
+// The SHA-256 of the bytes of the graph in a serialized v1::CompileRequest.
+Key GraphDigest(absl::string_view request);
 
 }  // namespace uopd
 

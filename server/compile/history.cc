@@ -120,6 +120,7 @@ Miss History::CompareWithNearest(const GraphRequest& request) {
     fewest = difference.count;
     miss = Because(difference.cause, difference.detail);
     miss.set_place(ShortHash(absl::StrCat(skeleton.bytes(), difference.place)));
+    miss.set_node(request.FirstNumberOf(difference.computations));
     miss.set_nearest_key(std::string(key.bytes()));
   }
   return miss;

@@ -239,8 +239,8 @@ std::shared_ptr<History::Request> ProgramSource::LatestWithKernel(const Key& ker
   return nullptr;
 }
 
-absl::Status ProgramSource::GetGraph(absl::string_view key_bytes, GaveUp gave_up,
-                                     v1::GetGraphResponse& response) {
+absl::Status ProgramSource::GetGraph(absl::string_view key_bytes, absl::string_view owner,
+                                     GaveUp gave_up, v1::GetGraphResponse& response) {
   UOPD_ASSIGN_OR_RETURN(const Key key, Key::FromBytes(key_bytes));
   std::shared_ptr<History::Request> known = history_.Find(key);
   const bool names_program = known != nullptr;
@@ -250,6 +250,7 @@ absl::Status ProgramSource::GetGraph(absl::string_view key_bytes, GaveUp gave_up
     return absl::NotFoundError("no recent request has the key " + key.Hex());
   }
   response.mutable_graph()->Swap(source.mutable_graph());
+  origins_.AddTo(owner, GraphDigest(known->bytes), *response.mutable_graph());
   response.mutable_options()->Swap(source.mutable_options());
   response.set_target(known->target);
 

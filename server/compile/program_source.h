@@ -11,6 +11,7 @@
 #include "cache/lru_map.h"
 #include "server/compile/graph_request.h"
 #include "server/compile/history.h"
+#include "server/compile/origin_store.h"
 #include "server/compile/program_builder.h"
 #include "server/compile/request_flights.h"
 #include "server/compile/winners.h"
@@ -52,12 +53,15 @@ class ProgramSource {
   // them, as RequestFlights describes.
   absl::StatusOr<ServedProgram> CompileByDigest(absl::string_view digest, GaveUp gave_up);
   absl::StatusOr<ServedProgram> GetProgram(absl::string_view key);
-  absl::Status GetGraph(absl::string_view key, GaveUp gave_up, v1::GetGraphResponse& response);
+  // The graph has the origins that `owner` noted, and no others.
+  absl::Status GetGraph(absl::string_view key, absl::string_view owner, GaveUp gave_up,
+                        v1::GetGraphResponse& response);
   // Not counted as a hit.
   absl::StatusOr<Cached> FindProgram(absl::string_view key);
 
   bool is_compiling() const { return queued_ > 0; }
   History& history() { return history_; }
+  OriginStore& origins() { return origins_; }
   Winners& winners() { return winners_; }
 
  private:
@@ -83,6 +87,7 @@ class ProgramSource {
   Metrics& metrics_;
   ProgramBuilder builder_;
   History history_;
+  OriginStore origins_;
   Winners winners_;
   OriginCounts program_counts_;
   // Parsing takes many times a request's size, so only a few large ones are parsed at once.

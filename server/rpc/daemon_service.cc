@@ -127,15 +127,28 @@ class DaemonService final : public DaemonServiceBase, public QueuedService {
   grpc::Status GetGraph(Context* context, const v1::GetGraphRequest* request,
                         v1::GetGraphResponse* response) override {
     return gate_.Serve(*context, {"GetGraph"}, [&](const AdmittedCall& call) {
-      return programs_.GetGraph(request->key(), call.gave_up, *response);
+      const std::string owner = gate_.IdentityOf(*context).value_or("");
+      return programs_.GetGraph(request->key(), owner, call.gave_up, *response);
     });
   }
 
   grpc::Status Explain(Context* context, const v1::ExplainRequest* /*request*/,
                        v1::ExplainResponse* response) override {
     return gate_.Serve(*context, {"Explain"}, [&](const AdmittedCall&) {
-      for (v1::Miss& miss : programs_.history().Misses()) response->add_misses()->Swap(&miss);
+      const std::string owner = gate_.IdentityOf(*context).value_or("");
+      for (v1::Miss& miss : programs_.history().Misses()) {
+        programs_.origins().AddTo(owner, miss);
+        response->add_misses()->Swap(&miss);
+      }
       return absl::OkStatus();
+    });
+  }
+
+  grpc::Status NoteOrigins(Context* context, const v1::NoteOriginsRequest* request,
+                           v1::NoteOriginsResponse* /*response*/) override {
+    return gate_.Serve(*context, {"NoteOrigins"}, [&](const AdmittedCall&) -> absl::Status {
+      UOPD_ASSIGN_OR_RETURN(const std::string owner, gate_.IdentityOf(*context));
+      return programs_.origins().Note(owner, *request);
     });
   }
 

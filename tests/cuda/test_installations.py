@@ -73,7 +73,7 @@ def test_the_per_user_daemon_uses_the_nvrtc_of_a_later_client(no_library_path):
     )
     later = COMPILE.replace(', Device("cuda")', ", None").replace(
         "print(uopd.default_client().compile_on(device, graph).loaded.target)",
-        "c = uopd.default_client(); c._compile(c._request(graph, False, 'sm_90'))",
+        "c = uopd.default_client(); c._compile(c._request(graph, False, 'sm_90'), graph)",
     )
     # A socket's path must be short.
     with tempfile.TemporaryDirectory() as folder:

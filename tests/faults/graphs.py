@@ -78,3 +78,9 @@ def chain(length):
     nodes += [Node(op=Node.NEG, src=[i + 1]) for i in range(length)]
     nodes += [Node(op=Node.ASSIGN, src=[0, length + 1]), Node(op=Node.SINK, src=[length + 2])]
     return Graph(nodes=nodes)
+
+
+def scaled(rows=4, factor=0.5, dtype=FLOAT32, alias_group=0):
+    g = GraphBuilder()
+    out, x = (g.parameter(dtype, (rows, 8), alias_group) for _ in range(2))
+    return g.build(g.assign(out, g.elementwise(Node.MUL, x, g.constant(factor, dtype))))

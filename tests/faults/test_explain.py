@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests import browser
-from tests.faults.graphs import sums
+from tests.faults.graphs import scaled, sums
 from tests.faults.processes import eventually, run
 from tests.faults.rpc import Stub, fails
 from uopd.graph import GraphBuilder
@@ -15,12 +15,6 @@ from uopd.v1.daemon_pb2 import CompileOptions, Miss
 from uopd.v1.graph_pb2 import FLOAT16, FLOAT32, FLOAT64, Node
 
 GRAPH_FILE = Path(__file__).parent / "format1" / "row_sums.pb"
-
-
-def scaled(rows=4, factor=0.5, dtype=FLOAT32, alias_group=0):
-    g = GraphBuilder()
-    out, x = (g.parameter(dtype, (rows, 8), alias_group) for _ in range(2))
-    return g.build(g.assign(out, g.elementwise(Node.MUL, x, g.constant(factor, dtype))))
 
 
 def test_each_cause_of_a_miss_is_named(start):

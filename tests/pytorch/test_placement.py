@@ -188,7 +188,8 @@ def attend(x):
 def test_products_of_bfloat16_use_tensor_cores(tmp_path, function, products):
     (segment,) = segments_of(function, floats(2, 32, 64, 64, dtype=torch.bfloat16))
     client, cubin = Client(current()), tmp_path / "kernel.cubin"
-    program = client._compile(client._request(segment._translated[1].graph, False, "sm_90")).program
+    graph = segment._translated[1].graph
+    program = client._compile(client._request(graph, False, "sm_90"), graph).program
     listings = []
     for code in cubins_in(program):
         cubin.write_bytes(code)

@@ -67,6 +67,10 @@ Cell KernelCell(const Program& program, const Kernel& kernel, const Story::Kerne
   const auto listing = [](const auto& entry) {
     return Object({{"name", Text(entry.title)}, {"text", Text(entry.text)}});
   };
+  const auto origin = [](const OriginText& text) {
+    const Cell fields[] = {Text(text.module), Text(text.op), Text(text.line)};
+    return List(fields, std::identity());
+  };
   const int64_t launches =
       std::ranges::count(program.launches, &kernel - program.kernels.data(), &Launch::kernel);
   return Object({{"name", Text(kernel.name)},
@@ -82,6 +86,8 @@ Cell KernelCell(const Program& program, const Kernel& kernel, const Story::Kerne
                  {"emitter", Text(story.description.emitter)},
                  {"steps", List(story.description.steps, step)},
                  {"tunedSteps", List(story.tuned_steps, step)},
+                 {"origins", List(story.origins, origin)},
+                 {"moreOrigins", Number(story.more_origins)},
                  {"listings", List(story.description.listings, listing)},
                  {"pictures", List(story.pictures, Number)},
                  {"rules", RulesCell(story.rules)}});

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "client/cli/viz/picture.h"
 #include "engine/compiler.h"
+#include "proto/origins.h"
 
 namespace uopd::viz {
 
@@ -33,7 +34,9 @@ struct Story {
     std::vector<int> pictures;
     Rules rules;  // Those that fired while it was lowered.
     double compile_seconds = 0;
-    double run_seconds = -1;  // Of all its launches together; negative if it has not run.
+    double run_seconds = -1;          // Of all its launches together; negative if it has not run.
+    std::vector<OriginText> origins;  // Of all its launches, in the graph's order.
+    int64_t more_origins = 0;         // Those that are left out, to bound the page.
   };
 
   std::string title;

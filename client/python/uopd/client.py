@@ -53,7 +53,7 @@ class Client:
         """
         request = self._request(graph, stable_sigmoid, runtime.host_target())
         request.device_model = _cpu_model()
-        response = self._compile(request)
+        response = self._compile(request, graph)
         count, team = threads or runtime.Threads()
         program = runtime.Program(response.program, self.settings.threads or count, team)
         self._annotate(program, response)
@@ -66,7 +66,7 @@ class Client:
         request = self._request(graph, stable_sigmoid, device.target)
         request.device_model = device.model
         request.options.tf32 |= tf32
-        response = self._compile(request)
+        response = self._compile(request, graph)
         program = device.load(response.program)
         self._annotate(program.loaded, response)
         program.loaded.report_fallbacks = functools.partial(self._report_fallbacks, response.key)
@@ -74,7 +74,7 @@ class Client:
 
     def precompile(self, graph: Graph, device: Device | None = None, tf32: bool = False) -> None:
         """Has the daemon cache what `compile`, or `compile_on` the device, would ask for."""
-        self._compile(self._cache_request(graph, device, tf32))
+        self._compile(self._cache_request(graph, device, tf32), graph)
 
     def tune(
         self, graph: Graph, seconds: float, device: Device | None = None, tf32: bool = False
@@ -89,6 +89,7 @@ class Client:
         def search(link: Link) -> None:
             compiled = link.call("Compile", request.SerializeToString())
             response = pb.CompileResponse.FromString(compiled)
+            self._note_origins(request, graph, response.miss)
             self._recompiles.note(response.miss)
             search = pb.TuneRequest(budget_seconds=seconds, program_key=response.key)
             list(link.stream("Tune", search.SerializeToString()))
@@ -103,6 +104,7 @@ class Client:
         request.options.tf32 |= tf32
         # A cache that is being warmed misses by design, so the misses give no recompile warning.
         response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
+        self._note_origins(request, graph, response.miss)
         return runtime.describe(response.program)
 
     @contextlib.contextmanager
@@ -143,6 +145,7 @@ class Client:
         request = self._request(graph, stable_sigmoid, session.target)
         request.omit_program, request.device_model = True, session.device_model
         program = RemoteProgram(session, request.SerializeToString())
+        self._note_origins(request, graph, program.miss)
         self._recompiles.note(program.miss)
         return program
 
@@ -153,10 +156,20 @@ class Client:
     def _call(self, method: str, request: bytes) -> bytes:
         return self._connection.retry(lambda link: link.call(method, request))
 
-    def _compile(self, request: pb.CompileRequest) -> pb.CompileResponse:
+    def _compile(self, request: pb.CompileRequest, graph: Graph) -> pb.CompileResponse:
         response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
+        self._note_origins(request, graph, response.miss)
         self._recompiles.note(response.miss)
         return response
+
+    def _note_origins(self, request: pb.CompileRequest, graph: Graph, miss: pb.Miss) -> None:
+        """They go apart from the request, whose bytes are then the same for jobs at any path."""
+        if graph.origins.runs:
+            digest = hashlib.sha256(request.graph.SerializeToString()).digest()
+            note = pb.NoteOriginsRequest(graph_digest=digest, origins=graph.origins, miss=miss)
+            self._connection.try_once(
+                lambda link: link.call("NoteOrigins", note.SerializeToString())
+            )
 
     def _annotate(self, program: runtime.Program, response: pb.CompileResponse) -> None:
         program.report_runs = functools.partial(self._report_runs, response.key)
@@ -180,21 +193,23 @@ class Client:
             warnings.warn(text, LibraryWarning, stacklevel=2)
 
     def _request(self, graph: Graph, stable_sigmoid: bool, best_target: str) -> pb.CompileRequest:
-        if self.settings.dump_graphs:
-            _dump(graph, Path(self.settings.dump_graphs))
-        return pb.CompileRequest(
+        request = pb.CompileRequest(
             graph=graph,
             target=self.settings.target_like(best_target),
             options=pb.CompileOptions(stable_sigmoid=stable_sigmoid, tf32=self.settings.tf32),
             job=self.settings.job,
         )
+        request.graph.ClearField("origins")
+        if self.settings.dump_graphs:
+            name = hashlib.sha256(request.graph.SerializeToString()).hexdigest()[:16]
+            _dump(graph, Path(self.settings.dump_graphs), name)
+        return request
 
 
-def _dump(graph: Graph, folder: Path) -> None:
-    data = graph.SerializeToString()
+def _dump(graph: Graph, folder: Path, name: str) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{hashlib.sha256(data).hexdigest()[:16]}.pb").write_bytes(data)
+        (folder / f"{name}.pb").write_bytes(graph.SerializeToString())
     except OSError as error:
         raise SettingsError(f"cannot write to UOPD_DUMP_GRAPHS: {error}") from None
 

@@ -74,6 +74,11 @@ class GraphBuilder:
         self._scratch = 0
         self._scalars: dict[tuple[Any, ...], Value] = {}
 
+    @property
+    def node_count(self) -> int:
+        """Also the index that the next node gets."""
+        return self._nodes
+
     def build(self, *effects: Value) -> Graph:
         """Finishes the graph, whose work is these assignments."""
         self._append(op=Node.SINK, src=[effect.index for effect in effects])

@@ -42,6 +42,7 @@ bool IsViewOfSum(const UOp& tensor) {
 struct FormulaSize {
   double evaluations = 1;
   int ops = 0;
+  UOps tensors;  // Those that it computes or views, if they are being listed.
 };
 
 // A formula's use of one element of a node. It is in the list of the node that is to give `result`.
@@ -126,8 +127,10 @@ UOp TensorsOf(const std::vector<Write>& writes) {
 // positions it is read. The second goes back, and builds an expression for each of those.
 class Rangeifier {
  public:
-  explicit Rangeifier(Workspace& work)
+  // `listed`, if given, receives each formula's tensors.
+  explicit Rangeifier(Workspace& work, std::vector<UOps>* listed = nullptr)
       : work_(work),
+        listed_(listed),
         graph_(TensorsOf(work.writes)),
         uses_(graph_.size()),
         is_deep_scalar_(FindDeepScalars(graph_)) {}
@@ -151,6 +154,7 @@ class Rangeifier {
       if (entry) formula.target = IndexByTable(formula.target, entry->result);
       formula.value = Fold(Bitcast(value->result, formula.target.dtype().base()));
       work_.formulas.push_back(std::move(formula));
+      if (listed_ != nullptr) listed_->push_back(std::move(value->formula->tensors));
     }
   }
 
@@ -299,6 +303,7 @@ class Rangeifier {
       request->position = ToSource(graph_.node(number), std::move(request->position));
       request->next = nullptr;
       ++request->views;
+      if (listed_ != nullptr) request->formula->tensors.push_back(graph_.node(number));
       Enqueue(graph_.sources(number)[0], *request);
     }
   }
@@ -326,6 +331,7 @@ class Rangeifier {
       formula = &sizes_.emplace_back(FormulaSize{Iterations(temporary.ranges)});
     }
     ++formula->ops;
+    if (listed_ != nullptr) formula->tensors.push_back(node);
     const absl::Span<const uint32_t> sources = graph_.sources(number);
     const auto ask = [&](uint32_t operand, Position at) {
       computation.operands.push_back(Ask(operand, std::move(at), formula));
@@ -456,9 +462,12 @@ class Rangeifier {
                               .value = std::move(value),
                               .must_store = node.is(Op::kContiguous),
                               .hints = hints != nullptr ? *hints : Hints()});
+    if (listed_ != nullptr)
+      listed_->push_back(std::move(computation->operands[0]->formula->tensors));
   }
 
   Workspace& work_;
+  std::vector<UOps>* const listed_;
   IndexMaps maps_;
   const NumberedGraph graph_;
   std::vector<NodeUses> uses_;              // By node.
@@ -472,6 +481,13 @@ absl::Status Rangeify(Workspace& work) {
   Rangeifier(work).Run();
   work.writes = std::vector<Write>();
   return absl::OkStatus();
+}
+
+std::vector<UOps> RangeifyListingTensors(Workspace& work) {
+  std::vector<UOps> tensors;
+  Rangeifier(work, &tensors).Run();
+  work.writes = std::vector<Write>();
+  return tensors;
 }
 
 }  // namespace uopd

@@ -1,6 +1,8 @@
 #ifndef UOPD_ENGINE_SCHEDULE_FORMULAS_RANGEIFY_H_
 #define UOPD_ENGINE_SCHEDULE_FORMULAS_RANGEIFY_H_
 
+#include <vector>
+
 #include "absl/status/status.h"
 #include "engine/schedule/workspace.h"
 
@@ -18,6 +20,9 @@ namespace uopd {
 // Afterwards expressions are scalars whose accesses are in bounds or gated. A temporary has one
 // index for each of its axes, and comes before the formulas that load it (VerifyFormulas).
 absl::Status Rangeify(Workspace& work);
+
+// Rangeify, which also returns for each formula the tensors of `writes` that it computes or views.
+std::vector<UOps> RangeifyListingTensors(Workspace& work);
 
 }  // namespace uopd
 

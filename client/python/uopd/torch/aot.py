@@ -18,6 +18,7 @@ from uopd.torch.compiled_graph import BackwardGraph, CompiledGraph
 from uopd.torch.decompositions import decompositions, own_decompositions_first, unrolled_recurrence
 from uopd.torch.logits import save_less_for_losses
 from uopd.torch.options import current_options
+from uopd.torch.origins import Sources
 from uopd.torch.recompute import recompute_scores
 from uopd.torch.rematerialize import rematerialize
 from uopd.torch.stages import mark_activations
@@ -38,11 +39,12 @@ class Traced(NamedTuple):
 
 def trace_graph(module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool) -> Traced:
     """With `keeps_entry`, the trace also gets what `load_trace` needs."""
-    tracer = _Tracer(module, inputs, keeps_entry)
+    tracer, sources = _Tracer(module, inputs, keeps_entry), Sources(module)
     # DDP first calls the function on fake tensors, which only AOTAutograd's own can take.
     gets_fakes = getattr(TracingContext.try_get(), "fakify_first_call", False)
     with unrolled_recurrence(module), own_decompositions_first():
         function, is_accepted = trace_like_eager(tracer.run, module, inputs)
+    sources.link(tracer.trace.forward, tracer.trace.backward)
     if not is_accepted:
         tracer.trace.entry = None
     if not gets_fakes and not tracer.has_subclasses and not tracer.trace.needs_wrappers():

@@ -32,6 +32,7 @@ from uopd.torch.nodes import (
     is_view,
     tensors_of,
 )
+from uopd.torch.origins import in_place_of
 from uopd.torch.scores import length
 
 # Below this, saving what eager saves costs little, and lets the user write to the logits.
@@ -203,7 +204,7 @@ class _Editor(JointParts):
         if not is_saved or node in self.returned:
             return
         x, axes, dtype = node.all_input_nodes[0], [node.args[1]], example(node).dtype
-        with self._graph.inserting_before(node), example(node).fake_mode:
+        with in_place_of(node), example(node).fake_mode:
             wide = self._converted(True, x, compute_type(dtype))
             peak = self._add(True, aten.amax.default, wide, axes, True)
             shifted = self._add(True, aten.sub.Tensor, wide, peak)

@@ -16,10 +16,12 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 import uopd
 from uopd.errors import UopdError
+from uopd.torch import profiling
 from uopd.torch.interpreter import Interpreter
 from uopd.torch.launch import is_capturing, launcher_for, precompile, tune
-from uopd.torch.nodes import expected_bytes, is_view, symbols_in, tensors_of
+from uopd.torch.nodes import is_view, symbols_in, tensors_of
 from uopd.torch.options import current_options
+from uopd.torch.origins import add_origins
 from uopd.torch.placement import Place
 from uopd.torch.retries import Retry, current_outage, retry_after
 from uopd.torch.sizes import (
@@ -44,7 +46,6 @@ _HEADROOMS = (16, 4, 2)
 _SMALL_SIZE = 16
 _BUDGET_BYTES = 2 << 30
 _VARIANTS_KEPT = 64
-_OPS_NAMED = 5
 
 
 class Segment:
@@ -73,19 +74,12 @@ class Segment:
     def __call__(self, values: tuple[int, ...], *inputs: torch.Tensor) -> list[torch.Tensor]:
         if not profiler._is_profiler_enabled:
             return self._function_for(values)(inputs)
-        with torch._C._profiler._RecordFunctionFast(self._name):
+        with profiling.recording(self._name):
             return self._function_for(values)(inputs)
 
     @functools.cached_property
     def _name(self) -> str:
-        """For torch.profiler: its ops, those that read and write the most bytes first."""
-        traffic: collections.Counter[str] = collections.Counter()
-        for node in self._nodes:
-            if hasattr(node.target, "overloadpacket") and not is_view(node):
-                size = sum(map(expected_bytes, (node, *node.all_input_nodes)))
-                traffic[node.target.overloadpacket.__name__] += size
-        names = [name for name, _ in traffic.most_common(_OPS_NAMED)]
-        return f"uopd: {', '.join(names)}{', ...' if len(traffic) > _OPS_NAMED else ''}"
+        return profiling.program_name(self._nodes)
 
     def prepare(self, values: tuple[int, ...]) -> Translation:
         """Translates for the first call, so that an UnsupportedNode is raised before any runs."""
@@ -160,11 +154,16 @@ class Segment:
             bounds = self._choose_bounds(values)
             try:
                 parts = self._nodes, self._inputs, self._outputs
-                return translate(*parts, self._place, values, bounds), bounds
+                translation = translate(*parts, self._place, values, bounds)
             except NeedsConstant as needed:
                 if not needed.symbols - self._constants:
                     raise
                 self._constants |= needed.symbols
+                continue
+            # Added only now, as the translation may be shared with jobs at other paths.
+            if translation.graph is not None:
+                add_origins(translation.graph.origins, self._nodes, translation.starts)
+            return translation, bounds
 
     def _choose_bounds(self, values: Mapping[Symbol, int]) -> Bounds:
         if not values:

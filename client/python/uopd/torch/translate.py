@@ -91,6 +91,7 @@ class Translation:
 
     Its variables are the bits of the inputs in `by_value`, and then the sizes in `variables`.
     If the place allows TF32, `contractions` has the nodes with a sum that it may reach.
+    `starts` has the first of the graph's nodes that each ATen node made, and then their end.
     """
 
     def __init__(
@@ -122,8 +123,10 @@ class Translation:
         declared = [self._declare(example(node), written=True) for node in outputs]
         self.outputs = [layout for layout, _ in declared]
         graph.seed = self._parameter(torch.int64, 1).reshape(()).bitcast(torch.uint64)
+        self.starts = [graph.builder.node_count]
         for node in nodes:
             self._results[node] = self._lower(node)
+            self.starts.append(graph.builder.node_count)
             if mutated:
                 self._faults_up_to[node] = list(graph.faults.values())
             if counter and counter.contractions:

@@ -12,6 +12,7 @@ from torch._dynamo.symbolic_convert import TensorifyState
 
 from uopd.torch import dry_run, overlap
 from uopd.torch.aot import Traced, load_trace, trace_graph
+from uopd.torch.origins import Sources
 from uopd.torch.traces import pickling, sharding, store
 from uopd.torch.traces.key import key_of
 
@@ -55,7 +56,9 @@ def find_or_trace(module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bo
         if isinstance(stored := pickle.loads(data), frozenset):
             return stored
         key.guards.adopt(stored[0])
-        return load_trace(pickling.loads(stored[1], key.surroundings), overlap.held_by(module))
+        trace = pickling.loads(stored[1], key.surroundings)
+        Sources(module).attach(trace.forward, trace.backward)
+        return load_trace(trace, overlap.held_by(module))
 
     nodes = sum(len(each.graph.nodes) for each in module.modules())
     result = store.find_or_make(key.digest, nodes, load, make, dump)
