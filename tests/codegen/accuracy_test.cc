@@ -13,6 +13,7 @@
 #include "engine/ir/build.h"
 #include "gtest/gtest.h"
 #include "tests/codegen/test_kernel.h"
+#include "tests/thorough.h"
 
 namespace uopd {
 namespace {

@@ -16,6 +16,7 @@
 #include "engine/ir/verify.h"
 #include "gtest/gtest.h"
 #include "tests/codegen/test_kernel.h"
+#include "tests/thorough.h"
 
 namespace uopd {
 namespace {

@@ -14,6 +14,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/codegen/test_kernel.h"
+#include "tests/thorough.h"
 
 namespace uopd {
 namespace {

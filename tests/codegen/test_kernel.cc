@@ -1,6 +1,5 @@
 #include "tests/codegen/test_kernel.h"
 
-#include <cstdlib>
 #include <memory>
 #include <utility>
 
@@ -68,8 +67,6 @@ UOp VariableAt(int slot, int64_t min, int64_t max) {
 std::vector<Target> CpuTargets() { return CpuBackend().Targets(); }
 
 int VectorBytes(const Target& cpu) { return cpu.As<CpuTarget>().vector_bytes; }
-
-bool IsThorough() { return std::getenv("UOPD_TEST_THOROUGH") != nullptr; }
 
 bool CanRun(const Target& target) {
   if (target.device == DeviceKind::kCuda) {

@@ -30,9 +30,6 @@ inline absl::StatusOr<Kernel> Generate(const LoopNest& nest, const Target& targe
   return target.backend->Generate(nest, {target});
 }
 
-// Whether UOPD_TEST_THOROUGH is set, which asks for sweeps that take minutes.
-bool IsThorough();
-
 template <typename T>
 Region RegionOf(std::vector<T>& values) {
   return {values.data(), static_cast<int64_t>(values.size() * sizeof(T))};

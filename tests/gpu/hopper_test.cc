@@ -4,9 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <iostream>
-#include <limits>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -22,10 +20,12 @@
 #include "engine/runtime/open_device.h"
 #include "engine/schedule/schedule.h"
 #include "gtest/gtest.h"
+#include "tests/reference/attention_layer.h"
 #include "tests/reference/draws.h"
 #include "tests/reference/execution.h"
 #include "tests/reference/idioms.h"
 #include "tests/reference/random_attention.h"
+#include "tests/thorough.h"
 
 namespace uopd::reference {
 namespace {
@@ -33,8 +33,6 @@ namespace {
 using dtypes::kBFloat16;
 using dtypes::kFloat16;
 using dtypes::kFloat32;
-
-bool IsThorough() { return std::getenv("UOPD_TEST_THOROUGH") != nullptr; }
 
 // Inputs are small integers, so a product's sums are exact.
 class Graph {
@@ -219,48 +217,22 @@ TEST_F(Hopper, ItsEmittersAreCandidatesOnSm90AloneAndNeverTheDefault) {
   }
 }
 
-// A causal layer and its gradients. Tensors are stored by position, head and feature.
-Example Layer(DType type, int64_t group, int64_t length, int64_t depth) {
-  Graph g;
-  constexpr int64_t kHeads = 2;
-  const auto input = [&](int64_t copies) {
-    const UOp x = Permute(g.Input(type, {length, kHeads, copies, depth}), {1, 2, 0, 3});
-    return BroadcastTo(x, {kHeads, group, length, depth});
-  };
-  const auto rounded = [&](const UOp& x) { return Cast(Cast(x, type), kFloat32); };
-  const Dims square = {kHeads, group, length, length};
-  const auto across = [&](Op op, const UOp& x) { return Expand(ReduceAxis(op, x, {3}), square); };
-  const UOp q = input(group);
-  const UOp k = input(1);
-  const UOp v = input(1);
-  const UOp grad = input(group);
-  const UOp position = BroadcastTo(Iota(length, dtypes::kInt32), square);
-  UOp scores = Matmul(q, Transpose(k, 2, 3)) * (1 / std::sqrt(static_cast<double>(depth)));
-  scores = Where(Lt(Transpose(position, 2, 3), position),
-                 ConstLike(scores, -std::numeric_limits<double>::infinity()), scores);
-  const UOp peak = ReduceAxis(Op::kMax, scores, {3});
-  const UOp powers = Alu(Op::kExp, {scores - Expand(peak, square)});
-  const UOp total = ReduceAxis(Op::kAdd, powers, {3});
-  const UOp out = Matmul(rounded(Fdiv(powers, Expand(total, square))), v);
-  g.Output(out, type);
-  const UOp log_total = Contiguous(peak + Alu(Op::kLog, {total}));
-  const UOp weights = Alu(Op::kExp, {scores - Expand(log_total, square)});
-  const UOp of_scores =
-      rounded(weights * (Matmul(grad, Transpose(v, 2, 3)) - across(Op::kAdd, grad * rounded(out))));
-  g.Output(Matmul(of_scores, k), type);
-  g.Output(ReduceAxis(Op::kAdd, Matmul(Transpose(of_scores, 2, 3), q), {1}), type);
-  g.Output(ReduceAxis(Op::kAdd, Matmul(Transpose(rounded(weights), 2, 3), grad), {1}), type);
-  return g.Finish();
-}
-
 TEST_F(Hopper, CausalAttentionAndItsGradientsAreRight) {
-  EXPECT_EQ(RunAndCompare(Layer(kFloat16, 2, 150, 72), {{"block_columns", 32}}, 2e-3), 3);
+  const Layer layer = {.type = kFloat16,
+                       .group = 2,
+                       .queries = 150,
+                       .keys = 150,
+                       .depth = 72,
+                       .interleaves_heads = true};
+  EXPECT_EQ(RunAndCompare(layer.Build(), {{"block_columns", 32}}, 2e-3), 3);
 }
 
 TEST_F(Hopper, UsualAndLargeHeadsAreRightWithTheirDefaultSteps) {
   if (!IsThorough()) GTEST_SKIP() << "needs UOPD_TEST_THOROUGH=1";
-  for (const int64_t depth : {64, 128, 256})
-    EXPECT_EQ(RunAndCompare(Layer(kBFloat16, 1, 2 * depth + 9, depth), {}, 2e-2), 3) << depth;
+  for (const int64_t depth : {64, 128, 256}) {
+    const Layer layer = {.queries = 2 * depth + 9, .keys = 2 * depth + 9, .depth = depth};
+    EXPECT_EQ(RunAndCompare(layer.Build(), {}, 2e-2), 3) << depth;
+  }
 }
 
 TEST_F(Hopper, RandomAttentionIsRight) {

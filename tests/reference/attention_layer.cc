@@ -36,7 +36,10 @@ Example Layer::Build(const Softmax& softmax) const {
     Scalars values(has_values ? size : 1);
     for (Scalar& value : values) value = Scalar(static_cast<double>(draws.Between(-64, 64)) / 32);
     const UOp small = example.Input(type, std::move(values));
-    const UOp x = Reshape(Param(ParamSlot(small), type, size), {heads, copies, length, depth});
+    const UOp flat = Param(ParamSlot(small), type, size);
+    const UOp x = interleaves_heads
+                      ? Permute(Reshape(flat, {length, heads, copies, depth}), {1, 2, 0, 3})
+                      : Reshape(flat, {heads, copies, length, depth});
     return Cast(BroadcastTo(x, {heads, group, length, depth}), dtypes::kFloat32);
   };
   const auto output = [&](const UOp& x) {

@@ -17,6 +17,7 @@ struct Layer {
   int64_t queries = 256;
   int64_t keys = 256;
   int64_t depth = 64;
+  bool interleaves_heads = false;  // Inputs are stored by position, and then by head.
   bool is_causal = true;
   bool has_gradients = true;
   bool has_values = true;  // Otherwise it can only be compiled.

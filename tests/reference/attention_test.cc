@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <limits>
 #include <string>
@@ -17,6 +16,7 @@
 #include "tests/reference/idioms.h"
 #include "tests/reference/random_attention.h"
 #include "tests/reference/scaled_down.h"
+#include "tests/thorough.h"
 
 namespace uopd::reference {
 namespace {
@@ -24,7 +24,7 @@ namespace {
 using testing::Contains;
 
 TEST(RandomAttention, CompilesToWhatTheInterpreterComputes) {
-  const uint64_t count = std::getenv("UOPD_TEST_THOROUGH") != nullptr ? 400 : 30;
+  const uint64_t count = IsThorough() ? 400 : 30;
   const std::vector<Target> targets = RunnableTargets();
   uint64_t fused = 0;
   for (uint64_t seed = 0; seed < count; ++seed) {

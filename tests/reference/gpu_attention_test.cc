@@ -29,14 +29,13 @@
 #include "tests/reference/draws.h"
 #include "tests/reference/execution.h"
 #include "tests/reference/random_attention.h"
+#include "tests/thorough.h"
 
 namespace uopd::reference {
 namespace {
 
 using testing::ElementsAre;
 using testing::UnorderedElementsAre;
-
-bool IsThorough() { return std::getenv("UOPD_TEST_THOROUGH") != nullptr; }
 
 // How to compile a small graph as a large one would be.
 struct Setting {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,6 +15,7 @@
 #include "tests/reference/idioms.h"
 #include "tests/reference/random_rows.h"
 #include "tests/reference/scaled_down.h"
+#include "tests/thorough.h"
 
 namespace uopd::reference {
 namespace {
@@ -24,9 +24,7 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::StartsWith;
 
-uint64_t SeedCount(uint64_t quick) {
-  return std::getenv("UOPD_TEST_THOROUGH") != nullptr ? 15 * quick : quick;
-}
+uint64_t SeedCount(uint64_t quick) { return IsThorough() ? 15 * quick : quick; }
 
 TEST(RandomRows, CompileToWhatTheInterpreterComputes) {
   const std::vector<Target> targets = RunnableTargets();
