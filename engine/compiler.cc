@@ -79,7 +79,10 @@ absl::StatusOr<Kernel> CompileKernel(const KernelJob& job, const CompileOptions&
                                      const Hints& steps) {
   const AnalyzedKernel analyzed(FromAst(job.ast));
   UOPD_ASSIGN_OR_RETURN(const LoweredKernel lowered, LowerKernel(analyzed, options, steps));
-  UOPD_ASSIGN_OR_RETURN(Kernel kernel, options.target.backend->Generate(lowered.nest, options));
+  const Backend& backend = *options.target.backend;
+  UOPD_ASSIGN_OR_RETURN(Kernel kernel, lowered.library
+                                           ? backend.GenerateFallback(lowered.nest, options)
+                                           : backend.Generate(lowered.nest, options));
   kernel.key = job.key;
   kernel.library = lowered.library;
   if (const UOp& needed = lowered.nest.needed_tasks) {

@@ -37,6 +37,13 @@ class Backend {
   virtual absl::StatusOr<Kernel> Generate(const LoopNest& nest,
                                           const CompileOptions& options) const = 0;
 
+  // As Generate, for code that runs only if a library declines the kernel's call. The code is the
+  // same, but its last stages may be left to the runtime.
+  virtual absl::StatusOr<Kernel> GenerateFallback(const LoopNest& nest,
+                                                  const CompileOptions& options) const {
+    return Generate(nest, options);
+  }
+
   // The forms that Generate takes `nest` through, in order.
   virtual absl::StatusOr<Listings> Describe(const LoopNest& nest,
                                             const CompileOptions& options) const = 0;

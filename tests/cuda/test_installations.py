@@ -26,6 +26,11 @@ g, device = GraphBuilder(), Device("cuda")
 graph = g.build(g.assign(g.parameter(FLOAT32, [8]), g.constant(1, FLOAT32)))
 print(uopd.default_client().compile_on(device, graph).loaded.target)
 """
+PRODUCT = """
+from tests.cuda.suites.library_runtime import np, product_job
+job, expected = product_job()
+assert np.array_equal(job.run(), expected)
+"""
 
 
 def python(code, environment):
@@ -62,6 +67,9 @@ def test_a_driver_for_cuda_12_waits_for_an_nvrtc_12(tmp_path, monkeypatch, no_li
             python(COMPILE, environment | {"UOPD_TARGET": "compute_90"}).stdout
             == "compute_90-cuda12\n"
         )
+        # This driver loads that NVRTC's cubins, but would not read its PTX.
+        declined = python(PRODUCT, environment | {"CUDA_EMULATOR_LIBRARY_FAULT": "declines"})
+        assert declined.returncode == 0 and "without cuBLASLt" in declined.stderr, declined.stderr
         refused = python(COMPILE, environment | {"CUDA_EMULATOR_GPUS": "sm_120"})
         assert "does not know this architecture" in refused.stderr
 

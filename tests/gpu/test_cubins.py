@@ -1,11 +1,13 @@
 """Compiles with NVIDIA's own NVRTC and reads the machine code. Nothing here runs on a GPU."""
 
+import functools
 import os
 import re
 import struct
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import grpc
@@ -22,6 +24,7 @@ PACKAGES = Path(sysconfig.get_path("purelib"))
 NVRTC = next(PACKAGES.glob("nvidia/*/lib/libnvrtc.so.*"), None)
 DISASSEMBLER = PACKAGES / "triton/backends/nvidia/bin/nvdisasm"
 ASSEMBLER = DISASSEMBLER.with_name("ptxas")
+ASSEMBLER_13 = DISASSEMBLER.with_name("ptxas-blackwell")  # Only this one reads CUDA 13's PTX.
 
 pytestmark = pytest.mark.skipif(
     NVRTC is None or not DISASSEMBLER.exists(),
@@ -47,14 +50,29 @@ def cuda_daemon(tmp_path_factory):
             yield running
 
 
+@functools.cache
+def assembled(ptx):
+    """The cubin that a driver would make of it."""
+    target = re.search(rb"\n\.target (\w+)", ptx)[1].decode()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_bytes(ptx)
+        command = [ASSEMBLER_13, f"-arch={target}", "kernel.ptx", "-o", "kernel.cubin"]
+        subprocess.run(command, cwd=folder, check=True)
+        return Path(folder, "kernel.cubin").read_bytes()
+
+
 def cubins_in(program):
-    start = program.find(b"\x7fELF")
-    while start >= 0:
+    """One for each kernel, in order. The PTX behind a library call is assembled."""
+    code, end = re.compile(rb"\x7fELF|\n\.version [^\0]*"), 0
+    while found := code.search(program, end):
+        start, end = found.span()
+        if found[0] != b"\x7fELF":
+            yield assembled(found[0])
+            continue
         segments, sections = struct.unpack_from("<QQ", program, start + 32)
         segment_size, segment_count, size, count = struct.unpack_from("<HHHH", program, start + 54)
         end = start + max(segments + segment_size * segment_count, sections + size * count)
         yield program[start:end]
-        start = program.find(b"\x7fELF", end)
 
 
 def machine_code(cubin, folder):
@@ -144,6 +162,31 @@ def compiled_product(daemon, target, dtype):
 def test_each_architecture_uses_its_tensor_cores(cuda_daemon, tmp_path, target, dtype, instruction):
     (cubin,) = cubins_in(compiled_product(cuda_daemon, target, dtype))
     assert instruction in machine_code(cubin, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "target,is_symbolic", [("sm_75", False), ("sm_120", False), ("sm_90", True)]
+)
+def test_the_code_behind_a_call_of_constant_sizes_is_ptx_that_any_cuda_13_reads(
+    cuda_daemon, target, is_symbolic
+):
+    g, shape = GraphBuilder(), (128, 128, 64)
+    a, b = (
+        g.parameter(graph_pb2.FLOAT16, (128, 1, 64)),
+        g.parameter(graph_pb2.FLOAT16, (1, 128, 64)),
+    )
+    used = (128, 128, g.variable(0, 64) if is_symbolic else 64)
+    factors = (
+        g.cast(g.shrink(g.expand(x, shape), (0, 0, 0), used), graph_pb2.FLOAT32) for x in (a, b)
+    )
+    sums = g.reduce(graph_pb2.Node.ADD, g.elementwise(graph_pb2.Node.MUL, *factors), [2])
+    graph = g.build(g.assign(g.parameter(graph_pb2.FLOAT32, sums.shape), sums))
+    request = daemon_pb2.CompileRequest(graph=graph, target=target)
+    program = call(
+        cuda_daemon, "/uopd.v1.Daemon/Compile", request, daemon_pb2.CompileResponse
+    ).program
+    assert (f"\n.version 9.0\n.target {target}\n".encode() in program) != is_symbolic
+    assert len(list(cubins_in(program))) == 1
 
 
 def test_the_ptx_for_later_gpus_keeps_to_the_version_that_it_states(cuda_daemon, tmp_path):

@@ -272,6 +272,18 @@ TEST_F(CudaAttention, OperandsNeedNotFitInLocalMemory) {
   ExpectToAgree(Layer{.queries = 70, .keys = 70, .depth = 24}.Build(), *device_, setting_, 3, 1e-2);
 }
 
+TEST_F(CudaAttention, AnOldCudnnIsNamedAsTheReasonForAFallback) {
+  const Layer layer = {.is_causal = false, .has_gradients = false, .has_values = false};
+  const Program program =
+      Build(ScheduleStreamed(layer.Build().graph, setting_).value(), setting_).value();
+  setenv("CUDA_EMULATOR_CUDNN_VERSION", "91200", 1);
+  const absl::StatusOr<std::unique_ptr<Executable>> loaded = device_->Load(program);
+  unsetenv("CUDA_EMULATOR_CUDNN_VERSION");
+  ASSERT_EQ(loaded.status(), absl::OkStatus());
+  EXPECT_THAT((*loaded)->TakeFallbacks(),
+              ElementsAre(testing::EndsWith("attention needs version 9.13, and this is 9.12")));
+}
+
 TEST_F(CudaAttention, Tf32IsRight) {
   setting_.options.tf32 = true;
   const Layer layer = {.type = dtypes::kFloat32, .queries = 70, .keys = 70, .depth = 24};

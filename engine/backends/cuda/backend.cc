@@ -77,6 +77,17 @@ class Cuda : public GpuBackend {
     return kernel;
   }
 
+  // A call of constant sizes is taken or declined when its program is loaded, and the driver then
+  // compiles only the PTX that is needed. A call of symbolic sizes may be declined in any run.
+  absl::StatusOr<Kernel> GenerateFallback(const LoopNest& nest,
+                                          const CompileOptions& options) const override {
+    UOPD_ASSIGN_OR_RETURN(Kernel kernel, GenerateSource(nest, options));
+    const CudaCode form =
+        kernel.gpu.value().variables == 0 ? CudaCode::kPtxIfLoadable : CudaCode::kCubin;
+    UOPD_ASSIGN_OR_RETURN(kernel.code, CompileCuda(kernel.code, options.target.name, form));
+    return kernel;
+  }
+
   // Reading a cubin takes NVIDIA's own tools.
   absl::StatusOr<Listings> Disassemble(const Kernel& /*kernel*/,
                                        const Target& /*target*/) const override {
@@ -93,7 +104,8 @@ class Cuda : public GpuBackend {
 
   absl::StatusOr<std::string> Build(std::string source, const LoopNest& nest,
                                     const GpuTarget& target) const override {
-    return CompileCuda(source, target.name, /*is_specific=*/OutlineOf(nest) != nullptr);
+    return CompileCuda(source, target.name,
+                       OutlineOf(nest) != nullptr ? CudaCode::kSpecificCubin : CudaCode::kCubin);
   }
 
   std::vector<const Emitter*> emitters_ = {&kCublasLtEmitter, &kCudnnEmitter};

@@ -45,18 +45,22 @@ absl::StatusOr<const NvrtcLibrary*> NvrtcFor(const std::string& target) {
   return &choices.by_target[target];
 }
 
+// This version of PTX has every instruction that we write for compute_90.
+constexpr std::string_view kPortablePtxVersion = "8.4";
+// Every driver for CUDA 13 reads this one, which has every target's instructions. The first drivers
+// for CUDA 12 lack some, such as fp8's.
+constexpr std::string_view kCuda13PtxVersion = "9.0";
+
 // NVRTC states its own version of PTX, which an earlier driver refuses whatever the code uses.
-// Version 8.4 has every instruction that we write for compute_90.
-std::string WithOldPtxVersion(std::string ptx) {
+std::string WithPtxVersionAtMost(std::string ptx, std::string_view version) {
   constexpr std::string_view kDirective = "\n.version ";
-  constexpr double kVersion = 8.4;
   const size_t directive = ptx.find(kDirective);
   if (directive == std::string::npos) return ptx;
   const size_t start = directive + kDirective.size();
   const size_t length = ptx.find('\n', start) - start;
-  if (double stated = 0;
-      absl::SimpleAtod(ptx.substr(start, length), &stated) && stated > kVersion) {
-    ptx.replace(start, length, absl::StrCat(kVersion));
+  if (double stated = 0, most = 0; absl::SimpleAtod(ptx.substr(start, length), &stated) &&
+                                   absl::SimpleAtod(std::string(version), &most) && stated > most) {
+    ptx.replace(start, length, version);
   }
   return ptx;
 }
@@ -120,11 +124,14 @@ std::string NvrtcVersion(const std::string& target) {
 }
 
 absl::StatusOr<std::string> CompileCuda(const std::string& source, const std::string& target,
-                                        bool is_specific) {
+                                        CudaCode form) {
   UOPD_ASSIGN_OR_RETURN(const NvrtcLibrary* nvrtc, NvrtcFor(target));
   const CudaArchitecture& architecture = *FindCudaArchitecture(target);
+  const bool is_ptx =
+      architecture.is_portable() || (form == CudaCode::kPtxIfLoadable && nvrtc->major == 13);
   const std::string machine =
-      "--gpu-architecture=" + std::string(architecture.name) + (is_specific ? "a" : "");
+      absl::StrCat("--gpu-architecture=", is_ptx ? "compute_" : "sm_",
+                   architecture.compute_capability, form == CudaCode::kSpecificCubin ? "a" : "");
   // The source says where a multiply and an add are fused.
   std::vector<const char*> options = {machine.c_str(), "--fmad=false", "--std=c++17", "-w"};
   const std::pair version(nvrtc->major, nvrtc->minor);
@@ -132,9 +139,10 @@ absl::StatusOr<std::string> CompileCuda(const std::string& source, const std::st
   if (version >= std::pair(12, 4)) options.push_back("--minimal");
   // For its cache, NVRTC would start the driver in every compiler process.
   if (version >= std::pair(12, 9)) options.push_back("--no-cache");
-  if (architecture.is_portable()) {
+  if (is_ptx) {
     UOPD_ASSIGN_OR_RETURN(Compiled ptx, Compile(*nvrtc, source, options, nvrtc->ptx));
-    return WithOldPtxVersion(std::move(ptx.code));
+    return WithPtxVersionAtMost(
+        std::move(ptx.code), architecture.is_portable() ? kPortablePtxVersion : kCuda13PtxVersion);
   }
   options.push_back("--ptxas-options=-v");
   UOPD_ASSIGN_OR_RETURN(Compiled cubin, Compile(*nvrtc, source, options, nvrtc->cubin));

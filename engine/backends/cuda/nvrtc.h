@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_BACKENDS_CUDA_NVRTC_H_
 #define UOPD_ENGINE_BACKENDS_CUDA_NVRTC_H_
 
+#include <cstdint>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -18,10 +19,18 @@ void SearchForNvrtcIn(std::string folder);
 // Such as "nvrtc 13.2"; empty if none suits.
 std::string NvrtcVersion(const std::string& target);
 
-// A cubin, or PTX for a portable target. `is_specific` allows the instructions that only the
-// target's own architecture has, as "sm_90a" does. FAILED_PRECONDITION if no NVRTC suits.
+enum class CudaCode : uint8_t {
+  kCubin,
+  // It may have the instructions that only the target's own architecture has, as "sm_90a" may.
+  kSpecificCubin,
+  // PTX takes half as long, and leaves the rest to the driver. This gives a cubin if a driver that
+  // loads the cubin might not read the PTX.
+  kPtxIfLoadable,
+};
+
+// A portable target always gives PTX. FAILED_PRECONDITION if no NVRTC suits.
 absl::StatusOr<std::string> CompileCuda(const std::string& source, const std::string& target,
-                                        bool is_specific = false);
+                                        CudaCode form);
 
 }  // namespace uopd
 

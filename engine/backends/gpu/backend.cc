@@ -93,11 +93,18 @@ absl::Span<const Emitter* const> GpuBackend::Emitters() const { return kEmitters
 
 absl::StatusOr<Kernel> GpuBackend::Generate(const LoopNest& nest,
                                             const CompileOptions& options) const {
+  UOPD_ASSIGN_OR_RETURN(Kernel kernel, GenerateSource(nest, options));
+  UOPD_ASSIGN_OR_RETURN(kernel.code,
+                        Build(std::move(kernel.code), nest, options.target.As<GpuTarget>()));
+  return kernel;
+}
+
+absl::StatusOr<Kernel> GpuBackend::GenerateSource(const LoopNest& nest,
+                                                  const CompileOptions& options) const {
   const auto& gpu = options.target.As<GpuTarget>();
   UOPD_ASSIGN_OR_RETURN(RenderedKernel rendered, Render(nest, options, *NewDialect(nest, gpu)));
-  UOPD_ASSIGN_OR_RETURN(std::string payload, Build(std::move(rendered.source), nest, gpu));
   return Kernel{.name = nest.name,
-                .code = std::move(payload),
+                .code = std::move(rendered.source),
                 .tasks = RangeEnd(nest.task).vmax(),
                 .task_cost = nest.task_cost,
                 .scratch_bytes = rendered.local_bytes,

@@ -31,6 +31,9 @@ class GpuBackend : public Backend {
   GpuBackend(DeviceKind device, std::vector<GpuTarget> targets)
       : device_(device), targets_(std::move(targets)) {}
 
+  // As Generate, but the kernel's code is still its source.
+  absl::StatusOr<Kernel> GenerateSource(const LoopNest& nest, const CompileOptions& options) const;
+
  private:
   // For rendering one kernel.
   virtual std::unique_ptr<CDialect> NewDialect(const LoopNest& nest,

@@ -96,12 +96,15 @@ class CudaExecutable final : public Executable {
   }
 
   absl::Status Load() {
+    UOPD_RETURN_IF_ERROR(context_->With([&] { return library_launches_.Load(); }));
+    program_.arena_bytes += library_launches_.workspace_bytes();
     for (size_t i = 0; i < program_.kernels.size(); ++i) {
+      kernels_.push_back({program_.kernels[i].gpu.value()});
+      // The code behind a library call may be PTX, which the driver takes long to compile.
+      if (library_launches_.IsPlanned(i)) continue;
       UOPD_RETURN_IF_ERROR(context_->With([&] { return LoadKernel(i); }));
       program_.kernels[i].code = {};
     }
-    UOPD_RETURN_IF_ERROR(context_->With([&] { return library_launches_.Load(); }));
-    program_.arena_bytes += library_launches_.workspace_bytes();
     return absl::OkStatus();
   }
 
@@ -153,6 +156,7 @@ class CudaExecutable final : public Executable {
     void* module = nullptr;
     void* aligned = nullptr;
     void* unaligned = nullptr;
+    bool is_ready = false;
   };
 
   // The buffers' addresses, then the variables, and last the arena's address. The arena starts with
@@ -174,11 +178,13 @@ class CudaExecutable final : public Executable {
             program_.variables.size()};
   }
 
-  absl::Status LoadKernel(size_t position) {
+  absl::Status LoadKernel(size_t position) const {
     const Kernel& kernel = program_.kernels[position];
-    LoadedKernel& loaded = kernels_.emplace_back();
-    loaded.shape = kernel.gpu.value();
-    UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuModuleLoadData, &loaded.module, kernel.code.data()));
+    LoadedKernel& loaded = kernels_[position];
+    if (loaded.module == nullptr) {
+      UOPD_RETURN_IF_ERROR(
+          UOPD_CUDA(driver_, cuModuleLoadData, &loaded.module, kernel.code.data()));
+    }
     const auto find = [&](const char* name, void*& function) {
       UOPD_RETURN_IF_ERROR(UOPD_CUDA(driver_, cuModuleGetFunction, &function, loaded.module, name));
       return UOPD_CUDA(driver_, cuFuncSetAttribute, function, CudaDriver::kMaxDynamicSharedBytes,
@@ -187,8 +193,10 @@ class CudaExecutable final : public Executable {
     const std::string entry =
         kernel.code.find(kGpuEntry) != std::string::npos ? kGpuEntry : CudaEntry(kernel.name);
     UOPD_RETURN_IF_ERROR(find(entry.c_str(), loaded.aligned));
-    return find(loaded.shape.has_unaligned_entry ? kGpuUnalignedEntry : entry.c_str(),
-                loaded.unaligned);
+    UOPD_RETURN_IF_ERROR(find(loaded.shape.has_unaligned_entry ? kGpuUnalignedEntry : entry.c_str(),
+                              loaded.unaligned));
+    loaded.is_ready = true;
+    return absl::OkStatus();
   }
 
   absl::Status EnqueueOne(const Launch& launch, const Arguments& arguments, void* stream) const {
@@ -212,6 +220,7 @@ class CudaExecutable final : public Executable {
           const bool is_queued,
           library_launches_.Enqueue(launch.kernel, values, arguments.back(), stream));
       if (is_queued) return absl::OkStatus();
+      if (!loaded.is_ready) UOPD_RETURN_IF_ERROR(LoadKernel(launch.kernel));
     }
     std::vector<void*> pointers(values.size());
     for (size_t i = 0; i < values.size(); ++i) pointers[i] = &values[i];
@@ -269,9 +278,9 @@ class CudaExecutable final : public Executable {
   const ArgumentChecker checker_;
   const ArenaPacker packer_;
   const DeviceConstants constants_;
-  std::vector<LoadedKernel> kernels_;
 
   // Touched only within CudaContext::With.
+  mutable std::vector<LoadedKernel> kernels_;
   mutable CudaReplays replays_;
   mutable LibraryLaunches library_launches_;
   mutable bool ran_on_other_streams_ = false;

@@ -159,7 +159,7 @@ struct Product {
     for (const Matrix* matrix : {&a, &b, &c, &d}) UOPD_RETURN_IF_FAILED(matrix->Check());
     const Array bias = {d.array.type, static_cast<uint64_t>(operation[kBias])};
     if (operation[kEpilogue] == 4) UOPD_RETURN_IF_FAILED(bias.Check(d.rows));
-    const bool tf32 = operation[kComputeType] == k32FFastTf32;
+    const bool tf32 = operation[kComputeType] == k32FFastTf32 || HasFault("tf32");
     const int64_t terms = a.columns;
     for (int64_t number = 0; number < d.batch; ++number) {
       std::vector<double> rows(d.rows * terms);
@@ -191,7 +191,8 @@ struct Algorithm {
   uint64_t
       scheme;  // Of a split sum: 2 keeps the parts in the compute type, 1 and 4 in the output's.
   uint64_t workspace_bytes;
-  uint64_t alignments[5];  // That it counts on, of A, B, C, D and the bias.
+  uint64_t alignments[4];  // That it counts on, of A, B, C and D.
+  uint64_t id;
   uint64_t unused;
 };
 
@@ -273,6 +274,7 @@ UOPD_SET_AND_DESTROY(cublasLtMatrixLayout)
 UOPD_SET_AND_DESTROY(cublasLtMatmulPreference)
 
 // The inexact algorithms come first, and each counts on all the alignment that it was promised.
+// Outputs whose columns are not a multiple of 8 get other algorithms.
 int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, const Descriptor* operation,
                                    const Descriptor* a, const Descriptor* b, const Descriptor* c,
                                    const Descriptor* d, const Descriptor* preference, int most,
@@ -293,10 +295,18 @@ int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, const Descriptor* operation
       continue;
     }
     for (int i = 0; i < 4; ++i) algorithm.alignments[i] = (*preference)[kAlignA + i];
-    const uint64_t bias = (*operation)[kBias] | 256;
-    algorithm.alignments[4] = bias & -bias;
+    algorithm.id = 2 * algorithm.scheme + (product.d.columns % 8 == 0);
     results[(*count)++] = {algorithm, algorithm.workspace_bytes};
   }
+  return kOk;
+}
+
+int cublasLtMatmulAlgoConfigGetAttribute(const Algorithm* algorithm, int name, int32_t* value,
+                                         size_t bytes, size_t* written) {
+  if (name != 0 || bytes != 4)
+    return Invalid("an algorithm has no attribute ", name, " of ", bytes, " bytes");
+  *value = static_cast<int32_t>(algorithm->id);
+  *written = bytes;
   return kOk;
 }
 
@@ -321,10 +331,7 @@ int cublasLtMatmul(const int* handle, const Descriptor* operation, const void* a
   if (algorithm->scheme != 0 && algorithm->scheme != 2)
     return Invalid("this algorithm rounds partial sums");
   if (workspace_bytes < algorithm->workspace_bytes) return Invalid("the workspace is too small");
-  if (c == d && (product.c.column_stride != product.d.column_stride ||
-                 product.c.batch_stride != product.d.batch_stride)) {
-    return Invalid("C is D, but has another layout");
-  }
+  if (c == d && c_layout != d_layout) return Invalid("C is D, but has another descriptor");
   const uint64_t* alignment = algorithm->alignments;
   for (const Matrix* m : {&product.a, &product.b, &product.c, &product.d}) {
     const uint64_t second =
@@ -332,8 +339,8 @@ int cublasLtMatmul(const int* handle, const Descriptor* operation, const void* a
     if ((m->array.address | second) % *alignment++ != 0)
       return Invalid("a matrix is less aligned than was promised");
   }
-  if ((*operation)[kBias] % *alignment != 0)
-    return Invalid("the bias is less aligned than was promised");
+  // NVIDIA's heuristic can choose a kernel that needs this, whatever the bias's address was then.
+  if ((*operation)[kBias] % 16 != 0) return Invalid("the bias is not on a 16-byte boundary");
   const std::string description = product.Describe() + (algorithm->scheme == 0 ? " unsplit" : "");
   return QueueCall(*handle, stream, workspace, algorithm->workspace_bytes, description,
                    [product] { return product.Run(); })

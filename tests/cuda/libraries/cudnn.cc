@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 #include <cstring>
 #include <iterator>
 #include <set>
@@ -260,6 +261,11 @@ const char* cudnnGetErrorString(int status) {
                                 : "CUDNN_STATUS_BAD_PARAM";
 }
 
+size_t cudnnGetVersion() {
+  const char* version = std::getenv("CUDA_EMULATOR_CUDNN_VERSION");
+  return version != nullptr ? std::atoi(version) : 92100;
+}
+
 int cudnnCreate(void** result) {
   auto* handle = new Handle();
   *result = handle;
@@ -368,6 +374,10 @@ int cudnnBackendGetAttribute(const Descriptor* descriptor, int name, int type, i
   if (most == 1 && is(kEngineConfiguration, kConfigurationEngine, kBackendDescriptor)) {
     return fill(0, kEngine, descriptor->Number(kEngineNumber));
   }
+  if (most == 1 && is(kEngine, kEngineNumber, kInt64)) {
+    *static_cast<int64_t*>(values) = descriptor->Number(kEngineNumber);
+    return kOk;
+  }
   if (most == 1 && is(kPlan, kPlanWorkspaceSize, kInt64)) {
     *static_cast<int64_t*>(values) =
         Engines()[descriptor->Part(kPlanConfiguration).Number(kEngineNumber)].workspace_bytes;
@@ -389,7 +399,7 @@ int cudnnBackendExecute(const Handle* handle, const Descriptor* plan, const Desc
   const std::shared_ptr<const Descriptor> graph = configuration.parts.at(kHeuristicGraph)[0];
   Arguments arguments;
   if (Gather(*graph, *pack, arguments) != kOk) return kBadParam;
-  const bool as_tf32 = std::ranges::count(engine.notes, kTensorCore) > 0;
+  const bool as_tf32 = std::ranges::count(engine.notes, kTensorCore) > 0 || HasFault("tf32");
   return QueueCall(handle->device, handle->stream, pack->Number(kPackWorkspace),
                    engine.workspace_bytes, Describe(*graph) + (as_tf32 ? " tensor_cores" : ""),
                    [=] { return Run(*graph, arguments, as_tf32); })

@@ -15,8 +15,9 @@
 //   CUDA_EMULATOR_LIBRARY_CALLS   A file that gets a line for each call, when the device runs it.
 //   CUDA_EMULATOR_LIBRARY_FAULT   "declines" offers no algorithm, "wrong" doubles every result,
 //                                 "clamps" turns NaN into minus infinity, "uncapturable" fails on a
-//                                 stream that is being captured, and "refuses" fails a planned
-//                                 product as not supported.
+//                                 stream that is being captured, "refuses" fails a planned product
+//                                 as not supported, and "tf32" rounds float32 factors unasked.
+//   CUDA_EMULATOR_CUDNN_VERSION   Such as 91900. By default it is 9.21.
 //   CUDA_EMULATOR_REAL_LIBRARIES  The folder `nvidia` of PyTorch's packages. NVIDIA's own libraries
 //                                 must then also accept each descriptor that needs no device, and
 //                                 cuDNN must know an algorithm for an H100.

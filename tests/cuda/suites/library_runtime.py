@@ -14,6 +14,7 @@ from tests.cuda import cuda_api
 from tests.cuda.library_calls import CallLog
 from uopd.client import Client, LibraryWarning
 from uopd.device import Device
+from uopd.errors import UopdError
 from uopd.graph import GraphBuilder
 from uopd.runtime import Submitter
 from uopd.settings import current
@@ -117,6 +118,7 @@ def test_steps_choose_the_algorithm_or_generated_code(calls, steps, made):
         ("declines", "cublasLtMatmulAlgoGetHeuristic failed with CUBLAS_STATUS_NOT_SUPPORTED"),
         ("wrong", "it failed its check on this device: element"),
         ("clamps", "it failed its check on this device: it loses NaNs"),
+        ("tf32", "it failed its check on this device: it rounds float32 to TF32"),
         ("uncapturable", "it cannot be captured in a graph"),
     ],
 )
@@ -138,6 +140,16 @@ def test_generated_code_stands_in_for_a_call_that_is_refused_after_its_check(cal
     assert calls.take() == {CALL: CHECK}
 
 
+def test_the_driver_gets_the_code_behind_a_call_only_if_the_library_declines(monkeypatch):
+    device = Device("cuda")
+    monkeypatch.setenv("CUDA_EMULATOR_DRIVER_VERSION", "12080")  # It would refuse that code.
+    monkeypatch.setenv("CUDA_EMULATOR_LOG", os.devnull)
+    Client(current()).compile_on(device, product_graph())
+    monkeypatch.setenv("CUDA_EMULATOR_LIBRARY_FAULT", "declines")
+    with pytest.raises(UopdError, match="cuModuleLoadData failed with .*PTX"):
+        Client(current()).compile_on(device, product_graph())
+
+
 def test_generated_code_stands_in_for_a_library_that_does_not_load(tmp_path):
     code = """if True:
         from tests.cuda.suites.library_runtime import *
@@ -157,6 +169,28 @@ def test_generated_code_stands_in_for_a_library_that_does_not_load(tmp_path):
     )
     for text in (done.stdout, done.stderr):
         assert f"runs without cuBLASLt: {tmp_path}/libcublasLt.so.13: file too short" in text
+
+
+def test_a_product_may_be_added_in_place(calls):
+    b, x, w, total = GraphBuilder(), integers(M, K), integers(K, N), integers(M, N)
+    left, right, output = (b.parameter(pb.FLOAT32, each.shape) for each in (x, w, total))
+    graph = b.build(b.assign(output, b.elementwise(pb.Node.ADD, product(b, left, right), output)))
+    assert np.array_equal(Job(graph, x, w, total).run(), x @ w + total)
+    assert calls.take() == {f"{CALL} addend": CHECK + 1}
+
+
+def test_a_bias_off_a_16_byte_boundary_is_left_to_generated_code(calls):
+    b, x, w, biases = GraphBuilder(), integers(M, K), integers(K, N), integers(1, N + 8)
+    left, right, row = (b.parameter(pb.FLOAT32, each.shape) for each in (x, w, biases))
+    bias = b.expand(b.shrink(row, (0, b.variable(0, 8)), (1, N)), (M, N))
+    biased = b.elementwise(pb.Node.ADD, product(b, left, right), bias)
+    graph = b.build(b.assign(b.parameter(pb.FLOAT32, (M, N)), biased))
+    job = Job(graph, x, w, biases, np.zeros((M, N), np.float32))
+    assert np.array_equal(job.run(4), x @ w + biases[:, 4 : 4 + N])
+    assert calls.take() == {f"{CALL} bias": CHECK + 1}
+    with pytest.warns(LibraryWarning, match="a bias or a scale is not on a 16-byte boundary"):
+        assert np.array_equal(job.run(1), x @ w + biases[:, 1 : 1 + N])
+    assert not calls.take()
 
 
 def chain_job():
@@ -216,9 +250,9 @@ def symbolic_job(axis):
     return Job(graph, x, w, np.zeros((M, N), np.float32)), x, w
 
 
-def test_a_size_is_checked_unless_a_similar_one_was(calls):
+def test_a_size_is_checked_unless_a_similar_one_was_with_the_same_algorithm(calls):
     job, _, _ = symbolic_job("m")
-    for value, checks in ((40, CHECK), (50, 0), (100, CHECK)):
+    for value, checks in ((40, CHECK), (48, 0), (50, CHECK), (51, 0), (96, CHECK)):
         job.run(value)
         assert calls.take().total() == checks + 1
 

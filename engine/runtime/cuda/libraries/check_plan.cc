@@ -17,6 +17,10 @@ namespace {
 
 using Role = LibraryTensor::Role;
 
+// Where TF32 is not allowed, A's float32 elements grow by 2^-12 of themselves, which TF32 drops. A
+// library may use it unasked, as cuBLASLt can with NVIDIA_TF32_OVERRIDE=1 in the environment.
+constexpr int kFineBit = 12;
+
 int ExponentBias(const LibraryType& type) {
   return (1 << (8 * type.bytes - type.fraction_bits - 2)) - 1;
 }
@@ -43,7 +47,11 @@ int64_t BytesOf(const SizedTensor& tensor) { return tensor.EndOffset() * tensor.
 class PlanChecker {
  public:
   PlanChecker(const CudaContext& context, const SizedCall& call, LibraryPlan& plan)
-      : context_(context), driver_(context.driver()), call_(call), plan_(plan) {}
+      : context_(context),
+        driver_(context.driver()),
+        call_(call),
+        plan_(plan),
+        has_fine_bit_(call.tensors[Role::kA].type->bytes == 4 && !call.call->tf32) {}
 
   // The memory does not come from the pool, which would keep it from the rest of the process.
   absl::Status Run() {
@@ -68,7 +76,7 @@ class PlanChecker {
     for (const LibraryTensor& tensor : call_.call->tensors) UOPD_RETURN_IF_ERROR(Fill(tensor.role));
     UOPD_RETURN_IF_ERROR(plan_.Enqueue(addresses_, workspace_, context_.stream()));
     const std::vector<ExpectedResult> samples = SampleResults(call_);
-    for (const ExpectedResult& expected : samples) UOPD_RETURN_IF_ERROR(Compare(expected));
+    UOPD_RETURN_IF_ERROR(Compare(samples));
 
     // Some of cuDNN's kernels clamp their results, which turns NaN into a number.
     const auto sample = std::ranges::find(samples, true, &ExpectedResult::depends_on_a);
@@ -92,8 +100,10 @@ class PlanChecker {
     const int64_t bytes = BytesOf(call_.tensors[role]);
     if (role == Role::kOutput || role == Role::kLogTotals) return FillWithNans(role);
     std::string period(std::min(bytes, kMadeUpPeriod * type.bytes), '\0');
+    const uint64_t fraction =
+        role == Role::kA && has_fine_bit_ ? uint64_t{1} << (type.fraction_bits - kFineBit) : 0;
     for (int64_t i = 0; i * type.bytes < std::ssize(period); ++i) {
-      const uint64_t bits = Encode(MadeUpElement(role, i), type);
+      const uint64_t bits = Encode(MadeUpElement(role, i), type) | fraction;
       std::memcpy(&period[i * type.bytes], &bits, type.bytes);
     }
     UOPD_RETURN_IF_ERROR(context_.Upload(address, period));
@@ -113,16 +123,31 @@ class PlanChecker {
     return Decode(bits, type);
   }
 
-  absl::Status Compare(const ExpectedResult& expected) const {
-    const LibraryType& type = *call_.tensors[expected.role].type;
-    const double size = std::abs(expected.value);
-    if (size >= std::ldexp(1, ExponentBias(type))) return absl::OkStatus();  // It may overflow.
-    UOPD_ASSIGN_OR_RETURN(const double actual, Read(expected));
-    const double rounding = std::ldexp(size, 1 - type.fraction_bits) + Decode(1, type);
-    if (std::abs(actual - expected.value) <= expected.tolerance + rounding) return absl::OkStatus();
-    return absl::InternalError(absl::StrCat("it failed its check on this device: element ",
-                                            expected.offset, " is ", actual, " instead of ",
-                                            expected.value));
+  absl::Status Compare(const std::vector<ExpectedResult>& samples) const {
+    int shows_fine_bit = 0;
+    int lacks_fine_bit = 0;
+    for (const ExpectedResult& expected : samples) {
+      const LibraryType& type = *call_.tensors[expected.role].type;
+      const double fine_part = has_fine_bit_ ? std::ldexp(expected.products, -kFineBit) : 0;
+      const double right = expected.value + fine_part;
+      if (std::abs(right) >= std::ldexp(1, ExponentBias(type))) continue;  // It may overflow.
+      UOPD_ASSIGN_OR_RETURN(const double actual, Read(expected));
+      const double rounding = std::ldexp(std::abs(right), 1 - type.fraction_bits) + Decode(1, type);
+      if (std::isnan(actual) ||
+          std::abs(actual - right) > expected.tolerance + std::abs(fine_part) + rounding) {
+        return absl::InternalError(absl::StrCat("it failed its check on this device: element ",
+                                                expected.offset, " is ", actual, " instead of ",
+                                                right));
+      }
+      // A long float32 sum loses part of the fine bits, but only TF32 loses them all in each sum.
+      if (const double near = std::abs(fine_part) / 16; near > rounding) {
+        ++(std::abs(actual - expected.value) < near ? lacks_fine_bit : shows_fine_bit);
+      }
+    }
+    if (lacks_fine_bit == 0 || shows_fine_bit > 0) return absl::OkStatus();
+    return absl::InternalError(
+        "it failed its check on this device: it rounds float32 to TF32; unset "
+        "NVIDIA_TF32_OVERRIDE");
   }
 
   absl::Status Capture() {
@@ -142,6 +167,7 @@ class PlanChecker {
   const CudaDriver& driver_;
   const SizedCall& call_;
   LibraryPlan& plan_;
+  const bool has_fine_bit_;
   uint64_t workspace_ = 0;  // The start of all the memory.
   TensorAddresses addresses_;
 };

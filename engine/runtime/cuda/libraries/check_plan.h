@@ -8,8 +8,9 @@
 namespace uopd {
 
 // Runs `plan` on made-up inputs, compares a sample of its results with sums on the host, and
-// sees that it keeps NaNs and can be captured in a graph. It borrows memory for the call's tensors,
-// and waits for the device. For use within CudaContext::With, while this thread captures nothing.
+// sees that it keeps NaNs, uses TF32 only if it may, and can be captured in a graph. It borrows
+// memory for the call's tensors, and waits for the device. For use within CudaContext::With, while
+// this thread captures nothing.
 //
 // RESOURCE_EXHAUSTED if the memory cannot be had, and DATA_LOSS if the device has failed. Any other
 // error says what is wrong with the plan.

@@ -54,7 +54,12 @@ class ProductPlan final : public LibraryPlan {
     UOPD_RETURN_IF_ERROR(DescribeFactor(call, Role::kB, lt::kTransposeA));
     UOPD_RETURN_IF_ERROR(DescribeFactor(call, Role::kA, lt::kTransposeB));
     UOPD_RETURN_IF_ERROR(DescribeMatrix(call, Role::kOutput, 2));
-    if (added_ != Role::kOutput) UOPD_RETURN_IF_ERROR(DescribeMatrix(call, added_, 2));
+    // To add in place, cuBLASLt wants one descriptor for both matrices.
+    if (call.tensors[added_].strides == call.tensors[Role::kOutput].strides) {
+      layouts_[added_] = layouts_[Role::kOutput];
+    } else {
+      UOPD_RETURN_IF_ERROR(DescribeMatrix(call, added_, 2));
+    }
     if (call.Has(Role::kBias)) {
       UOPD_RETURN_IF_ERROR(Set(lt::kEpilogue, lt::kBiasEpilogue));
       pointers_.emplace_back(lt::kBiasPointer, Role::kBias);
@@ -67,7 +72,13 @@ class ProductPlan final : public LibraryPlan {
     }
     // The heuristic takes these pointers' alignments from their values, and reads nothing there.
     TensorAddresses examples;
-    for (const auto& [name, role] : pointers_) examples[role] = call.tensors[role].alignment;
+    for (const auto& [name, role] : pointers_) {
+      examples[role] = call.tensors[role].alignment;
+      // Even so, some GPUs get a kernel that faults on a less aligned bias.
+      if (examples[role] < 16) {
+        return absl::UnimplementedError("a bias or a scale is not on a 16-byte boundary");
+      }
+    }
     return SetPointers(examples);
   }
 
@@ -101,10 +112,13 @@ class ProductPlan final : public LibraryPlan {
     std::erase_if(results, [](const lt::HeuristicResult& result) { return result.status != 0; });
     if (results.empty()) return absl::NotFoundError("it has no algorithm for this product");
     choice_ = results.back();
-    return absl::OkStatus();
+    size_t written = 0;
+    return UOPD_CUBLAS_LT(api_, cublasLtMatmulAlgoConfigGetAttribute, choice_.algorithm,
+                          lt::kAlgorithmId, &algorithm_id_, sizeof algorithm_id_, &written);
   }
 
   int64_t workspace_bytes() const override { return static_cast<int64_t>(choice_.workspace_bytes); }
+  int64_t algorithm_id() const override { return algorithm_id_; }
 
   absl::Status Enqueue(const TensorAddresses& at, uint64_t workspace, void* stream) override {
     UOPD_RETURN_IF_ERROR(SetPointers(at));
@@ -180,6 +194,7 @@ class ProductPlan final : public LibraryPlan {
   std::vector<std::pair<int32_t, Role>>
       pointers_;  // The operation's attributes that are addresses.
   lt::HeuristicResult choice_ = {};
+  int32_t algorithm_id_ = 0;
 };
 
 class CublasLt final : public VendorLibrary {

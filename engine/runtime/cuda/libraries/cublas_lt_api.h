@@ -28,6 +28,8 @@
   X(int, cublasLtMatmulAlgoGetHeuristic,                                                      \
     (void* handle, void* operation, void* a, void* b, void* c, void* d, void* preference,     \
      int most, uopd::cublas_lt::HeuristicResult* results, int* count))                        \
+  X(int, cublasLtMatmulAlgoConfigGetAttribute,                                                \
+    (const void* algorithm, int name, void* value, size_t bytes, size_t* written))            \
   X(int, cublasLtMatmul,                                                                      \
     (void* handle, void* operation, const void* alpha, const void* a, void* a_layout,         \
      const void* b, void* b_layout, const void* beta, const void* c, void* c_layout, void* d, \
@@ -66,6 +68,7 @@
   X(kAlignmentOfB, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 6)     \
   X(kAlignmentOfC, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 7)     \
   X(kAlignmentOfD, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)     \
+  X(kAlgorithmId, CUBLASLT_ALGO_CONFIG_ID, 0)                         \
   X(kReduceInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 2)
 
 namespace uopd::cublas_lt {

@@ -35,7 +35,9 @@ absl::Status CudaLibraries::Verdict(const SizedCall& call, LibraryPlan& plan, bo
   std::string key = SerializeKernel({.library = *call.call});
   for (const SizedTensor& tensor : call.tensors.values) {
     for (const uint64_t size : tensor.sizes) key.push_back(static_cast<char>(std::bit_width(size)));
+    key.push_back(static_cast<char>(tensor.alignment));
   }
+  absl::StrAppend(&key, plan.algorithm_id());
   if (const auto known = verdicts_.find(key); known != verdicts_.end()) return known->second;
   if (!may_run) {
     return absl::FailedPreconditionError(

@@ -25,9 +25,9 @@ class CudaLibraries {
   // An error says why the library cannot be used.
   absl::StatusOr<VendorLibrary*> For(const LibraryCall& call);
 
-  // The verdict of CheckPlan on this call, at sizes within a factor of two of these. If there is
-  // none yet, checks `plan`. A call that cannot be checked, for lack of memory or because `may_run`
-  // is false, fails.
+  // The verdict of CheckPlan on this call, with the same algorithm and alignments, at sizes within
+  // a factor of two of these. If there is none yet, checks `plan`. A call that cannot be checked,
+  // for lack of memory or because `may_run` is false, fails.
   absl::Status Verdict(const SizedCall& call, LibraryPlan& plan, bool may_run);
 
  private:
@@ -36,7 +36,7 @@ class CudaLibraries {
   const std::shared_ptr<CudaContext> context_;
   Opened cublas_lt_;
   Opened cudnn_;
-  std::map<std::string, absl::Status> verdicts_;  // By the call and its rough sizes.
+  std::map<std::string, absl::Status> verdicts_;
 };
 
 }  // namespace uopd

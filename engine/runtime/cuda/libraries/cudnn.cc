@@ -1,6 +1,7 @@
 #include "engine/runtime/cuda/libraries/cudnn.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -27,6 +28,17 @@ bool RulesOut(int32_t note, const SizedCall& call) {
   return std::ranges::count(kNever, note) > 0;
 }
 
+// An earlier cuDNN lacks some of the call's descriptors, and calls that an internal error.
+absl::Status CheckVersion(const LibraryCall& call, size_t version) {
+  if (call.operation != LibraryCall::Operation::kAttention) return absl::OkStatus();
+  const size_t least_minor = call.causal_offset ? 21 : 13;
+  const size_t minor = version / 100 % 100;
+  if (minor >= least_minor) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrCat(call.causal_offset ? "causal " : "",
+                                               "attention needs version 9.", least_minor,
+                                               ", and this is 9.", minor));
+}
+
 class GraphPlan final : public LibraryPlan {
  public:
   GraphPlan(const Functions& api, void* handle) : api_(api), handle_(handle), shared_(api) {}
@@ -47,6 +59,7 @@ class GraphPlan final : public LibraryPlan {
   }
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
+  int64_t algorithm_id() const override { return engine_id_; }
 
   absl::Status Enqueue(const TensorAddresses& addresses, uint64_t workspace,
                        void* stream) override {
@@ -103,10 +116,13 @@ class GraphPlan final : public LibraryPlan {
         kPlan, {{kPlanHandle, kHandleType, handle_}, {kPlanConfiguration, configuration}});
     int64_t bytes = 0;
     descriptors->Get(plan, kPlanWorkspaceBytes, kInt64Type, 1, &bytes);
+    int64_t id = 0;
+    descriptors->Get(engine, kEngineId, kInt64Type, 1, &id);
     if (!descriptors->status().ok() || bytes > most_workspace_bytes) return false;
     of_plan_ = std::move(descriptors);
     plan_ = plan;
     workspace_bytes_ = bytes;
+    engine_id_ = id;
     return true;
   }
 
@@ -118,6 +134,7 @@ class GraphPlan final : public LibraryPlan {
   std::unique_ptr<Descriptors> of_plan_;
   void* plan_ = nullptr;
   int64_t workspace_bytes_ = 0;
+  int64_t engine_id_ = 0;
 };
 
 class Cudnn final : public VendorLibrary {
@@ -133,6 +150,7 @@ class Cudnn final : public VendorLibrary {
     if (call.call->causal_offset.value_or(0) != 0) {
       return absl::UnimplementedError("it is not used for a mask off the main diagonal");
     }
+    UOPD_RETURN_IF_ERROR(CheckVersion(*call.call, api_.cudnnGetVersion()));
     auto plan = std::make_unique<GraphPlan>(api_, handle_.get());
     UOPD_RETURN_IF_ERROR(plan->Choose(call, most_workspace_bytes));
     return plan;

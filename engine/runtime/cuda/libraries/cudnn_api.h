@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_RUNTIME_CUDA_LIBRARIES_CUDNN_API_H_
 #define UOPD_ENGINE_RUNTIME_CUDA_LIBRARIES_CUDNN_API_H_
 
+#include <cstddef>
 #include <cstdint>
 
 // The part of cuDNN 9's cudnn_graph.h that the runtime uses, so that building needs no cuDNN.
@@ -9,6 +10,7 @@
 // X(result, name, parameters)
 #define UOPD_CUDNN_FUNCTIONS(X)                                                         \
   X(const char*, cudnnGetErrorString, (int status))                                     \
+  X(size_t, cudnnGetVersion, ())                                                        \
   X(int, cudnnCreate, (void** handle))                                                  \
   X(int, cudnnDestroy, (void* handle))                                                  \
   X(int, cudnnSetStream, (void* handle, void* stream))                                  \
@@ -66,6 +68,7 @@
   X(kWindowPaddingBefore, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 105)                \
   X(kWindowAxes, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, 106)                         \
   X(kEngine, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 2)                                   \
+  X(kEngineId, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, 1301)                               \
   X(kEngineNotes, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, 1303)                          \
   X(kConfiguration, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 3)                         \
   X(kConfigurationEngine, CUDNN_ATTR_ENGINECFG_ENGINE, 300)                        \

@@ -60,7 +60,10 @@ class Sampler {
   }
 
   void Expect(Role role, const Indices& at, double value, double tolerance) {
-    results_.push_back({role, call_.tensors[role].OffsetOf(at), value, tolerance});
+    results_.push_back({.role = role,
+                        .offset = call_.tensors[role].OffsetOf(at),
+                        .value = value,
+                        .tolerance = tolerance});
   }
 
   // A wrong layout changes a sum by about the root of its count of terms. The tolerance is a small
@@ -69,6 +72,7 @@ class Sampler {
     const double scale = call_.call->scale * At(Role::kScaleA, at, 1) * At(Role::kScaleB, at, 1);
     const double added = At(Role::kBias, at) + At(Role::kAddend, at);
     Expect(Role::kOutput, at, sum * scale + added, 0.01 * std::abs(scale) * std::sqrt(terms));
+    results_.back().products = sum * scale;
     terms_ += terms;
   }
 

@@ -19,6 +19,7 @@ struct ExpectedResult {
   LibraryTensor::Role role = LibraryTensor::Role::kOutput;
   int64_t offset = 0;  // In elements.
   double value = 0;
+  double products = 0;       // The part of `value` that is a sum of products with A's elements.
   double tolerance = 0;      // Besides the rounding to the tensor's type.
   bool depends_on_a = true;  // False for a window that lies wholly in the padding.
 };

@@ -46,6 +46,7 @@ absl::Status LibraryLaunches::Load() {
       UOPD_ASSIGN_OR_RETURN(const LibraryPlan* plan,
                             PlanFor(number, SizedCall::Of(call, addresses, {}),
                                     WorkspaceLimit(call), context_.stream()));
+      calls_[number].is_planned = plan != nullptr;
       if (plan != nullptr) reserved_bytes_ = std::max(reserved_bytes_, plan->workspace_bytes());
     }
   }

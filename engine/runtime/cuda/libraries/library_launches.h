@@ -1,6 +1,7 @@
 #ifndef UOPD_ENGINE_RUNTIME_CUDA_LIBRARIES_LIBRARY_LAUNCHES_H_
 #define UOPD_ENGINE_RUNTIME_CUDA_LIBRARIES_LIBRARY_LAUNCHES_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -32,6 +33,9 @@ class LibraryLaunches {
   // Plans and checks the calls whose sizes are constant. The others wait for their launches.
   absl::Status Load();
 
+  // Whether Load has found an algorithm for the kernel's call, which passed its check.
+  bool IsPlanned(size_t kernel) const { return calls_[kernel].is_planned; }
+
   // The memory that a run must give to Enqueue, at any address. A multiple of 256, and often 0.
   int64_t workspace_bytes() const;
 
@@ -51,6 +55,7 @@ class LibraryLaunches {
   struct Call {
     // By SizedCall::PlanKey. Null where the library declined.
     std::map<std::vector<int64_t>, std::unique_ptr<LibraryPlan>> plans;
+    bool is_planned = false;
     bool has_fallen_back = false;
   };
 

@@ -20,6 +20,9 @@ class LibraryPlan {
 
   virtual int64_t workspace_bytes() const = 0;
 
+  // The library's own number for the algorithm. It may choose another for each size.
+  virtual int64_t algorithm_id() const = 0;
+
   // The addresses have the alignments that were planned for. `stream` may be under capture.
   // UNIMPLEMENTED if the library refuses the call, and so has queued nothing.
   virtual absl::Status Enqueue(const TensorAddresses& addresses, uint64_t workspace,
