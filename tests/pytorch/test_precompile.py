@@ -4,10 +4,13 @@ import pytest
 import torch
 from torch._dynamo.precompile_context import PrecompileContext
 from torch._dynamo.utils import counters
+from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from tests.pytorch.agreement import assert_close, outputs_and_gradients, randn
-from tests.pytorch.test_trace_cache import new_process
+from tests.pytorch.test_trace_cache import Square, new_process
+from tests.pytorch.test_trace_keys import CACHES_DTENSORS, mesh_of
 from uopd.torch import precompiled
 
 
@@ -54,6 +57,26 @@ def test_a_saved_function_runs_forward_and_backward_with_no_tracing(saved, daemo
     with new_process(traces=0):
         check(load(), layer, randn(7 if dynamic else 3, 4), randn(4, 5))
     assert daemon.stats()["program_hits"] + daemon.stats()["programs_compiled"] == before + 2
+
+
+def own_rows(x):
+    rows = x.redistribute(placements=[Shard(0)]).to_local()
+    return Square.apply(checkpoint(torch.sin, rows, use_reentrant=False))
+
+
+@CACHES_DTENSORS
+def test_a_file_that_one_rank_saved_gives_another_its_own_shard(saved):
+    def replicated(mesh):
+        return DTensor.from_local(torch.arange(4.0), mesh, [Replicate()]).requires_grad_()
+
+    with mesh_of(0) as mesh:
+        load = saved(own_rows, replicated(mesh))
+    with mesh_of(1) as mesh:
+        torch._dynamo.reset()
+        x = replicated(mesh)
+        ours, theirs = load()(x), own_rows(x)
+        gradients = [torch.autograd.grad(y.sum(), x)[0].to_local() for y in (ours, theirs)]
+        assert_close([ours, gradients[0]], [torch.tensor([2.0, 3]).sin() ** 2, gradients[1]], 1e-5)
 
 
 def test_a_saved_function_still_notices_inputs_that_overlap(saved):

@@ -13,6 +13,7 @@ from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torch.distributed.tensor.experimental import register_sharding
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn import functional as F
@@ -308,6 +309,7 @@ def mesh_of(rank, shape=(2, 2)):
     try:
         yield init_device_mesh("cpu", shape, mesh_dim_names=("data", "tensor"))["tensor"]
     finally:
+        _clear_sharding_prop_cache()  # It would give this mesh to ops on an equal one.
         dist.destroy_process_group()
 
 

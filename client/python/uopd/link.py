@@ -116,8 +116,8 @@ class Link:
         """
         stream = self.stream(method, request)
         timer = threading.Timer(patience, stream.cancel)
+        timer.start()
         try:
-            timer.start()
             message = next(stream)
             self._check_route()
         except BaseException as error:
@@ -127,6 +127,7 @@ class Link:
             raise
         finally:
             timer.cancel()
+            timer.join()
         return stream, message
 
     def open_session(self, request: bytes) -> tuple[Any, bytes]:

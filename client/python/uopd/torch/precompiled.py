@@ -20,7 +20,7 @@ from uopd.torch import unusual_calls
 from uopd.torch.aot import load_trace
 from uopd.torch.options import current_options, parse_options
 from uopd.torch.overlap import OverlapCheck, held_by
-from uopd.torch.traces import pickling
+from uopd.torch.traces import pickling, sharding
 from uopd.torch.traces.description import Surroundings, versions
 from uopd.torch.traces.store import Uncacheable, log
 from uopd.torch.traces.trace import Trace
@@ -48,6 +48,8 @@ def saveable(
         log.warning("uopd: a graph cannot be precompiled: %s", cause)
         return function
     try:
+        if sharding.has_dtensors(module):
+            raise Uncacheable("a trace of DTensors suits only one position in their mesh")
         if trace:
             trace.check_complete()
             saved["trace"] = pickling.dumps((trace, overlaps), surroundings)

@@ -233,7 +233,11 @@ class Description:
             return self._plain([getattr(x, name) for name in x.overloads()])
         if isinstance(x, torch._ops.OpOverload):
             is_collective = x.namespace in _COLLECTIVE_NAMESPACES
-            is_alike = x._opname.removesuffix("_coalesced") in (*_COLLECTIVES, "wait_tensor")
+            is_alike = x._opname.removesuffix("_coalesced") in (
+                *_COLLECTIVES,
+                "wait_tensor",
+                "wait_tensors",
+            )
             if x.namespace in _OWN_NAMESPACES or (is_collective and is_alike):
                 return str(x)
             return self._plain(bodies.custom_op_parts(x))

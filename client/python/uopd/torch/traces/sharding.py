@@ -37,6 +37,11 @@ def is_dtensor(x: Any) -> bool:
     return _PACKAGE in sys.modules and type(x) is sys.modules[_PACKAGE].DTensor
 
 
+def has_dtensors(module: fx.GraphModule) -> bool:
+    """Of one of Dynamo's graphs."""
+    return any(is_dtensor(node.meta.get("example_value")) for node in _nodes_in(module))
+
+
 def is_placement(x: Any) -> bool:
     return _PACKAGE in sys.modules and isinstance(x, sys.modules[_PACKAGE].Placement)
 
@@ -104,8 +109,7 @@ def rules() -> list[Any]:
 
 def check_ops_of(module: fx.GraphModule) -> None:
     """For a graph that was traced from DTensors, whose convolutions and draws use the global rank."""
-    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
-    for node in [node for graph in graphs for node in graph.nodes]:
+    for node in _nodes_in(module):
         if is_random(node) or "convolution" in str(node.target):
             raise Uncacheable(f"a graph with DTensors has {node.target}")
 
@@ -116,6 +120,11 @@ def check_storable(x: Any) -> None:
         raise Uncacheable("the trace holds a mesh")
     if is_placement(x) and type(x).__name__ not in _PLAIN_PLACEMENTS:
         raise Uncacheable(f"an input or an output has the placement {x!r}")
+
+
+def _nodes_in(module: fx.GraphModule) -> list[fx.Node]:
+    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
+    return [node for graph in graphs for node in graph.nodes]
 
 
 def _check_version() -> None:
