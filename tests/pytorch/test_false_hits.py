@@ -6,7 +6,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests.pytorch.agreement import assert_close, check, randn
-from tests.pytorch.test_calls import accumulate
+
+
+@torch.library.custom_op("hits::accumulate", mutates_args=["total"])
+def accumulate(total: torch.Tensor, x: torch.Tensor) -> None:
+    total += x
 
 
 def jobs(*values):

@@ -257,7 +257,8 @@ class Description:
             home = sys.modules.get(x.__module__)
             is_named = not getattr(x, "__closure__", None) or getattr(home, x.__name__, None) is x
             if bodies.is_versioned(x.__module__) and is_named and not bodies.reads_state(x):
-                line = x.__code__.co_firstlineno if x.__name__ == "<lambda>" else None
+                # Lambdas share a name.
+                line = x.__code__.co_firstlineno if isinstance(x, types.FunctionType) else None
                 return x.__module__, x.__qualname__, x.__name__, line
         name = getattr(x, "__qualname__", None) or getattr(x, "__name__", type(x).__qualname__)
         raise Uncacheable(f"the graph refers to {name}, whose behaviour no key can hold")
