@@ -18,6 +18,10 @@ def layer(x, weight):
     return F.gelu(x @ weight).softmax(-1)
 
 
+def pooled(x):
+    return F.max_pool2d(x, 2)
+
+
 def shift(a, b):
     return a.add_(1) * b
 
@@ -77,6 +81,12 @@ def test_a_file_that_one_rank_saved_gives_another_its_own_shard(saved):
         ours, theirs = load()(x), own_rows(x)
         gradients = [torch.autograd.grad(y.sum(), x)[0].to_local() for y in (ours, theirs)]
         assert_close([ours, gradients[0]], [torch.tensor([2.0, 3]).sin() ** 2, gradients[1]], 1e-5)
+
+
+def test_a_function_may_be_saved_with_an_op_that_pytorch_defines_as_a_closure(saved):
+    load = saved(pooled, randn(2, 4, 4))
+    with new_process(traces=0):
+        check(load(), pooled, randn(2, 4, 4))
 
 
 def test_a_saved_function_still_notices_inputs_that_overlap(saved):

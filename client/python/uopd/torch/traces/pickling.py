@@ -13,6 +13,8 @@ import functools
 import io
 import operator
 import pickle
+import sys
+import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -88,6 +90,8 @@ class _Pickler(pickle.Pickler):
             return _op, (f"{x.namespace}.{x.name()}",)
         if isinstance(x, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             return _op, (str(x),)
+        if isinstance(x, types.FunctionType) and _is_exported(x):
+            return x.__name__
         if isinstance(x, fx.Graph):
             return fx.Graph, ()
         if isinstance(x, fx.GraphModule):
@@ -97,6 +101,11 @@ class _Pickler(pickle.Pickler):
             return _module, (x.graph, nodes, {name: operator.attrgetter(name)(x) for name in names})
         sharding.check_storable(x)
         return NotImplemented
+
+
+def _is_exported(function: types.FunctionType) -> bool:
+    """Pickle goes by the qualified name, which for such as `F.max_pool2d` is that of a closure."""
+    return getattr(sys.modules.get(function.__module__), function.__name__, None) is function
 
 
 def _meta_of(node: fx.Node) -> dict[str, Any]:
