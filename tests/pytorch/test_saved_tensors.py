@@ -121,11 +121,7 @@ class Stack(nn.Module):
 @pytest.mark.parametrize("keeps_graph", [False, True])
 def test_backward_frees_saved_tensors_as_it_passes_them(monkeypatch, keeps_graph):
     monkeypatch.setattr(stages, "_LEAST_FREED_BYTES", 1)
-    twins, x, alive = Twins(Stack()), randn(ROWS, WIDTH), []
-    loss = twins.compiled(x)
-    storages = [each.untyped_storage() for each in loss.grad_fn.saved_tensors]
-    saved = [weakref.ref(each) for each in storages if each.nbytes() == x.nbytes]
-    del storages
+    twins, x, alive, saved = Twins(Stack()), randn(ROWS, WIDTH), [], []
     run = segment.Segment.__call__
 
     def counting(*args):
@@ -133,6 +129,10 @@ def test_backward_frees_saved_tensors_as_it_passes_them(monkeypatch, keeps_graph
         return run(*args)
 
     monkeypatch.setattr(segment.Segment, "__call__", counting)
+    loss = twins.compiled(x)
+    storages = [each.untyped_storage() for each in loss.grad_fn.saved_tensors]
+    saved += [weakref.ref(each) for each in storages if each.nbytes() == x.nbytes]
+    del storages, alive[:]
     gradients = torch.autograd.grad(loss, [x, *twins.twin.parameters()], retain_graph=keeps_graph)
     assert len(alive) > 3 and alive[0] == len(saved)
     assert alive[-1] == len(saved) if keeps_graph else alive[-1] <= len(saved) / 3
@@ -173,8 +173,14 @@ def test_each_stage_of_backward_computes_a_mask_of_positions_itself(monkeypatch,
 def test_a_shared_weights_gradient_is_summed_in_its_first_terms_memory(monkeypatch):
     monkeypatch.setattr(stages, "_LEAST_FREED_BYTES", 1)
     twins, x, made, run = Twins(Stack()), randn(ROWS, WIDTH), [], segment.Segment.__call__
+
+    def noting(*args):
+        made.append(run(*args))
+        return made[-1]
+
+    monkeypatch.setattr(segment.Segment, "__call__", noting)
     loss = twins.compiled(x)
-    monkeypatch.setattr(segment.Segment, "__call__", lambda *a: made.append(run(*a)) or made[-1])
+    made.clear()
     actual = torch.autograd.grad(loss, twins.twin.layers[0].weight)
     assert_close(actual, torch.autograd.grad(twins.eager(x), twins.eager.layers[0].weight), 1e-4)
     assert actual[0].data_ptr() in [each.data_ptr() for stage in made[:2] for each in stage]

@@ -225,10 +225,10 @@ class Program:
         """Raises GraphError, having run nothing, if the arguments do not fit the program."""
         Call(self, addresses, sizes).run(variables)
 
-    def _count_run(self) -> None:
+    def _report(self, runs: int) -> None:
+        """After a run. With no `report_fallbacks`, it acts only if `runs` is a power of two."""
         if self.report_fallbacks and (lines := library().uopd_take_fallbacks(self._handle)):
             self.report_fallbacks(lines.decode(errors="replace").splitlines())
-        self._runs = runs = self._runs + 1
         if runs >= _FIRST_REPORT and runs.bit_count() == 1 and self.report_runs:
             self.report_runs(runs if runs == _FIRST_REPORT else runs // 2)
 
@@ -285,7 +285,9 @@ class Submitter:
             code = self._submit(program._handle, buffers, self._extents, values, None, _ZERO, None)
         if code:
             raise failure(code)
-        program._count_run()
+        program._runs = runs = program._runs + 1
+        if not runs & (runs - 1) or program.report_fallbacks:
+            program._report(runs)
 
 
 class Call:
@@ -304,7 +306,8 @@ class Call:
 
     def run(self, variables: Sequence[int] = ()) -> None:
         self._launch(variables, None)
-        self.program._count_run()
+        self.program._runs = runs = self.program._runs + 1
+        self.program._report(runs)
 
     def profile(self, variables: Sequence[int] = ()) -> list[float]:
         """Runs, and returns the seconds that each of `program.launches` took."""

@@ -82,13 +82,13 @@ def _numbers_in(value: Any) -> list[tuple[Any, Callable[[Any], int]]]:
     ]
 
 
-def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """FX calls only plain functions."""
+def _unboxed(body: Callable[[list[Any]], Any]) -> Callable[[], Callable[..., Any]]:
+    """FX takes no function as an argument, so the graph calls this result to get one."""
 
-    def step(*args: Any) -> Any:
-        return function(*args)
+    def get_body() -> Callable[..., Any]:
+        return lambda *args: body(list(args))
 
-    return step
+    return get_body
 
 
 def view_as_traced(base: torch.Tensor, traced: tuple[int, ...], *layout: Any) -> torch.Tensor:
@@ -209,11 +209,11 @@ class Partition:
         return self._symbols.is_size(node)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
-        return self._graph.call_function(_as_function(function), args)
+        return self._graph.call_function(function, args)
 
     def _copy(self, node: fx.Node) -> None:
         if body := self._roles.bodies.get(node):
-            self._copies[node] = self._call(lambda: lambda *args: body(list(args)))
+            self._copies[node] = self._call(_unboxed(body))
             return
         has_bodies = any(x in self._roles.bodies for x in node.all_input_nodes)
         copy = self._graph.node_copy(node, self._operand if has_bodies else self._copy_of)
@@ -260,7 +260,10 @@ class Partition:
         if place and not all(map(is_view, nodes)):
             kind = dry_run.DrySegment if self._is_dry else Segment
             self.segments.append(kind(list(nodes), inputs, outputs, place, self._symbols.ranges))
-            results = self._call(self.segments[-1], self._values, *map(self._input, inputs))
+            run = self.segments[
+                -1
+            ].__call__  # FX needs a name, and a bound method is called faster.
+            results = self._call(run, self._values, *map(self._input, inputs))
             for i, node in enumerate(outputs):
                 self._copies[node] = self._graph.call_function(operator.getitem, (results, i))
         for node in views:

@@ -11,7 +11,7 @@ import torch
 
 from uopd.errors import GraphError
 from uopd.runtime import Submitter
-from uopd.torch import huge_pages, movement
+from uopd.torch import huge_pages, movement, unrolled
 from uopd.torch.launch import Launcher
 from uopd.torch.placement import Place
 from uopd.torch.sizes import Bounds, Symbol, substitute
@@ -104,7 +104,7 @@ class Variant:
         binding = _Binding(self, values)
         if self.device.type != "cpu":
             return binding.run_on_gpu
-        return binding.run_few if binding.is_simple else binding.run
+        return binding.unrolled() if binding.is_simple else binding.run
 
 
 class _Binding:
@@ -145,8 +145,6 @@ class _Binding:
         self._allocate = huge_pages.allocate if is_large else self._launcher.allocate
         self._scalars = [(i, _BITS[inputs[i].dtype.itemsize]) for i in variant.by_value]
         self._sizes = [values[symbol] for symbol in variant.variables]
-        self._checks = [(x.shape, x.strides, x.dtype) for x in inputs]
-        self._results = list(zip(*self._allocations, strict=True))
         is_few = len(inputs) + len(outputs) <= _FEW_TENSORS
         self.is_simple = is_few and self._is_in_place and not self._short and not self._stand_ins
         self._submitter = Submitter(
@@ -161,26 +159,12 @@ class _Binding:
         with torch.cuda.device(self._ordinal):
             return self.run(inputs)
 
-    def run_few(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """`run` for a simple binding on the CPU. Setting up its `map`s would cost the most here."""
-        addresses, outputs = [], []
-        try:
-            for x, (shape, strides, dtype) in zip(inputs, self._checks):  # noqa: B905
-                _assert_layout(x, shape, strides)
-                if x.dtype is dtype and x.is_cpu:
-                    addresses.append(x.data_ptr())
-        except AssertionError:
-            pass
-        if len(addresses) != len(inputs):
-            return self._run_with_copies(inputs)
-        for shape, strides, dtype in self._results:
-            outputs.append(y := self._allocate(shape, strides, dtype))
-            addresses.append(y.data_ptr())
-        try:
-            self._launcher.launch(self._submitter, addresses, self._sizes)
-        except GraphError:
-            return self._run_with_copies(inputs)
-        return outputs
+    def unrolled(self) -> Function:
+        """A faster `run`, for a simple binding on the CPU."""
+        inputs = [(x.shape, x.strides, x.dtype) for x in self._inputs]
+        outputs = list(zip(*self._allocations, strict=True))
+        parts = self._allocate, self._launcher, self._submitter, self._sizes, self._run_with_copies
+        return unrolled.binder(len(inputs), len(outputs))(inputs, outputs, *parts)
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         try:
