@@ -2,7 +2,8 @@
 
   jobs      The six jobs beside their peers: cold, warm, step and peak memory (the default)
   pytorch   The same as torch.compile's backend, beside eager and Inductor, with distilgpt2 and Llama
-  start     PyTorch's first step: warm, from an artifact, on four ranks, of a deep model; a small call
+  start     PyTorch's first step: warm, from an artifact, on four ranks, of a deep model; a small call;
+            Trainer's steps, generate's and FSDP2's
   attention Long causal attention beside eager's fused op: step and added memory
   traffic   GPT-2's and Llama's training steps, compiled for sm_90: bytes moved and peak memory
   kernels   Single kernels, as a share of the FMA peak or of memory bandwidth
@@ -100,6 +101,7 @@ def parse():
         type=int,
         help="of the models in traffic and start; by default as they are trained",
     )
+    add("--rounds", type=int, default=3, help="warm processes of each kind, in start")
     add("--clients", type=int, default=1024, help="that ask at once, in load")
     add("--hit-clients", type=int, default=256, help="that ask for warm hits, in load")
     add("--sessions", type=int, default=1000, help="that are idle, in load")

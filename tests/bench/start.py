@@ -21,10 +21,10 @@ from tests.daemon_process import Daemon
 from tests.faults.processes import Redis
 
 WARM_JOBS = ("gpt_train", "resnet_train", "distilgpt2_train")
-CASES = (*WARM_JOBS, "ranks", "deep_llama", "call")
+LOOPS = ("trainer", "generate")
+CASES = (*WARM_JOBS, "ranks", "deep_llama", "call", *LOOPS, "fsdp2")
 DEEP_LLAMA = {"batch": 1, "tokens": 128, "width": 64, "heads": 4, "blocks": 32, "vocabulary": 1024}
-ROUNDS = 3
-RANKS = 4
+RANKS, SHARDS = 4, 2
 
 
 def run(names, options):
@@ -33,12 +33,16 @@ def run(names, options):
         print(name, file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory() as folder:
             if name in WARM_JOBS:
-                report[name] = warm(Job(name, sizes[name]), folder)
+                report[name] = warm(Job(name, sizes[name]), folder, options.rounds)
             elif name == "ranks":
                 report[name] = ranks(Job("gpt_train", sizes["gpt_train"]), folder)
             elif name == "deep_llama":
                 blocks = options.layers or DEEP_LLAMA["blocks"]
                 report[name] = cold(Job("llama_train", DEEP_LLAMA | {"blocks": blocks}), folder)
+            elif name in LOOPS:
+                report[name] = loop(name, folder)
+            elif name == "fsdp2":
+                report[name] = fsdp2(folder)
             else:
                 report[name] = call(folder)
         print_table([{name: key, "": _shown(key, value)} for key, value in report[name].items()])
@@ -52,10 +56,11 @@ def _shown(key, value):
 
 
 def launch(task, job, folder, daemon=None):
+    """`job` is a Job for a first step, and otherwise the task's arguments."""
     environment = peer_environment(folder)
     if daemon:
         environment |= {"UOPD_ADDRESS": daemon.address, "UOPD_STRICT": "1"}
-    order = json.dumps([task, job and [job.name, job.sizes], folder])
+    order = json.dumps([task, [job.name, job.sizes] if isinstance(job, Job) else job, folder])
     return subprocess.Popen(
         [sys.executable, "-m", __name__, order],
         env=environment,
@@ -72,24 +77,26 @@ def finish(process):
 
 
 def check_agreement(steps):
-    """Of the loss, and of the gradients' norm."""
+    """Of results such as the loss and the gradients' norm."""
     for step in steps:
         for ours, theirs in zip(step["results"], steps[0]["results"], strict=True):
             if not abs(ours - theirs) <= 2e-3 * abs(theirs):
                 raise RuntimeError(f"wrong result: {ours}, where the first has {theirs}")
 
 
-def warm(job, folder):
+def warm(job, folder, rounds):
     """A first step starts after the call of torch.compile, or the loading of the artifact."""
     with Daemon(folder, verify=False) as daemon:
         first = finish(launch("uopd", job, folder, daemon))
         finish(launch("save", job, folder, daemon))
         daemon.restart()
         steps = {task: [] for task in ("plain", "eager", "uopd", "load")}
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for task, each in steps.items():
                 each.append(finish(launch(task, job, folder, daemon)))
     check_agreement([*[x for each in steps.values() for x in each], first])
+    if any(x["traces"] for x in steps["uopd"] + steps["load"]):
+        raise RuntimeError(f"a warm process traced {job.name} again")
     step, setup = (
         {task: statistics.median(x[kind] for x in each) for task, each in steps.items()}
         for kind in ("step", "setup")
@@ -156,6 +163,41 @@ def call(folder):
     return figures | {"uopd / inductor": figures["uopd"] / figures["inductor"]}
 
 
+def loop(name, folder):
+    """Runs it cold, again, and then on other data."""
+    with Daemon(folder, verify=False) as daemon:
+        runs, figures = {}, {}
+        for label, is_compiled, seed in (
+            ("plain eager", False, 0),
+            ("cold", True, 0),
+            ("warm", True, 0),
+            ("warm, other data", True, 1),
+        ):
+            before = daemon.stats()["programs_compiled"]
+            run = runs[label] = finish(launch(name, [is_compiled, seed], folder, daemon))
+            first, *later = run["steps"]
+            figures[f"{label}: first step"] = first
+            figures[f"{label}: median of the rest"] = statistics.median(later)
+            figures[f"{label}: slowest of the rest"] = max(later)
+            if is_compiled:
+                figures[f"{label}: AOTAutograd's traces"] = run["traces"]
+                figures[f"{label}: programs compiled"] = (
+                    daemon.stats()["programs_compiled"] - before
+                )
+    check_agreement([runs[label] for label in ("plain eager", "cold", "warm")])
+    return figures
+
+
+def fsdp2(folder):
+    with Daemon(folder, verify=False) as daemon:
+        running = [launch("fsdp2", [rank, SHARDS], folder, daemon) for rank in range(SHARDS)]
+        reports = list(map(finish, running))
+    for runs in reports:
+        check_agreement(list(runs.values()))
+    figures = {name: statistics.median(run["steps"][1:]) for name, run in reports[0].items()}
+    return figures | {"uopd / eager": figures["uopd"] / figures["eager"]}
+
+
 def time_calls():
     """Of a function that adds two tensors of 16 elements: the best of many interleaved batches."""
     import torch
@@ -211,6 +253,15 @@ def first_step(task, job, folder):
     }
 
 
+def perform(task, arguments, folder):
+    if task == "call":
+        return time_calls()
+    if task in (*LOOPS, "fsdp2"):
+        from tests.bench import start_loops
+
+        return getattr(start_loops, task)(*arguments, folder)
+    return first_step(task, Job(*arguments), folder)
+
+
 if __name__ == "__main__":
-    task, job, folder = json.loads(sys.argv[1])
-    print(json.dumps(time_calls() if task == "call" else first_step(task, Job(*job), folder)))
+    print(json.dumps(perform(*json.loads(sys.argv[1]))))
