@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis
 from torch._guards import TracingContext
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -21,7 +22,9 @@ from uopd.torch.options import current_options
 from uopd.torch.origins import Sources
 from uopd.torch.recompute import recompute_scores
 from uopd.torch.rematerialize import rematerialize
+from uopd.torch.repeats import Repeats, Unalike
 from uopd.torch.stages import mark_activations
+from uopd.torch.traces.store import log
 from uopd.torch.traces.trace import Compiled, Trace, taking_entry
 from uopd.torch.tracing import trace_like_eager
 from uopd.torch.unused_outputs import UnusedOutputs, has_only_built_in_gradients, prunable_outputs
@@ -39,11 +42,26 @@ class Traced(NamedTuple):
 
 def trace_graph(module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool) -> Traced:
     """With `keeps_entry`, the trace also gets what `load_trace` needs."""
-    tracer, sources = _Tracer(module, inputs, keeps_entry), Sources(module)
+    if repeats := Repeats.of(module):
+        try:
+            return _trace_graph(module, inputs, keeps_entry, repeats)
+        except RestartAnalysis:
+            raise
+        except Exception as cause:  # noqa: BLE001 - If the graph is at fault, it is raised again.
+            log.info("each of a graph's alike layers is traced: %s", cause)
+    return _trace_graph(module, inputs, keeps_entry, Repeats())
+
+
+def _trace_graph(
+    module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool, repeats: Repeats
+) -> Traced:
+    tracer, sources = _Tracer(module, inputs, keeps_entry, repeats), Sources(module)
     # DDP first calls the function on fake tensors, which only AOTAutograd's own can take.
     gets_fakes = getattr(TracingContext.try_get(), "fakify_first_call", False)
-    with unrolled_recurrence(module), own_decompositions_first():
+    with unrolled_recurrence(module), own_decompositions_first(), repeats.left_out(module):
         function, is_accepted = trace_like_eager(tracer.run, module, inputs)
+    if not is_accepted and repeats:
+        raise Unalike("eager rejects a call")
     sources.link(tracer.trace.forward, tracer.trace.backward)
     if not is_accepted:
         tracer.trace.entry = None
@@ -69,11 +87,13 @@ def load_trace(trace: Trace, held: Sequence[torch.Tensor]) -> Traced:
 
 
 class _Tracer:
-    def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool) -> None:
+    def __init__(
+        self, module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool, repeats: Repeats
+    ) -> None:
         tensors = [*overlap.held_by(module), *filter(torch.is_tensor, inputs)]
         could_record = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
         self.trace = Trace(autocast.is_set_by_a_custom_backward(module), could_record)
-        self._keeps_entry = keeps_entry
+        self._keeps_entry, self._repeats = keeps_entry, repeats
         held = len(overlap.held_by(module))
         self._input_count = held + len(inputs)
         self.has_subclasses = any(map(is_traceable_wrapper_subclass, inputs))
@@ -105,6 +125,7 @@ class _Tracer:
         return self._unused.watch(function) if self._unused else function
 
     def _partition(self, joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
+        self._repeats.expand(joint.graph)
         save_less_for_losses(joint, is_linear=self._may_prune)
         recompute_scores(joint)
         rematerialize(joint)
@@ -115,6 +136,7 @@ class _Tracer:
         return forward, backward
 
     def _compile_forward(self, forward: fx.GraphModule, inputs: Any) -> Compiled:
+        self._repeats.expand(forward.graph)  # For inference, which has no joint graph.
         trace = self.trace
         trace.forward = forward
         if metadata := getattr(TracingContext.try_get(), "fw_metadata", None):

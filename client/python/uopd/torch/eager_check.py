@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch._dynamo.source import TensorPropertySource
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._pytree import tree_map_only
@@ -63,6 +63,14 @@ def is_checked(function: Any) -> bool:
     return is_own and not _NOT_PROBED.fullmatch(name_of(function))
 
 
+def checked_function(node: fx.Node) -> Any:
+    """None unless the node calls an op that is checked."""
+    if node.op not in ("call_function", "call_method"):
+        return None
+    function = getattr(Tensor, node.target, None) if node.op == "call_method" else node.target
+    return function if is_checked(function) else None
+
+
 def check_call(
     function: Any, args: Sequence[Any], options: Mapping[str, Any], trace: Callable[[], Any]
 ) -> tuple[Any, str | None]:
@@ -90,8 +98,9 @@ def check_call(
         layouts = list(map(_as_recorded, results))
     except CannotProbe:
         return traced, None
-    storages = set(map(storage_of, inputs))
-    are_views = [storage_of(y) in storages for y in results]
+    with torch._C.DisableTorchFunction():
+        storages = set(map(storage_of, inputs))
+        are_views = [storage_of(y) in storages for y in results]
     if all(are_views) and not writes and _bytes(call.inputs) > _SMALL_BYTES:
         return traced, None  # Tracing runs eager's own code for views.
     strides, error = _ask_eager(call if writes else probe.separated(call), layouts, are_views)
@@ -133,7 +142,8 @@ def _depends_on_an_integer_input(value: Any) -> bool:
 
 def _as_recorded(x: Tensor) -> StandIn:
     """A tensor that AOTAutograd has written to reports its old strides, not those in its graph."""
-    return probe.describe_tensor(x.from_functional() if isinstance(x, FunctionalTensor) else x)
+    with torch._C.DisableTorchFunction():
+        return probe.describe_tensor(x.from_functional() if isinstance(x, FunctionalTensor) else x)
 
 
 def _restore_strides(x: Tensor, before: StandIn) -> None:

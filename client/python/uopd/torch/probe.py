@@ -131,7 +131,8 @@ def describe_call(function: Callable[..., Any], args: Any, options: Mapping[str,
             return value
         raise CannotProbe
 
-    described = describe((*args, *options.values()))
+    with torch._C.DisableTorchFunction():  # Tracing's modes would see each attribute that is read.
+        described = describe((*args, *options.values()))
     starts: dict[int, int] = {}
     for x in inputs:
         starts[x.storage] = min(x.offset, starts.get(x.storage, x.offset))

@@ -25,14 +25,6 @@ from uopd.torch import attention_choice, eager_check, probe
 Compiled = Callable[..., Any]
 
 
-def _function_of(node: fx.Node) -> Any:
-    """None unless the node calls an op that is checked."""
-    if node.op not in ("call_function", "call_method"):
-        return None
-    function = getattr(torch.Tensor, node.target, None) if node.op == "call_method" else node.target
-    return function if eager_check.is_checked(function) else None
-
-
 def _wraps(compiler: Any, backend: Any) -> bool:
     """Whether Dynamo's `compiler` is `backend`, within Dynamo's own wrappers."""
     while compiler is not None and compiler is not backend:
@@ -52,7 +44,7 @@ def check_dynamo_for(backend: Any) -> None:
     @functools.wraps(run_node)
     def run_checked(tracer: Any, node: fx.Node, args: Any, options: Any, module: Any) -> Any:
         is_ours = _wraps(getattr(tracer, "compiler_fn", None), backend)
-        function = _function_of(node) if is_ours else None
+        function = eager_check.checked_function(node) if is_ours else None
         if function is None or (node.op == "call_method" and not torch.is_tensor(args[0])):
             return run_node(tracer, node, args, options, module)
 
@@ -173,7 +165,7 @@ def _checking_calls(module: fx.GraphModule, errors: list[str]) -> Iterator[None]
     graphs = [each for each in module.modules() if isinstance(each, fx.GraphModule)]
     originals = []
     for node in [node for each in graphs for node in each.graph.nodes]:
-        if function := _function_of(node):
+        if function := eager_check.checked_function(node):
             originals.append((node, node.op, node.target))
             method = node.target if node.op == "call_method" else None
             node.op, node.target = "call_function", checked(function, method)
