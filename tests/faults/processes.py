@@ -9,6 +9,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+from tests.faults.graphs import sums
 from tests.faults.rpc import Stub
 from uopd.user_daemon import find_program
 
@@ -116,11 +117,29 @@ class Daemon(Process):
         return children(self.pid, name)
 
     def freeze_compiler(self):
-        """Makes the next compile hang until `thaw`, however fast the compiler is."""
+        """Makes the next compile hang until `thaw`, however fast the compiler is.
+
+        Compiles of other connections pass it, in the express compiler.
+        """
         (pid,) = eventually(lambda: self.children("uopd-compiler"))
+        self._freeze(pid)
+        return pid
+
+    def freeze_all_compilers(self):
+        """Makes every connection's compiles hang. Compiles two programs, to start the express one."""
+        self.freeze_compiler()
+        stubs = [Stub(self.address) for _ in range(2)]
+        calls = [stub.begin("Compile", graph=sums(-1 - i)) for i, stub in enumerate(stubs)]
+        eventually(lambda: any(call.done() for call in calls))
+        self.thaw()
+        for call in calls:
+            call.result()
+        for pid in self.children("uopd-compiler"):
+            self._freeze(pid)
+
+    def _freeze(self, pid):
         self._frozen.append(os.pidfd_open(pid))
         os.kill(pid, signal.SIGSTOP)
-        return pid
 
     def thaw(self, number=signal.SIGCONT):
         while self._frozen:
@@ -144,15 +163,16 @@ class Worker(Process):
 
 
 class Client(Process):
-    """A process that asks for one program."""
+    """A process that asks for one program. With `on_worker`, it also runs it there."""
 
-    def __init__(self, daemon, graph, folder):
+    def __init__(self, daemon, graph, folder, on_worker=False):
         super().__init__(folder)
+        self.command = ["run", "--random", "--execute=worker"] if on_worker else ["compile"]
         self.address = daemon.address
         (folder / "graph").write_bytes(graph.SerializeToString())
 
     def start(self):
-        words = ["compile", self.folder / "graph", f"--address={self.address}"]
+        words = [*self.command, self.folder / "graph", f"--address={self.address}"]
         self.spawn(find_program("uop"), *words)
 
 

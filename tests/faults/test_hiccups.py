@@ -46,7 +46,7 @@ def test_clients_wait_for_a_named_daemon_that_starts_late(start):
 
 def test_a_compile_that_the_daemons_death_cuts_off_is_repeated(start):
     daemon = start.daemon()
-    daemon.freeze_compiler()
+    daemon.freeze_all_compilers()
     command = start.client(daemon, sums(1))
     with ThreadPoolExecutor() as pool:
         call = pool.submit(check_doubling, client_of(daemon), 5)
@@ -117,19 +117,20 @@ def test_a_stopped_daemon_is_given_up_and_a_busy_one_is_not(start, short_folder)
     patient = {"first_retry_seconds": 3600, "retry_seconds": 3600}
     with ThreadPoolExecutor(20) as pool:
         for daemon in (busy, *stopped):
-            daemon.freeze_compiler()
+            daemon.freeze_all_compilers()
         slow_call = pool.submit(check_doubling, client_of(busy, retry_seconds=0), 5)
         slow_session = client_of(busy).open_session()
         slow_session_call = pool.submit(client_of(busy).compile_for, slow_session, sums(1))
-        slow_command = start.client(busy, sums(1))
-        calls, commands, session_calls = [], [], []
+        slow_commands = [start.client(busy, sums(1), on_worker=each) for each in (False, True)]
+        calls, commands, session_calls, session_commands = [], [], [], []
         try:
             for daemon in stopped:
                 calls.append(pool.submit(client_of(daemon, **patient).compile, sums(1)))
                 commands.append(start.client(daemon, sums(2)))
+                session_commands.append(start.client(daemon, sums(4), on_worker=True))
                 connected = [client_of(daemon, **patient) for _ in range(2)]
                 assert all(client.stats() for client in connected)
-                eventually(lambda daemon=daemon: daemon.stat("compile_queue") == 2)
+                eventually(lambda daemon=daemon: daemon.stat("compile_queue") == 3)
                 sessions = [client.open_session() for client in connected]
                 places = [each.allocate(LARGE_BYTES) for each in sessions]
                 for each, place in zip(sessions, places, strict=True):
@@ -148,6 +149,9 @@ def test_a_stopped_daemon_is_given_up_and_a_busy_one_is_not(start, short_folder)
             for call in session_calls:
                 with pytest.raises(SessionLostError):
                     call.result(timeout=60)
+            for command in session_commands:
+                assert command.wait() == 1
+                assert "stopped answering" in command.log()
             for command in commands:
                 assert command.wait() == 1
                 assert "silent" in command.log()
@@ -158,6 +162,6 @@ def test_a_stopped_daemon_is_given_up_and_a_busy_one_is_not(start, short_folder)
             busy.thaw()
         slow_call.result()
         slow_session_call.result()
-    assert slow_command.wait() == 0
+    assert [command.wait() for command in slow_commands] == [0, 0]
     session.upload(session.allocate(4), memoryview(b"idle"))
     assert connected[0].stats()
