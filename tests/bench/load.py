@@ -136,22 +136,13 @@ def cluster(options):
 
 
 def drive(address, pid, graph, options):
-    """Hits by digest, each client with one call in flight."""
-
-    def generate(seconds):
-        flags = [
-            "--calls=by_digest",
-            f"--clients={options.hit_clients}",
-            f"--time={seconds}",
-        ]
-        before = cpu_seconds(pid)
-        return generate_load([address], graph, *flags), cpu_seconds(pid) - before
-
-    # The difference of two runs leaves out connecting, and sending the graph once.
-    (short, setup), (row, total) = generate(options.seconds / 10), generate(2 * options.seconds)
+    """Hits by digest, each client with one call in flight. The CPU time includes connecting."""
+    flags = ["--calls=by_digest", f"--clients={options.hit_clients}"]
+    before = cpu_seconds(pid)
+    row = generate_load([address], graph, *flags, f"--time={2 * options.seconds}")
     return {
         "per_second": row["per_second"],
-        "cpu_seconds": (total - setup) / max(1, row["calls"] - short["calls"]),
+        "cpu_seconds": (cpu_seconds(pid) - before) / row["calls"],
     }
 
 

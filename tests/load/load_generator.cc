@@ -103,9 +103,12 @@ class Client {
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    // The client libraries ping this often during a call.
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 1000);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    // The client libraries ping this often while a call waits. A hit would be over before that,
+    // were it not for the one thread here that reads every client's replies.
+    if (absl::GetFlag(FLAGS_burst)) {
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 1000);
+      arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    }
     static size_t dialed = 0;
     const std::vector<std::string> daemons = absl::GetFlag(FLAGS_daemon);
     return grpc::CreateCustomChannel(daemons[dialed++ % daemons.size()],
