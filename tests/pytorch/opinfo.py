@@ -236,6 +236,10 @@ def run_op(op, dtype, options):
     samples = list(
         op.sample_inputs(options.device, dtype, requires_grad=gradients and dtype.is_floating_point)
     )
+    if "fractional_max_pool" in op.name:  # Given its random numbers, its values can be compared.
+        for sample in samples:
+            shape = (*sample.input.shape[:2], int(op.name[-2]))
+            sample.kwargs.setdefault("_random_samples", torch.rand(shape).to(sample.input.detach()))
     counts = Counter()
     for sample, layout in spread_over(in_each_layout(op, samples), options.samples):
         outcome, cause = run_sample(op, sample, layout, dtype, options.dynamic)

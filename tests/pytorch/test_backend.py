@@ -291,8 +291,8 @@ def test_a_checkpoint_draws_the_same_numbers_again_and_saves_no_mask():
 
 
 def with_an_unsupported_op(x):
-    y = (x * 2).t()
-    return torch.special.airy_ai(torch.special.airy_ai(y.exp())[1:] / 99) + y[:1]
+    y, slope = (x * 2).t(), torch._standard_gamma_grad
+    return slope(slope(y.exp(), y)[1:] + 1, y[1:]) + y[:1]
 
 
 def test_an_unsupported_op_runs_in_eager_with_one_warning(monkeypatch, daemon):
@@ -302,11 +302,11 @@ def test_an_unsupported_op_runs_in_eager_with_one_warning(monkeypatch, daemon):
         warnings.simplefilter("always")
         check(with_an_unsupported_op, torch.rand(3, 4))
     messages = [str(each.message) for each in caught if each.category is FallbackWarning]
-    assert len(messages) == 1 and "aten.special_airy_ai" in messages[0]
-    assert uopd.torch.eager_ops()["aten.special_airy_ai.default"] == 2
+    assert len(messages) == 1 and "aten._standard_gamma_grad" in messages[0]
+    assert uopd.torch.eager_ops()["aten._standard_gamma_grad.default"] == 2
     assert daemon.stats()["programs_compiled"] == before + 3
 
 
 def test_strict_mode_refuses_an_unsupported_op():
-    with pytest.raises(uopd.UnsupportedError, match="aten.special_airy_ai"):
+    with pytest.raises(uopd.UnsupportedError, match="aten._standard_gamma_grad"):
         torch.compile(with_an_unsupported_op, backend="uopd")(torch.rand(3, 4))

@@ -40,15 +40,17 @@ def test_backward_from_the_loss_is_compiled_before_it_is_called(daemon, monkeypa
 
 
 def test_an_unsupported_op_in_backward_is_reported_only_if_backward_runs(monkeypatch):
-    class Bessel(torch.autograd.Function):
+    class Unsupported(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x + 1)
-        backward = staticmethod(lambda ctx, gradient: torch.special.bessel_y1(gradient))
+        backward = staticmethod(
+            lambda ctx, gradient: torch._standard_gamma_grad(gradient, gradient)
+        )
 
     monkeypatch.setenv("UOPD_STRICT", "0")
     monkeypatch.setattr(compiled_graph, "_eager_ops", compiled_graph.collections.Counter())
     with warnings.catch_warnings(action="error", category=FallbackWarning):
-        y = torch.compile(lambda x: Bessel.apply(x), backend="uopd")(randn(3))
-    with pytest.warns(FallbackWarning, match="bessel_y1"):
+        y = torch.compile(lambda x: Unsupported.apply(x), backend="uopd")(randn(3))
+    with pytest.warns(FallbackWarning, match="_standard_gamma_grad"):
         y.sum().backward()
 
 

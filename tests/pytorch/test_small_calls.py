@@ -9,7 +9,7 @@ from uopd.torch.traces.trace import Trace
 
 def without_gradients(x):
     with torch.no_grad():
-        return torch.special.bessel_j0(x) + 1
+        return torch._standard_gamma_grad(x.abs(), x.abs()) + 1
 
 
 def leaves_gradients_off(x):

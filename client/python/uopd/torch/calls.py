@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from uopd.torch.in_place import call_custom_op, launch_triton_kernel
-from uopd.torch.lowerings import find_lowering
+from uopd.torch.lowerings import find_lowering, polynomials
 from uopd.torch.nodes import aten, example, symbols_in
 from uopd.torch.sizes import depends_on_data
 
@@ -36,6 +36,7 @@ _LIBRARY_ROUTINES = re.compile(
     r"_fft_(c2c|r2c|c2r)|cholesky_(solve|inverse)|lu_unpack|triangular_solve|geqrf|ormqr"
     r"|_?linalg_((cholesky|inv|solve|lu_factor|ldl_factor)_ex|(lu|ldl)_solve|lu|qr|svd|det|slogdet)"
     r"|_?linalg_(eig|eigh|eigvals|lstsq|pinv|householder_product|matrix_exp|check_errors)"
+    r"|linalg_(polar|matrix_sqrth)"
 )
 
 
@@ -52,6 +53,8 @@ def is_call(node: fx.Node) -> bool:
     if op is aten.select.int and isinstance(index := node.args[2], fx.Node):
         return depends_on_data(symbols_in(index))  # Tracing could not check its range.
     packet = op.overloadpacket
+    if polynomials.needs_a_loop(op, node.args):
+        return True
     return packet in _READS_DATA or bool(_LIBRARY_ROUTINES.fullmatch(packet.__name__))
 
 

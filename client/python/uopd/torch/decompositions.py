@@ -17,6 +17,7 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 
 from uopd.torch import (
     attention_dropout,
+    composites,
     fused_layers,
     pdist,
     resizing,
@@ -50,7 +51,16 @@ def decompositions() -> dict[Any, Any]:
         value_checks,
     ):
         kept |= family.DECOMPOSITIONS
-    return value_checks.with_checks(kept | {torch.ops.aten._conj.default: _conjugate_of_a_number})
+    kept[torch.ops.aten._conj.default] = _conjugate_of_a_number
+    kept[torch.ops.aten.fractional_max_pool2d_backward.default] = _fractional_pool_backward
+    kept[torch.ops.aten.fractional_max_pool3d_backward.default] = _fractional_pool_backward
+    return value_checks.with_checks(kept)
+
+
+def _fractional_pool_backward(grad: Any, x: Any, size: Any, counts: Any, indices: Any) -> Any:
+    """PyTorch cannot trace the 3-D op with symbolic sizes."""
+    planes, grad, indices = (each.flatten(-len(counts)) for each in (x, grad, indices))
+    return grad.new_zeros(planes.shape).scatter_add(-1, indices, grad).view(x.shape)
 
 
 def _conjugate_of_a_number(x: Any) -> Any:
@@ -70,7 +80,7 @@ def own_decompositions_first() -> contextlib.AbstractContextManager[None]:
         for key in (DispatchKey.Autograd, composite)
         if key in op.py_kernels or (key == composite and op.has_kernel_for_dispatch_key(key))
     }
-    return python_kernels(kernels)
+    return python_kernels(kernels | composites.KERNELS)
 
 
 @contextlib.contextmanager

@@ -34,7 +34,7 @@ _MODULES = (
 # These need what a stand-in lacks: its tensor's storage or history, or values that fit together.
 _NOT_PROBED = re.compile(
     r"as_strided.*|resize.*|set_|detach_|requires_grad_|backward|pin_memory|share_memory_|cuda"
-    r"|repeat_interleave|_?segment_reduce|linalg_tensor(inv|solve)"
+    r"|repeat_interleave|_?segment_reduce|ctc_loss|linalg_tensor(inv|solve)"
 )
 _CHANGES_LAYOUT = re.compile(r"(t|transpose|swapaxes|swapdims|squeeze|unsqueeze)_")
 # Private ops and the recurrent layers trust their sizes to fit together, and crash otherwise.

@@ -20,7 +20,8 @@ from torch._dynamo.variables import ConstantVariable
 from torch._dynamo.variables.misc import LoggingLoggerVariable
 
 from uopd.fallback import FallbackWarning
-from uopd.torch import attention_choice, eager_check, probe
+from uopd.torch import attention_choice, composites, eager_check, probe
+from uopd.torch.decompositions import python_kernels
 
 Compiled = Callable[..., Any]
 
@@ -41,10 +42,8 @@ def check_dynamo_for(backend: Any) -> None:
     """
     run_node = dynamo_utils.run_node
 
-    @functools.wraps(run_node)
     def run_checked(tracer: Any, node: fx.Node, args: Any, options: Any, module: Any) -> Any:
-        is_ours = _wraps(getattr(tracer, "compiler_fn", None), backend)
-        function = eager_check.checked_function(node) if is_ours else None
+        function = eager_check.checked_function(node)
         if function is None or (node.op == "call_method" and not torch.is_tensor(args[0])):
             return run_node(tracer, node, args, options, module)
 
@@ -62,7 +61,14 @@ def check_dynamo_for(backend: Any) -> None:
 
         return eager_check.check_call(function, args, options, trace)[0]
 
-    dynamo_utils.run_node = run_checked
+    @functools.wraps(run_node)
+    def run_ours(tracer: Any, *args: Any) -> Any:
+        if not _wraps(getattr(tracer, "compiler_fn", None), backend):
+            return run_node(tracer, *args)
+        with python_kernels(composites.KERNELS):
+            return run_checked(tracer, *args)
+
+    dynamo_utils.run_node = run_ours
     _log_once_while_tracing(backend)
 
 

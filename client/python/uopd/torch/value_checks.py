@@ -17,13 +17,13 @@ aten = torch.ops.aten
 Decomposition = Callable[..., Any]
 
 
-def _require(holds: Tensor, message: str) -> None:
+def require(holds: Tensor, message: str) -> None:
     aten._assert_async.msg(holds.all(), message)
 
 
 def _probabilities(decompose: Decomposition, x: Tensor, target: Tensor, *args: Any) -> Any:
     for name, each in (("input", x), ("target", target)):
-        _require((each >= 0) & (each <= 1), f"all elements of {name} should be between 0 and 1")
+        require((each >= 0) & (each <= 1), f"all elements of {name} should be between 0 and 1")
     return decompose(x, target, *args)
 
 
@@ -45,21 +45,21 @@ def _index_from_either_end(
 
 def _unpooling(decompose: Decomposition, x: Tensor, index: Tensor, size: Any, *args: Any) -> Any:
     area = size[-1] * size[-2] * (size[0] if len(size) == 3 else 1)
-    _require((index >= 0) & (index < area), "Found an invalid max index")
+    require((index >= 0) & (index < area), "Found an invalid max index")
     return decompose(x, index, size, *args)
 
 
 def _labels(decompose: Decomposition, x: Tensor, target: Tensor, *args: Any) -> Any:
     classes = x.shape[-1] if x.dim() else 1
-    _require((target >= -1) & (target < classes), "argument #2 'target' is out of range")
+    require((target >= -1) & (target < classes), "argument #2 'target' is out of range")
     return decompose(x, target, *args)
 
 
 def _one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
     """PyTorch 2.11 traces this without its checks."""
     classes = x.max().item() + 1 if num_classes == -1 else num_classes
-    _require(x >= 0, "Class values must be non-negative.")
-    _require(x < classes, "Class values must be smaller than num_classes.")
+    require(x >= 0, "Class values must be non-negative.")
+    require(x < classes, "Class values must be smaller than num_classes.")
     return (x.unsqueeze(-1) == torch.arange(classes, device=x.device)).long()
 
 

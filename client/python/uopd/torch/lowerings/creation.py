@@ -13,7 +13,7 @@ from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.v1.graph_pb2 import Node
 
 
-@lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
+@lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero, aten._efficientzerotensor)
 @lowers(aten.empty, aten.empty_like, aten.new_empty)
 @lowers(aten.empty_strided, aten.new_empty_strided, aten.empty_permuted)
 def zeros(op: Call, *args: Any, **options: Any) -> Expr:

@@ -202,19 +202,6 @@ def index_reduce(
     return scatter_reduce(op, x, dim, index, source, reduce, include_self)
 
 
-@lowers(aten.histc)
-def histogram(op: Call, x: Expr, bins: int, low: float, high: float) -> Expr:
-    x = (x.widen() if x.dtype.is_floating_point else x.to(torch.float64)).reshape([x.numel])
-    start, end = x.like(low), x.like(high)
-    if low == high:
-        op.graph.refuse(~(abs(x) < math.inf), RuntimeError, "torch.histc: the range is not finite")
-        start, end = -(-x).max([0]), x.max([0])
-        start, end = start.eq(end).where(start - 1, start), start.eq(end).where(end + 1, end)
-    index = ((x - start) * bins / (end - start)).to(torch.int64).minimum(bins - 1)
-    index = ((x >= start) & (x <= end)).where(index, -1)
-    return add_rows(op.graph.full(x.shape, 1, torch.int64), index, bins)
-
-
 class _Subscript(NamedTuple):
     """Advanced indexing, as one index into the rows of a table."""
 

@@ -195,3 +195,34 @@ def adaptive_max_pool(rank: int, op: Call, x: Expr, size: Any) -> tuple[Expr, Ex
 def adaptive_max_pool_backward(rank: int, op: Call, grad: Expr, x: Expr, indices: Expr) -> Expr:
     grad, indices = (each.merge_axes(-rank, rank) for each in (grad.widen(), indices))
     return combine_along(grad, indices, -1, math.prod(x.shape[-rank:]))
+
+
+def _fractional_starts(sample: Expr, length: Size, count: Size, size: int) -> Expr:
+    """Of the windows on one axis, for each plane's random number. Each step rounds as eager's does."""
+    sample = sample if sample.graph.device.type == "cpu" else sample.widen()
+    window, last = sample.graph.iota(count), length - size
+    step = sample.like(last) / sample.like(count - 1)
+    shifted = (window.to(sample.dtype) + sample) * step
+    starts = shifted.to(torch.int64) - (sample * step).to(torch.int64)
+    starts = window.eq(count - 1).where(last, starts)
+    message = "fractional_max_pool: a random sample puts a window outside the input"
+    sample.graph.refuse((starts < 0) | (starts > last), RuntimeError, message)
+    return starts.stored()
+
+
+@_pools(aten.fractional_max_pool2d, aten.fractional_max_pool3d)
+def fractional_max_pool(
+    rank: int, op: Call, x: Expr, size: Sequence[int], counts: Any, samples: Expr
+) -> tuple[Expr, Expr]:
+    lead, plane, counts = x.shape[:-rank], x.shape[-rank:], op.shape[-rank:]
+    samples = samples.narrow(0, 0, lead[0] if len(lead) == 2 else 1).reshape((*lead, rank))
+    positions = op.graph.scalar(0, torch.int64)
+    for i, (length, count, width) in enumerate(zip(plane, counts, constants(size), strict=True)):
+        sample = samples.narrow(-1, 1 - i if rank == 2 else i, 1)  # In 2-D the width's is first.
+        starts = _fractional_starts(sample, length, count, width)
+        starts = starts.split_axis(-1, [count if axis == i else 1 for axis in range(2 * rank)])
+        positions = positions * length + starts + op.graph.iota(width).along(rank + i, 2 * rank)
+    values = take_along(x.reshape((*lead, *[1] * (2 * rank - 1), math.prod(plane))), positions, -1)
+    best, inside = values.max(range(-rank, 0)), range(-rank, 0)
+    last_nan = values.isnan().where(positions, -1).max(inside)
+    return best, best.isnan().where(last_nan, first_where(values.eq(best), positions, inside))

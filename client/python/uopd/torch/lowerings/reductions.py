@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from uopd.errors import UnsupportedError
 from uopd.torch import movement
 from uopd.torch.expr import Expr, compute_type
 from uopd.torch.lowerings.table import Call, aten, lowers
@@ -16,6 +19,8 @@ from uopd.torch.sizes import constants
 from uopd.v1.graph_pb2 import Node
 
 Dims = Sequence[int] | int | None
+
+_XORED_AT_ONCE = 32
 
 
 def _axes(x: Expr, dims: Dims) -> list[int]:
@@ -62,6 +67,25 @@ def any_(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
 @lowers(aten.all, aten._is_all_true)
 def all_(op: Call, x: Expr, dims: Dims = None, keepdim: bool = False) -> Expr:
     return ~any_(op, ~x.to(torch.bool), dims)
+
+
+@lowers(aten.hash_tensor.default)
+def hash_tensor(op: Call, x: Expr, dims: Dims, keepdim: bool = False, mode: int = 0) -> Expr:
+    """The exclusive or of the elements' 64-bit forms. Graphs lack that reduction, so it is a tree."""
+    if mode != 0:
+        raise UnsupportedError(f"in mode {mode}")
+    axes = [x.axis(dim) for dim in _axes(x, dims) if x.shape]
+    x = x.to(torch.float64 if x.dtype.is_floating_point else torch.int64).bitcast(torch.uint64)
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    x = x.permute([*kept, *axes]).reshape([*[x.shape[axis] for axis in kept], x.count(axes)])
+    x = x.pad_axis(-1, 0, max(op.graph.sizes.largest(x.shape[-1]), 1))
+    while x.shape[-1] > 1:
+        count = min(x.shape[-1], _XORED_AT_ONCE)
+        length = movement.ceil_div(x.shape[-1], count)
+        x = x.pad_axis(-1, 0, count * length)
+        parts = [x.narrow(-1, i * length, length) for i in range(count)]
+        x = functools.reduce(operator.xor, parts).stored()
+    return x
 
 
 def first_where(mask: Expr, positions: Expr, dims: Sequence[int]) -> Expr:
@@ -162,9 +186,7 @@ def cumprod(op: Call, x: Expr, dim: int, dtype: Any = None) -> Expr:
     return scan(_accumulated(op, x), Node.MUL, dim)
 
 
-def _scan_by_doubling(
-    parts: list[Expr], dim: int, combine: Callable[..., list[Expr]]
-) -> list[Expr]:
+def scan_by_doubling(parts: list[Expr], dim: int, combine: Callable[..., list[Expr]]) -> list[Expr]:
     """For any associative `combine(earlier, later)`: each pass doubles what an element has seen."""
     x, distance = parts[0], 1
     while x.shape and distance < x.graph.sizes.largest(x.shape[dim]):
@@ -182,7 +204,7 @@ def cummax(op: Call, x: Expr, dim: int) -> list[Expr]:
         return [wins.where(*pair) for pair in zip(later, earlier, strict=True)]
 
     x = x if x.shape else x.reshape([1])
-    return _scan_by_doubling(
+    return scan_by_doubling(
         [x, op.graph.positions(x.shape, dim).expand(x.shape)], dim, last_greatest
     )
 
@@ -199,4 +221,4 @@ def log_cumsum_exp(op: Call, x: Expr, dim: int) -> Expr:
         a, b = earlier[0], later[0]
         return [a.maximum(b) + log1p(a.eq(b).where(1, (-abs(a - b)).exp()))]
 
-    return _scan_by_doubling([x.widen()], dim, add)[0]
+    return scan_by_doubling([x.widen()], dim, add)[0]

@@ -1,4 +1,4 @@
-"""Grid sampling and antialiased resizing: each result is a weighted sum of a few elements."""
+"""Grid sampling, and antialiased and area resizing: each result is a weighted sum of a few elements."""
 
 from __future__ import annotations
 
@@ -186,3 +186,34 @@ _register_antialiasing(
     2,
     lambda gap: _cubic(gap, -0.5),
 )
+
+
+def _area_taps(x: Expr, old: int, new: int, zoom: float, grows: bool) -> tuple[Expr, Expr]:
+    """Positions and weights, with a row for each result. The rules are OpenCV's, as eager's are."""
+    step, cells = 1 / zoom, x.graph.iota(new, torch.float64).unsqueeze(1)
+    turn = x.graph.iota(2 if grows else math.ceil(step) + 1, torch.float64)
+    start = cells * step
+    first = start.apply(Node.FLOOR)
+    if grows:  # Then every axis has two taps, even one that shrinks.
+        share = (first + 1).apply(Node.MULACC, -zoom, cells + 1).to(torch.float32)
+        share = ((share <= 0) | (first >= old - 1)).where(0, share - share.apply(Node.FLOOR))
+        return first.minimum(old - 1) + turn, turn.eq(0).where(1 - share, share)
+    end, positions = (start + step).minimum(old), first + turn
+    overlap = end.minimum(positions + 1) - start.maximum(positions)
+    return positions, (overlap > 1e-3).where(overlap / (end - start), 0).to(torch.float32)
+
+
+@lowers("aten::_upsample_inter_area2d")  # PyTorch 2.11 lacks it.
+def resize_by_area(op: Call, x: Expr, size: Sequence[Size], *given: float | None) -> Expr:
+    if not x.dtype.is_floating_point:
+        raise UnsupportedError(f"for {x.dtype}")
+    if _keeps_lengths(op, x, [2, 3]):
+        return x
+    x, lengths = x.widen(), list(zip(constants(x.shape[2:]), constants(op.shape[2:]), strict=True))
+    zooms = [z if z and z > 0 else new / old for z, (old, new) in zip(given, lengths, strict=True)]
+    for dim in (2, 3):  # Whole rows are the cheapest to gather, so they go first.
+        positions, weights = _area_taps(x, *lengths[dim - 2], zooms[dim - 2], max(zooms) > 1)
+        index = weights.ne(0).where(positions.to(torch.int64), -1).along(dim, x.rank).stored()
+        terms = take_along(x, index, dim) * weights.to(x.dtype).along(dim, x.rank).stored()
+        x = terms.split_axis(dim, weights.shape).sum([dim + 1]).merge_axes(dim, 2)
+    return x

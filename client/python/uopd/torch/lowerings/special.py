@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
-import operator
 from typing import Any
 
 import torch
@@ -18,29 +15,30 @@ from uopd.torch.lowerings.transcendental import polynomial
 from uopd.torch.sizes import constants
 from uopd.v1.graph_pb2 import Node
 
+EULER_GAMMA = 0.5772156649015329
 _ROOT_PI = math.sqrt(math.pi)
 _TAIL = 2.5  # From here on, erfc is taken from its continued fraction.
 _SHIFT = 10  # From here on, Stirling's series reach float64's precision.
-_BESSEL_TAIL = 18  # From here on, so does the asymptotic series of I.
 _BERNOULLI = dict(
     zip(range(2, 16, 2), (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6), strict=True)
 )
 
 
-def _register(op: Any, formula: Formula) -> None:
-    pointwise(op)(lambda x: formula(x.to(torch.float64)))
+def in_float64(op: Any, formula: Formula) -> None:
+    """Registers a formula whose operands are all widened to float64."""
+    pointwise(op)(lambda *operands: formula(*[x.to(torch.float64) for x in operands]))
 
 
-def _scaled_erfc(x: Expr) -> Expr:
+def scaled_erfc(x: Expr) -> Expr:
     """exp(x * x) * erfc(x)."""
-    fraction = x
+    top, bottom, inverse_square = x.like(1), x.like(1), 1 / (x * x)
     for n in range(48, 0, -1):
-        fraction = x + (n / 2) / fraction
-    return (x < _TAIL).where((x * x).exp() * (1 - x.apply(Node.ERF)), 1 / (fraction * _ROOT_PI))
+        top, bottom = top + inverse_square * (n / 2) * bottom, top
+    return (x < _TAIL).where((x * x).exp() * (1 - x.apply(Node.ERF)), bottom / (top * _ROOT_PI) / x)
 
 
 def _erfc(x: Expr) -> Expr:
-    return (x < _TAIL).where(1 - x.apply(Node.ERF), (-x * x).exp() * _scaled_erfc(x))
+    return (x < _TAIL).where(1 - x.apply(Node.ERF), (-x * x).exp() * scaled_erfc(x))
 
 
 def _inverse_erf(y: Expr, rest: Expr) -> Expr:
@@ -49,7 +47,7 @@ def _inverse_erf(y: Expr, rest: Expr) -> Expr:
     middle = 2 / (math.pi * 0.147) - spread / 2  # Winitzki's approximation is within 0.2%.
     x = ((middle * middle + spread / 0.147).sqrt() - middle).maximum(0).sqrt()
     for _ in range(3):
-        scaled = _scaled_erfc(x)
+        scaled = scaled_erfc(x)
         x = x + (scaled.log() - x * x - rest.log()) * scaled * (_ROOT_PI / 2)
     series = y * (_ROOT_PI / 2) * polynomial(y * y * math.pi, [1, 1 / 12, 7 / 480, 127 / 40320])
     return (abs(y) < 0.01).where(series, copysign(rest.eq(0).where(math.inf, x), y))
@@ -65,7 +63,7 @@ def _angle(x: Expr) -> Expr:
     return (x - x.apply(Node.ROUND)) * math.pi
 
 
-def _log_gamma(x: Expr) -> Expr:
+def log_gamma(x: Expr) -> Expr:
     steps, z = _shifted(x)
     series = polynomial(1 / (z * z), [b / (n * (n - 1)) for n, b in _BERNOULLI.items()]) / z
     skipped = math.prod([step / z for step in steps[1:]], start=steps[0] / z).log()
@@ -98,14 +96,14 @@ def _trigamma(x: Expr) -> Expr:
     return (x < 0).where(pole * pole - y, y)
 
 
-_register(aten.erfc, _erfc)
-_register(aten.special_erfcx, _scaled_erfc)
-_register(aten.erfinv, lambda y: _inverse_erf(y, 1 - abs(y)))
-_register(
+in_float64(aten.erfc, _erfc)
+in_float64(aten.special_erfcx, scaled_erfc)
+in_float64(aten.erfinv, lambda y: _inverse_erf(y, 1 - abs(y)))
+in_float64(
     aten.special_ndtri, lambda p: _inverse_erf(2 * p - 1, 2 * p.minimum(1 - p)) * math.sqrt(2)
 )
-_register(aten.lgamma, _log_gamma)
-_register(aten.digamma, _digamma)
+in_float64(aten.lgamma, log_gamma)
+in_float64(aten.digamma, _digamma)
 
 
 @lowers(aten.polygamma)
@@ -138,34 +136,4 @@ def _zeta(s: Expr, q: Expr) -> Expr:
     return s.eq(1).where(math.inf, (s < 1).where(math.nan, y))
 
 
-pointwise(aten.special_zeta)(lambda s, q: _zeta(s.to(torch.float64), q.to(torch.float64)))
-
-
-def _scaled_bessel(order: int, x: Expr) -> Expr:
-    """exp(-|x|) times the modified Bessel function I of order 0 or 1."""
-    size, factorial = abs(x), math.factorial
-    terms = [1 / (factorial(k) * factorial(k + order)) for k in range(40)]
-    near = polynomial(x * x / 4, terms) * (-size).exp()
-    ratios = [((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 24)]
-    far = polynomial(1 / size, list(itertools.accumulate(ratios, operator.mul, initial=1.0)))
-    y = (size < _BESSEL_TAIL).where(
-        near * size / 2 if order else near, far / (2 * math.pi * size).sqrt()
-    )
-    return copysign(y, x) if order else y
-
-
-def _bessel(order: int, x: Expr) -> Expr:
-    return _scaled_bessel(order, x) * abs(x).exp()
-
-
-for _order, _scaled, _plain in (
-    (0, aten.special_i0e, (aten.i0, aten.special_modified_bessel_i0)),
-    (1, aten.special_i1e, (aten.special_i1, aten.special_modified_bessel_i1)),
-):
-    _register(_scaled, functools.partial(_scaled_bessel, _order))
-    for _op in _plain:
-        _register(_op, functools.partial(_bessel, _order))
-_register(
-    aten.special_spherical_bessel_j0,
-    lambda x: x.eq(0).where(1, abs(x).eq(math.inf).where(0, x.apply(Node.SIN) / x)),
-)
+in_float64(aten.special_zeta, _zeta)
