@@ -171,7 +171,7 @@ class _Editor(JointParts):
                 copies[node] = self._copy(node, copies, True)
         for node in results:
             copies[node].meta["recompute"] = CheckpointPolicy.MUST_SAVE
-            with self._graph.inserting_before(node), example(scale).fake_mode:
+            with in_place_of(node), example(scale).fake_mode:
                 product = self._add(False, aten.mul.Tensor, copies[node], scale)
                 # Ignored labels give zeros even if the scale is infinite, as it is after a division
                 # by the count of the others.

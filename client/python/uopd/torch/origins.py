@@ -19,9 +19,9 @@ from torch import fx
 
 from uopd.v1.graph_pb2 import Origins
 
-# Entries of an ATen node's `meta`. A pickled trace keeps the first, as it is an integer.
-_POSITION, _SOURCE = "uopd_source_position", "uopd_source"
-_DYNAMO_ENTRIES = ("source_fn_stack", "nn_module_stack", "stack_trace")
+# Entries of an ATen node's `meta`. A pickled trace keeps the first two, for their simple types.
+_POSITION, _IS_GRADIENT, _SOURCE = "uopd_source_position", "uopd_is_gradient", "uopd_source"
+_REPLACED = "uopd_replaced"  # Of a node that a pass added: the stacks of the one that it replaces.
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in ', re.MULTILINE)
 _STEP = re.compile(r"""(?:\._modules)?\[(?:'([^']*)'|"([^"]*)"|(\d+))\]""")
 _ROOT = re.compile(r"^[LG]\.(?:self(?:\.|$))?")
@@ -53,11 +53,12 @@ class Sources:
                 positions[_names(calls), source] = i
                 positions.setdefault((_names(calls), source.module), i)
         for node in _nodes_in(*traced):
-            prefix = "fwd_" if _is_backward(node) else ""
-            if calls := node.meta.get(prefix + "source_fn_stack"):
-                names, source = _names(calls), _source_of(node.meta, prefix)
+            meta = node.meta.pop(_REPLACED, node.meta)
+            prefix = "fwd_" if meta.get("fwd_source_fn_stack") else ""
+            if calls := meta.get(prefix + "source_fn_stack"):
+                names, source = _names(calls), _source_of(meta, prefix)
                 position = positions.get((names, source), positions.get((names, source.module)))
-                node.meta[_POSITION] = position
+                node.meta[_POSITION], node.meta[_IS_GRADIENT] = position, bool(prefix)
         self.attach(*traced)
 
     def attach(self, *traced: fx.GraphModule | None) -> None:
@@ -69,13 +70,13 @@ class Sources:
 
 @contextlib.contextmanager
 def in_place_of(node: fx.Node) -> Iterator[None]:
-    """Inserts new nodes before a forward `node` of a joint graph, and gives them its source."""
+    """Inserts new nodes before a `node` of a joint graph, and gives them its source."""
     previous = node.prev
     with node.graph.inserting_before(node):
         yield
-    source = {name: node.meta[name] for name in _DYNAMO_ENTRIES if name in node.meta}
+    stacks = {name: value for name, value in node.meta.items() if "stack" in name}
     while (previous := previous.next) is not node:
-        previous.meta.update(source)
+        previous.meta[_REPLACED] = stacks
 
 
 def add_origins(origins: Origins, nodes: Sequence[fx.Node], starts: Sequence[int]) -> None:
@@ -89,7 +90,7 @@ def add_origins(origins: Origins, nodes: Sequence[fx.Node], starts: Sequence[int
         origin = source and (
             source,
             node.meta.get("original_aten", node.target),
-            _is_backward(node),
+            node.meta[_IS_GRADIENT],
         )
         if origin and origin == latest:
             run.nodes += end - start
@@ -110,10 +111,6 @@ def _nodes_in(*modules: fx.GraphModule | None) -> Iterator[fx.Node]:
         for _, each in module.named_modules(remove_duplicate=False) if module else ():
             if isinstance(each, fx.GraphModule):
                 yield from each.graph.nodes
-
-
-def _is_backward(node: fx.Node) -> bool:
-    return bool(node.meta.get("fwd_source_fn_stack"))
 
 
 def _names(calls: Sequence[tuple[str, Any]]) -> tuple[str, ...]:
