@@ -29,6 +29,8 @@ services:
       UOPD_TLS_CA: /run/secrets/ca.crt
       UOPD_TOKEN_FILE: /run/secrets/client.token
     secrets: [ca.crt, tls.crt, tls.key, tokens, client.token, valkey.password, cluster.secret]
+    # The workers wait for this. Podman builds OCI images by default, which lose the Dockerfile's own check.
+    healthcheck: { test: [CMD, uop, ping], interval: 10s, timeout: 5s, start_period: 60s }
     ports: ["7411:7411", "127.0.0.1:7412:7412"]
     volumes: ["cache:/var/cache/uopd"]
     stop_grace_period: 30s

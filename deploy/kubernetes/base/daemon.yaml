@@ -58,6 +58,20 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: { app.kubernetes.io/name: uopd }
+      # The daemon refuses a cache below a folder that all users can write, as the root of a host-path
+      # volume often is. So it mounts only this private folder of the volume.
+      initContainers:
+        - name: make-cache-folder
+          image: uopd
+          command: [mkdir, --parents, --mode=700, /volume/cache]
+          resources:
+            limits: { cpu: 500m, memory: 64Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: cache, mountPath: /volume }
       containers:
         - name: uopd
           image: uopd
@@ -67,8 +81,7 @@ spec:
             - --metrics_listen=0.0.0.0:7412
             # The kubelet's gRPC probes can't use TLS.
             - --health_listen=0.0.0.0:7413
-            # The daemon refuses a volume that all users can write; see docs/deployment.md.
-            - --cache_dir=/var/cache/uopd/cache
+            - --cache_dir=/var/cache/uopd
             - --cache_size=10G
             - --compile_jobs=4
             - --compile_memory=1G
@@ -102,7 +115,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
-            - { name: cache, mountPath: /var/cache/uopd }
+            - { name: cache, mountPath: /var/cache/uopd, subPath: cache }
             - { name: secrets, mountPath: /etc/uopd, readOnly: true }
       volumes:
         - name: secrets
