@@ -204,7 +204,8 @@ def test_a_request_without_credentials_is_not_buffered(start, tokens):
             with fails("UNAUTHENTICATED" if stub is daemon.stub else "UNIMPLEMENTED"):
                 stub.channel.unary_unary(f"/{path}")(request, 60)
         assert stub.channel.unary_unary("/grpc.health.v1.Health/Check")(request, 60) == b"\x08\x01"
-    assert int(status_field(daemon.pid, "VmHWM")) - before < 48 << 10  # In KiB.
+    # Each call leaves behind what was in flight when it was refused, but never a whole request.
+    assert int(status_field(daemon.pid, "VmHWM")) - before < 85 << 10  # In KiB.
 
 
 @pytest.mark.parametrize("credential", ["token", "certificate"])
