@@ -1,11 +1,9 @@
 """How long graphs of many slices take to compile for an NVIDIA GPU. It needs NVRTC, but no GPU."""
 
-import ctypes
 import os
 import tempfile
-import time
-from pathlib import Path
 
+from tests.bench.cpu_time import daemon_cpu_seconds
 from tests.bench.table import duration, print_table
 from tests.daemon_process import Daemon
 from uopd.graph import GraphBuilder
@@ -48,16 +46,6 @@ CASES = {
 }
 
 
-def cpu_seconds(pid):
-    """Of a process and its living children, to the nanosecond."""
-    clock = ctypes.c_int()
-    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
-        raise OSError(error, os.strerror(error))
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for each in lists for child in each.read_text().split()]
-    return time.clock_gettime(clock.value) + sum(map(cpu_seconds, children))
-
-
 def measure(graph, target):
     flags = ("--local_workers=0", "--compile_jobs=1")
     with tempfile.TemporaryDirectory() as folder, Daemon(folder, *flags, verify=False) as daemon:
@@ -65,7 +53,7 @@ def measure(graph, target):
 
         def totals_after(graph):
             link.call("Compile", CompileRequest(graph=graph, target=target).SerializeToString())
-            return cpu_seconds(daemon.process.pid), daemon.stats()["kernels_compiled"]
+            return daemon_cpu_seconds(daemon), daemon.stats()["kernels_compiled"]
 
         # The first compile loads NVRTC, which would flatter the ratios.
         before, after = totals_after(joined([3, 4])), totals_after(graph)

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.bench.contestant import peak_bytes, time_for, timed
+from tests.bench.cpu_time import cpu_seconds, daemon_cpu_seconds
 from tests.bench.growth_graphs import training_step
 from tests.bench.machine import build
 from tests.bench.table import duration, megabytes, print_table
@@ -31,24 +32,6 @@ LARGE_GRAPH_LAYERS = 1800
 HUGE_GRAPH_LAYERS = 20_000
 CLUSTER_DAEMONS = 4
 IDLE_SECONDS = 30  # The daemon pings each client once in that time.
-
-
-def cpu_seconds(pid):
-    """Of all the process's threads, dead or alive, and not of its children."""
-    return time.clock_gettime((~pid << 3) | 2)  # The clock that clock_getcpuclockid(3) gives.
-
-
-def daemon_cpu_seconds(daemon):
-    """With those of its compiler processes, dead or alive."""
-    pid = daemon.process.pid
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = []
-    for each in lists:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
-            children += map(int, each.read_text().split())
-    reaped = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
-    alive = sum(map(cpu_seconds, [pid, *children]))
-    return alive + sum(map(int, reaped)) / os.sysconf("SC_CLK_TCK")
 
 
 @contextlib.contextmanager
