@@ -73,6 +73,8 @@ std::string OpsLabel(const AnalyzedKernel& kernel) {
     return !node.is(Op::kIndex) && node.dtype() != dtypes::kIndex;
   };
   VisitPostOrder(root, is_data, [&](const UOp& node) {
+    // Attention's loop bounds may be loaded, which would make each of its loads a gather.
+    if (node.is(Op::kLoad) && kernel.Is<family::Attention>()) return;
     Word word = WordFor(node);
     if (word.text.empty() || implied.contains(node)) return;
     if (std::ranges::count(words, word.text, &Word::text) == 0) words.push_back(std::move(word));
