@@ -71,7 +71,7 @@ ABSL_FLAG(bool, allow_custom_code, false,
 ABSL_FLAG(int, compile_jobs, 0, "Compiler processes. 0 means one for each available CPU.");
 ABSL_FLAG(Period, compile_timeout, {absl::Minutes(2)}, "Most time to plan, or compile one kernel.");
 ABSL_FLAG(ByteSize, compile_memory, {int64_t{4} << 30}, "Most memory for the same.");
-ABSL_FLAG(std::string, nvrtc_dir, "", "A folder to search first for NVRTC, with its subfolders.");
+ABSL_FLAG(std::string, nvrtc_dir, "", "A folder to search first for NVRTC, and one level down.");
 ABSL_FLAG(bool, trace_rules, false, "Log each rewrite rule as it fires.");
 ABSL_FLAG(bool, verify, false,
           "Check the compiler's work after every stage, which slows compiles.");
