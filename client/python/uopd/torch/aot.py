@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -77,8 +78,9 @@ def load_trace(trace: Trace, held: Sequence[torch.Tensor]) -> Traced:
     if trace.backward is not None:
         unused = UnusedOutputs(trace.backward, trace.prunable)
         backward = BackwardGraph(trace.backward, (), unused, trace.has_own_autocast)
-    # The wrappers cost several times as much as a small program's run.
-    wrapped = trace.wrapped(forward, backward) if trace.needs_wrappers() else forward.__call__
+    if not trace.needs_wrappers():  # They cost several times as much as a small program's run.
+        return Traced(functools.partial(forward.unboxed, *held) if held else forward.unboxed, trace)
+    wrapped = trace.wrapped(forward, backward)
 
     def function(*args: Any) -> Any:
         return wrapped([*held, *args])

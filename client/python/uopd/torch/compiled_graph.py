@@ -91,6 +91,11 @@ class CompiledGraph:
                         self._functions[key] = waiting_on_error(self._module.graph, function)
         return self._functions[key](arguments)
 
+    def unboxed(self, *arguments: Any) -> Any:
+        """As a plain function. After the first call, it costs one Python frame less than a wrapper."""
+        function = self._functions.get(self._may_use_tf32 and tf32_settings(), self)
+        return function([*arguments])
+
     def prepare(self) -> None:
         """Has the daemon start on the programs for the sizes that were traced.
 
