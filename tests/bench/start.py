@@ -216,6 +216,15 @@ def time_calls():
     return {name: min(each) for name, each in times.items()}
 
 
+def can_be_saved(guards):
+    """transformers' models have guards on objects' identities, which `aot_compile` would fail on."""
+    from torch._dynamo.guards import CheckFunctionManager
+
+    unsaved = set(CheckFunctionManager.UNSUPPORTED_SERIALIZATION_GUARD_TYPES)
+    kinds = ([x.guard_type, *x.derived_guard_types] for x in guards)
+    return [not x.is_global and unsaved.isdisjoint(k) for x, k in zip(guards, kinds, strict=True)]
+
+
 def first_step(task, job, folder):
     """`task` is a backend, "plain" for none, "save" or "load" for an artifact, or "marked"."""
     import torch
@@ -234,7 +243,8 @@ def first_step(task, job, folder):
         with open(path, "rb") as file:
             function = torch.compiler.load_compiled_function(file)
     elif task == "save":
-        function = torch.compile(function, backend="uopd", fullgraph=True)
+        options = {} if job.name in SIZES["full"] else {"guard_filter_fn": can_be_saved}
+        function = torch.compile(function, backend="uopd", fullgraph=True, options=options)
         function = function.aot_compile((arguments, {}))
         function.save_compiled_function(path)
     elif task != "plain":

@@ -16,7 +16,7 @@ from tests.bench.torch_jobs import distilgpt2
 BATCH, SAMPLES = 4, 38  # Ten steps, of which the last is short.
 SHORTEST, LONGEST = 8, 48
 PROMPTS, NEW_TOKENS = 3, 16
-SHARDED = {"batch": 8, "tokens": 128, "width": 256, "heads": 4, "blocks": 4}
+SHARDED = {"batch": 4, "tokens": 128, "width": 256, "heads": 4, "blocks": 4}
 SHARDED_STEPS = 20
 
 
