@@ -1,6 +1,7 @@
 #include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <climits>
 #include <cstdlib>
@@ -19,6 +20,7 @@
 #include "server/compile/compile_step.h"
 #include "server/daemon.h"
 #include "server/process/command_line.h"
+#include "server/process/descriptors.h"
 #include "server/process/signals.h"
 
 using uopd::ByteSize;
@@ -292,6 +294,9 @@ void Main(int argc, char** argv) {
     };
     RunCompilerProcess(has(kTraceRulesFlag), has(kVerifyFlag));
   }
+  // A child that is still starting must not hold a lock that this daemon was given, such as the
+  // per-user cache's: the next daemon would find it taken.
+  CloseDescriptorsOnExec(STDERR_FILENO);
   HoldSignals();
   ParseCommandLine(argc, argv, "uopd compiles tensor graphs, once for everyone who asks.",
                    __FILE__);

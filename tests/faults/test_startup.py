@@ -162,3 +162,6 @@ def test_children_keep_no_descriptor_that_the_daemon_inherited(start, tmp_path, 
     (worker,), compilers = daemon.children("uopd-worker"), daemon.children("uopd-compiler")
     assert compilers and holds_file(daemon.pid)
     assert not any(map(holds_file, [worker, *compilers]))
+    # Nor do they hold it while they start.
+    flags = Path(f"/proc/{daemon.pid}/fdinfo/{descriptor}").read_text().partition("flags:")[2]
+    assert int(flags.split()[0], 8) & os.O_CLOEXEC
