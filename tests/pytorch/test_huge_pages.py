@@ -2,9 +2,12 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
+
+from uopd.torch import huge_pages
 
 
 def asks_for_huge_pages(address):
@@ -20,8 +23,13 @@ def asks_for_huge_pages(address):
     not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the kernel has no huge pages"
 )
 def test_a_large_result_asks_for_huge_pages_within_its_own_bytes():
-    x = torch.ones(3001, 4001).T  # Too large for malloc to reuse other tensors' memory.
-    doubled, corner = torch.compile(lambda x: (x * 2, x[:2, :2] + 2), backend="uopd")(x)
+    x = torch.ones(3001, 4001).T
+    # The flags around the result say nothing: malloc may reuse an earlier result's memory.
+    with mock.patch.object(huge_pages, "_madvise", side_effect=huge_pages._madvise) as madvise:
+        doubled, corner = torch.compile(lambda x: (x * 2, x[:2, :2] + 2), backend="uopd")(x)
     assert doubled.stride() == x.stride() and doubled.eq(2).all() and corner.eq(3).all()
     assert asks_for_huge_pages(doubled.data_ptr() + doubled.nbytes // 2)
-    assert not asks_for_huge_pages(doubled.data_ptr() - 1)
+    madvise.assert_called_once()
+    start, length, _ = madvise.call_args.args
+    assert doubled.data_ptr() <= start and start + length <= doubled.data_ptr() + doubled.nbytes
+    assert length > doubled.nbytes - huge_pages.LEAST_BYTES
