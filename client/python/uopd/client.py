@@ -165,7 +165,7 @@ class Client:
     def _note_origins(self, request: pb.CompileRequest, graph: Graph, miss: pb.Miss) -> None:
         """They go apart from the request, whose bytes are then the same for jobs at any path."""
         if graph.origins.runs:
-            digest = hashlib.sha256(request.graph.SerializeToString()).digest()
+            digest = _digest_of(request.graph)
             note = pb.NoteOriginsRequest(graph_digest=digest, origins=graph.origins, miss=miss)
             self._connection.try_once(
                 lambda link: link.call("NoteOrigins", note.SerializeToString())
@@ -201,9 +201,12 @@ class Client:
         )
         request.graph.ClearField("origins")
         if self.settings.dump_graphs:
-            name = hashlib.sha256(request.graph.SerializeToString()).hexdigest()[:16]
-            _dump(graph, Path(self.settings.dump_graphs), name)
+            _dump(graph, Path(self.settings.dump_graphs), _digest_of(request.graph).hex()[:16])
         return request
+
+
+def _digest_of(graph: Graph) -> bytes:
+    return hashlib.sha256(graph.SerializeToString()).digest()
 
 
 def _dump(graph: Graph, folder: Path, name: str) -> None:

@@ -44,16 +44,16 @@ def expected_value(number: Any) -> Any:
 
 def expected_bytes(node: fx.Node) -> int:
     """Of its tensors' elements, in the call that was traced. 0 if that depends on data."""
-    return sum(
-        math.prod(expected_value(size) or 0 for size in x.shape) * x.dtype.itemsize
-        for x in tensors_of(node)
-    )
+    return sum(_expected_count(x) * x.dtype.itemsize for x in tensors_of(node))
 
 
 def expected_elements(node: fx.Node) -> int:
     """Of its largest tensor, in the call that was traced. 0 if that depends on data."""
-    shapes = (x.shape for x in tensors_of(node))
-    return max((math.prod(expected_value(size) or 0 for size in x) for x in shapes), default=0)
+    return max(map(_expected_count, tensors_of(node)), default=0)
+
+
+def _expected_count(x: torch.Tensor) -> int:
+    return math.prod(expected_value(size) or 0 for size in x.shape)
 
 
 def symbols_in(node: fx.Node) -> set[Symbol]:

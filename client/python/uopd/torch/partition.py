@@ -260,9 +260,8 @@ class Partition:
         if place and not all(map(is_view, nodes)):
             kind = dry_run.DrySegment if self._is_dry else Segment
             self.segments.append(kind(list(nodes), inputs, outputs, place, self._symbols.ranges))
-            run = self.segments[
-                -1
-            ].__call__  # FX needs a name, and a bound method is called faster.
+            # FX needs a name, and a bound method is called faster.
+            run = self.segments[-1].__call__
             results = self._call(run, self._values, *map(self._input, inputs))
             for i, node in enumerate(outputs):
                 self._copies[node] = self._graph.call_function(operator.getitem, (results, i))
