@@ -118,33 +118,34 @@ class Link:
         timer = threading.Timer(patience, stream.cancel)
         timer.start()
         try:
-            message = next(stream)
-            self._check_route()
-        except BaseException as error:
-            if isinstance(error, grpc.RpcError) and stream.cancelled():
+            return stream, self._first_message(stream)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.CANCELLED and stream.cancelled():
                 return None
-            stream.cancel()
             raise
         finally:
             timer.cancel()
             timer.join()
-        return stream, message
 
     def open_session(self, request: bytes) -> tuple[Any, bytes]:
         """The OpenSession stream and its message."""
         stream = self.stream("OpenSession", request)
+        return stream, self._first_message(stream)
+
+    def close(self, cause: str) -> None:
+        """Ends the connection. A session's calls, waiting or later, fail as UNAVAILABLE."""
+        self._closed_because = self._closed_because or cause
+        self._channel.close()
+
+    def _first_message(self, stream: Any) -> bytes:
+        """Cancels the stream if that fails."""
         try:
             message = self._wait(lambda: next(stream))
             self._check_route()
         except BaseException:
             stream.cancel()
             raise
-        return stream, message
-
-    def close(self, cause: str) -> None:
-        """Ends the connection. A session's calls, waiting or later, fail as UNAVAILABLE."""
-        self._closed_because = self._closed_because or cause
-        self._channel.close()
+        return message
 
     def _method(self, name: str) -> Any:
         if (method := self._methods.get(name)) is None:
