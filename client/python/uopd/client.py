@@ -87,9 +87,9 @@ class Client:
         request.job = ""  # A job's first answer is pinned, and must be the tuned one.
 
         def search(link: Link) -> None:
-            compiled = link.call("Compile", request.SerializeToString())
-            response = pb.CompileResponse.FromString(compiled)
-            self._note_origins(request, graph, response.miss)
+            sent = request.SerializeToString()
+            response = pb.CompileResponse.FromString(link.call("Compile", sent))
+            self._note_origins(sent, graph, response.miss)
             self._recompiles.note(response.miss)
             search = pb.TuneRequest(budget_seconds=seconds, program_key=response.key)
             list(link.stream("Tune", search.SerializeToString()))
@@ -103,9 +103,7 @@ class Client:
         request.target = target
         request.options.tf32 |= tf32
         # A cache that is being warmed misses by design, so the misses give no recompile warning.
-        response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
-        self._note_origins(request, graph, response.miss)
-        return runtime.describe(response.program)
+        return runtime.describe(self._compile_quietly(request, graph).program)
 
     @contextlib.contextmanager
     def claim_trace(self, key: bytes, patience: float = 600) -> Iterator[bytes | None]:
@@ -144,8 +142,9 @@ class Client:
         """The graph's program, to run on the session's worker."""
         request = self._request(graph, stable_sigmoid, session.target)
         request.omit_program, request.device_model = True, session.device_model
-        program = RemoteProgram(session, request.SerializeToString())
-        self._note_origins(request, graph, program.miss)
+        sent = request.SerializeToString()
+        program = RemoteProgram(session, sent)
+        self._note_origins(sent, graph, program.miss)
         self._recompiles.note(program.miss)
         return program
 
@@ -157,15 +156,23 @@ class Client:
         return self._connection.retry(lambda link: link.call(method, request))
 
     def _compile(self, request: pb.CompileRequest, graph: Graph) -> pb.CompileResponse:
-        response = pb.CompileResponse.FromString(self._call("Compile", request.SerializeToString()))
-        self._note_origins(request, graph, response.miss)
+        response = self._compile_quietly(request, graph)
         self._recompiles.note(response.miss)
         return response
 
-    def _note_origins(self, request: pb.CompileRequest, graph: Graph, miss: pb.Miss) -> None:
-        """They go apart from the request, whose bytes are then the same for jobs at any path."""
+    def _compile_quietly(self, request: pb.CompileRequest, graph: Graph) -> pb.CompileResponse:
+        sent = request.SerializeToString()
+        response = pb.CompileResponse.FromString(self._call("Compile", sent))
+        self._note_origins(sent, graph, response.miss)
+        return response
+
+    def _note_origins(self, request: bytes, graph: Graph, miss: pb.Miss) -> None:
+        """They go apart from the request, whose bytes are then the same for jobs at any path.
+
+        A hit sends them too, or `uop viz` would show another job's, or none after a restart.
+        """
         if graph.origins.runs:
-            digest = _digest_of(request.graph)
+            digest = _graph_digest(request)
             note = pb.NoteOriginsRequest(graph_digest=digest, origins=graph.origins, miss=miss)
             self._connection.try_once(
                 lambda link: link.call("NoteOrigins", note.SerializeToString())
@@ -201,12 +208,15 @@ class Client:
         )
         request.graph.ClearField("origins")
         if self.settings.dump_graphs:
-            _dump(graph, Path(self.settings.dump_graphs), _digest_of(request.graph).hex()[:16])
+            name = _graph_digest(request.SerializeToString()).hex()[:16]
+            _dump(graph, Path(self.settings.dump_graphs), name)
         return request
 
 
-def _digest_of(graph: Graph) -> bytes:
-    return hashlib.sha256(graph.SerializeToString()).digest()
+def _graph_digest(request: bytes) -> bytes:
+    """Of the graph in a serialized CompileRequest, which costs far less than serializing it again."""
+    # The graph is field 1, and this message reads its field 1 as plain bytes.
+    return hashlib.sha256(pb.CompileByDigestRequest.FromString(request).digest).digest()
 
 
 def _dump(graph: Graph, folder: Path, name: str) -> None:
