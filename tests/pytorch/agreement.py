@@ -38,6 +38,17 @@ def assert_close(actual, expected, tolerance):
         )
 
 
+def assert_same_strides(actual, expected):
+    for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if isinstance(theirs, torch.Tensor) and theirs.layout == torch.strided and theirs.numel():
+            # A view cannot be copied into another layout. Its axes of length 1 address nothing.
+            axes = [i for i, n in enumerate(theirs.shape) if n > 1 or not theirs._is_view()]
+            assert all(ours.stride(axis) == theirs.stride(axis) for axis in axes), (
+                f"result {i} of shape {list(ours.shape)} has the strides {ours.stride()}, "
+                f"and not {theirs.stride()}"
+            )
+
+
 class Twins:
     """A function or a module, and a compiled copy of it."""
 

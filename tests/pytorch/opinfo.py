@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import uopd
 from tests.pytorch import fenced
+from tests.pytorch.agreement import assert_same_strides
 from tests.pytorch.opinfo_exceptions import explanation
 from uopd.errors import UnsupportedError, UopdError
 from uopd.torch import aot, calls, movement, nodes
@@ -122,17 +123,6 @@ def watching_graphs():
     torch._dynamo.reset()
     with mock.patch.object(aot, "CompiledGraph", Watched):
         yield made, called
-
-
-def assert_same_strides(actual, expected):
-    for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        if isinstance(theirs, torch.Tensor) and theirs.layout == torch.strided and theirs.numel():
-            # A view cannot be copied into another layout. Its axes of length 1 address nothing.
-            axes = [i for i, n in enumerate(theirs.shape) if n > 1 or not theirs._is_view()]
-            assert all(ours.stride(axis) == theirs.stride(axis) for axis in axes), (
-                f"result {i} of shape {list(ours.shape)} has the strides {ours.stride()}, "
-                f"and not {theirs.stride()}"
-            )
 
 
 def described(error):

@@ -43,12 +43,12 @@ def test_determinants_and_systems():
         a = x.exp()
         return a.det(), a.mT.slogdet()[1], linalg.solve(a, b), linalg.eigvals(a).abs()
 
-    check(apply, randn(2, 3, 3, dtype=torch.float64), randn(2, 3, dtype=torch.float64))
+    check(apply, randn(2, 9, 9, dtype=torch.float64), randn(2, 9, dtype=torch.float64))
 
 
 @pytest.mark.parametrize("function", [linalg.inv, linalg.cholesky])
 def test_a_singular_matrix_raises_eagers_error(function):
-    a = torch.eye(2)
+    a = torch.eye(9)
     compiled = torch.compile(lambda a: function(a) * 2, backend="uopd", fullgraph=True)
     torch.testing.assert_close(compiled(a), a * 2)
     with pytest.raises(linalg.LinAlgError):

@@ -6,6 +6,7 @@ turn data into sizes.
 
 from __future__ import annotations
 
+import operator
 import re
 from typing import Any
 
@@ -13,9 +14,10 @@ import torch
 from torch import fx
 
 from uopd.torch.in_place import call_custom_op, launch_triton_kernel
-from uopd.torch.lowerings import find_lowering, polynomials
+from uopd.torch.lowerings import find_lowering, polynomials, small_matrices
 from uopd.torch.nodes import aten, example, symbols_in
 from uopd.torch.sizes import depends_on_data
+from uopd.torch.value_checks import CHECK_FACTORIZATION
 
 _OWN_NAMESPACES = ("aten", "prims")
 _COLLECTIVE_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
@@ -33,10 +35,8 @@ _READS_DATA = (
 )
 # A routine of MKL, cuFFT, LAPACK or cuSOLVER does these, faster than a program of matrix products.
 _LIBRARY_ROUTINES = re.compile(
-    r"_fft_(c2c|r2c|c2r)|cholesky_(solve|inverse)|lu_unpack|triangular_solve|geqrf|ormqr"
-    r"|_?linalg_((cholesky|inv|solve|lu_factor|ldl_factor)_ex|(lu|ldl)_solve|lu|qr|svd|det|slogdet)"
-    r"|_?linalg_(eig|eigh|eigvals|lstsq|pinv|householder_product|matrix_exp|check_errors)"
-    r"|linalg_(polar|matrix_sqrth)"
+    r"_fft_(c2c|r2c|c2r)|geqrf|ormqr|_?linalg_(ldl_factor_ex|ldl_solve|qr|svd|eig|eigh|eigvals)"
+    r"|_?linalg_(lstsq|pinv|householder_product|matrix_exp|check_errors|polar|matrix_sqrth)"
 )
 
 
@@ -46,6 +46,14 @@ def is_call(node: fx.Node) -> bool:
         return op.name() in _KERNELS or op.name() in _CONTROL_FLOW
     if not isinstance(op, torch._ops.OpOverload):
         return op is launch_triton_kernel
+    if op is CHECK_FACTORIZATION:  # After a call, this is one too, and has eager's own words.
+        info = node.args[0]
+        return info.target is not operator.getitem or is_call(info.args[0])
+    if op is aten._assert_async.msg and node.args[0].target is CHECK_FACTORIZATION:
+        return is_call(node.args[0])
+    if op in small_matrices.MATRIX_POSITIONS:
+        matrix = example(node.args[small_matrices.MATRIX_POSITIONS[op]])
+        return not (small_matrices.is_small(matrix) and node.kwargs.get("pivot", True))
     if op.namespace not in _OWN_NAMESPACES:
         return find_lowering(op) is None
     if op is aten.index.Tensor:

@@ -24,7 +24,7 @@ from uopd.torch import (
     seeded_dropout,
     value_checks,
 )
-from uopd.torch.lowerings import find_lowering
+from uopd.torch.lowerings import find_lowering, small_matrices
 
 # Those of the core ATen set, and beyond it, that have no lowering here.
 _ALSO = """
@@ -54,7 +54,20 @@ def decompositions() -> dict[Any, Any]:
     kept[torch.ops.aten._conj.default] = _conjugate_of_a_number
     kept[torch.ops.aten.fractional_max_pool2d_backward.default] = _fractional_pool_backward
     kept[torch.ops.aten.fractional_max_pool3d_backward.default] = _fractional_pool_backward
+    for op in (torch.ops.aten._linalg_det.default, torch.ops.aten._linalg_slogdet.default):
+        kept[op] = functools.partial(_determinant_of_the_transpose, op)
     return value_checks.with_checks(kept)
+
+
+def _determinant_of_the_transpose(op: Any, a: Any) -> Any:
+    """Eager factorizes the transpose of a contiguous matrix, and its gradient counts on that.
+
+    A lowering sees no strides, so it is given the matrix to factorize.
+    """
+    is_contiguous = torch._prims_common.is_contiguous_or_false
+    if small_matrices.is_small(a) and is_contiguous(a) and not is_contiguous(a.mT):
+        return op(a.mT)
+    return NotImplemented
 
 
 def _fractional_pool_backward(grad: Any, x: Any, size: Any, counts: Any, indices: Any) -> Any:
@@ -80,7 +93,7 @@ def own_decompositions_first() -> contextlib.AbstractContextManager[None]:
         for key in (DispatchKey.Autograd, composite)
         if key in op.py_kernels or (key == composite and op.has_kernel_for_dispatch_key(key))
     }
-    return python_kernels(kernels | composites.KERNELS)
+    return python_kernels(kernels | composites.KERNELS | value_checks.KERNELS)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 aten = torch.ops.aten
 
@@ -19,6 +22,27 @@ Decomposition = Callable[..., Any]
 
 def require(holds: Tensor, message: str) -> None:
     aten._assert_async.msg(holds.all(), message)
+
+
+@torch.library.custom_op("uopd::check_factorization", mutates_args=())
+def _check_factorization(info: Tensor, name: str, is_matrix: bool) -> Tensor:
+    """Raises LinAlgError, which an assertion cannot. Otherwise its result is true."""
+    aten._linalg_check_errors(info, name, is_matrix=is_matrix)
+    return info.new_ones((), dtype=torch.bool)
+
+
+@_check_factorization.register_fake
+def _check_factorization_shape(info: Tensor, name: str, is_matrix: bool) -> Tensor:
+    return info.new_empty((), dtype=torch.bool)
+
+
+def _linalg_errors(info: Tensor, name: str, *, is_matrix: bool) -> None:
+    """PyTorch traces its own check with a token, which no program can take."""
+    if is_traceable_wrapper_subclass(info) or is_functorch_wrapped_tensor(info):
+        with torch._C._AutoDispatchBelowAutograd():  # These have rules only for PyTorch's check.
+            return aten._linalg_check_errors(info, name, is_matrix=is_matrix)
+    # The assertion keeps the check from being removed as dead code.
+    return aten._assert_async.msg(_check_factorization(info, name, is_matrix), f"{name} failed")
 
 
 def _probabilities(decompose: Decomposition, x: Tensor, target: Tensor, *args: Any) -> Any:
@@ -63,6 +87,8 @@ def _one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
     return (x.unsqueeze(-1) == torch.arange(classes, device=x.device)).long()
 
 
+CHECK_FACTORIZATION = torch.ops.uopd.check_factorization.default
+KERNELS = {(aten._linalg_check_errors.default, DispatchKey.AutogradCPU): _linalg_errors}
 DECOMPOSITIONS = {aten.one_hot.default: _one_hot}
 CHECKS: dict[Any, Callable[..., Any]] = {
     aten.binary_cross_entropy.default: _probabilities,

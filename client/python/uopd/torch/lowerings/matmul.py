@@ -6,6 +6,7 @@ from typing import Any
 
 from uopd.errors import UnsupportedError
 from uopd.torch.expr import Expr, Operand, broadcast, compute_type
+from uopd.torch.lowerings import small_matrices
 from uopd.torch.lowerings.table import Call, aten, lowers
 from uopd.torch.sizes import constants
 
@@ -65,11 +66,13 @@ def matmul_by_scaled_integers(op: Call, x: Expr, weight: Expr, scales: Expr) -> 
 def solve_triangular(
     op: Call, a: Expr, b: Expr, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Expr:
-    """For the small systems of linear attention, by way of the inverse.
+    """For the small systems of linear attention, by way of the inverse. A CPU unrolls the smallest.
 
-    That starts as the diagonal's. Each pass joins pairs of diagonal blocks, by two products.
+    The inverse starts as the diagonal's. Each pass joins pairs of diagonal blocks, by two products.
     """
     (size,), a = constants(a.shape[-1:]), a.widen()
+    if size <= small_matrices.LARGEST and op.graph.device.type == "cpu":
+        return small_matrices.by_substitution(a, b.widen(), upper, left, unitriangular)
     if size > _LARGEST_SOLVED:
         raise UnsupportedError(f"with more than {_LARGEST_SOLVED} unknowns")
     row, column = (op.graph.positions(a.shape, axis) for axis in (-2, -1))
