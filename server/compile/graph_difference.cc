@@ -1,6 +1,5 @@
 #include "server/compile/graph_difference.h"
 
-#include <algorithm>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -12,8 +11,8 @@
 #include "absl/strings/str_format.h"
 #include "engine/ir/accessors.h"
 #include "engine/ir/float_format.h"
-#include "engine/ir/numbered_graph.h"
 #include "engine/ir/print.h"
+#include "server/compile/outline.h"
 
 namespace uopd {
 namespace {
@@ -34,19 +33,9 @@ enum class Change : uint8_t {
   kArguments,
 };
 
-constexpr Op kIncidental[] = {Op::kCast, Op::kExpand, Op::kReshape};
-
-bool IsIncidental(const UOp& u) { return std::ranges::count(kIncidental, u.op()) > 0; }
-
-// False for what only supplies an operand: a buffer, a view, a constant or a size.
-bool IsComputation(const UOp& u) {
-  if (u.sources().empty() || u.is(ops::kMovement)) return false;
-  return !u.shape().empty() || u.reaches(Op::kParam);
-}
-
 // Of two nodes with different ops, the one that only its own graph has. Null if there is none.
 UOp* Unmatched(UOp& a, UOp& b) {
-  for (const Op op : kIncidental) {
+  for (const Op op : kIncidentalOps) {
     if (a.is(op) != b.is(op)) return a.is(op) ? &a : &b;
   }
   return nullptr;
@@ -64,11 +53,6 @@ std::string ConstantText(const UOp& u) {
     }
   }
   return ArgToString(u.arg());
-}
-
-uint64_t Mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
-  return hash ^ hash >> 29;
 }
 
 std::optional<Change> ChangeOf(const UOp& now, const UOp& before) {
@@ -129,23 +113,6 @@ std::pair<Miss::Cause, std::string> Tell(Change change, const UOp& now, const UO
 
 }  // namespace
 
-std::array<uint64_t, 2> Skeletons(const UOp& root) {
-  const NumberedGraph graph(root);
-  std::vector<std::array<uint64_t, 2>> hashes(graph.size());
-  for (uint32_t number = 0; number < graph.size(); ++number) {
-    const UOp& u = graph.node(number);
-    uint64_t exact = Mix(1, static_cast<uint64_t>(u.op()));
-    uint64_t loose = Mix(2, static_cast<uint64_t>(u.op()));
-    for (const uint32_t source : graph.sources(number)) {
-      exact = Mix(exact, hashes[source][0]);
-      loose = Mix(loose, hashes[source][1]);
-    }
-    if (IsIncidental(u)) loose = hashes[graph.sources(number)[0]][1];
-    hashes[number] = {exact, loose};
-  }
-  return hashes.back();
-}
-
 GraphDifference CompareGraphs(const UOp& now, const UOp& before) {
   GraphDifference difference;
   std::optional<Change> most_telling;
@@ -177,7 +144,7 @@ GraphDifference CompareGraphs(const UOp& now, const UOp& before) {
     if (!seen.insert(a.id()).second) continue;
     if (change) note(*change);
     for (size_t i = a.sources().size(); i-- > 0;) {
-      pending.emplace_back(a.source(i), b.source(i), Mix(path, i + 1), user);
+      pending.emplace_back(a.source(i), b.source(i), MixHash(path, i + 1), user);
     }
   }
   return difference;

@@ -1,7 +1,6 @@
 #ifndef UOPD_SERVER_COMPILE_GRAPH_DIFFERENCE_H_
 #define UOPD_SERVER_COMPILE_GRAPH_DIFFERENCE_H_
 
-#include <array>
 #include <cstdint>
 #include <string>
 
@@ -10,11 +9,6 @@
 #include "uopd/v1/daemon.pb.h"
 
 namespace uopd {
-
-// Hashes of the ops and how they connect, which sizes, constants and types do not change. The
-// second leaves out casts, reshapes and expands, which come and go with half precision or a size
-// of 1.
-std::array<uint64_t, 2> Skeletons(const UOp& root);
 
 struct GraphDifference {
   // Of the most telling difference: a new shape brings new constants with it, but not the reverse.
@@ -26,7 +20,7 @@ struct GraphDifference {
   UOpSet computations;
 };
 
-// For two canonical graphs that share a skeleton.
+// For two canonical graphs that share a skeleton; see Outline.
 GraphDifference CompareGraphs(const UOp& now, const UOp& before);
 
 }  // namespace uopd

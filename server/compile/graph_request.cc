@@ -103,12 +103,19 @@ void GraphRequest::NameArguments(v1::Signature& signature) const {
   }
 }
 
-uint32_t GraphRequest::FirstNumberOf(const UOpSet& nodes) const {
-  std::optional<uint32_t> first;
+UOps GraphRequest::CanonicalNodes() const {
+  UOps canonical(nodes_.size());
   for (const auto& [node, numbers] : NodeNumbers(nodes_, graph())) {
-    if (nodes.contains(node)) first = std::min(first.value_or(numbers[0]), numbers[0]);
+    for (const uint32_t number : numbers) canonical[number] = node;
   }
-  return first.value_or(0);
+  return canonical;
+}
+
+uint32_t GraphRequest::FirstNumberOf(const UOpSet& nodes) const {
+  const UOps canonical = CanonicalNodes();
+  const auto first =
+      std::ranges::find_if(canonical, [&](const UOp& u) { return nodes.contains(u); });
+  return first == canonical.end() ? 0 : static_cast<uint32_t>(first - canonical.begin());
 }
 
 Key GraphDigest(absl::string_view request) {

@@ -37,6 +37,9 @@ class GraphRequest {
   // Adds what the request knew of the arguments and its program does not.
   void NameArguments(v1::Signature& signature) const;
 
+  // For each of the request's nodes, what it became in graph(). Null for one that is not used.
+  UOps CanonicalNodes() const;
+
   // The number, in the request, of the first node that became one of these nodes of graph(). 0 if
   // there is none.
   uint32_t FirstNumberOf(const UOpSet& nodes) const;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <optional>
+#include <ranges>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -14,6 +16,7 @@
 #include "cache/derived_key.h"
 #include "engine/fingerprint.h"
 #include "server/compile/graph_difference.h"
+#include "server/compile/operation_difference.h"
 
 namespace uopd {
 namespace {
@@ -21,9 +24,12 @@ namespace {
 using v1::Miss;
 
 constexpr int64_t kRequestBytes = 32 << 20;
-constexpr int64_t kRequestOverhead = 2048;
+constexpr int64_t kRequestOverhead = 2048 + sizeof(Sketch);
 constexpr int64_t kIndexItems = 16'384;
 constexpr size_t kNeighbours = 3;
+constexpr size_t kSketchesCompared = 256;
+// Also bounds how much larger than a request the one that it is compared with can be.
+constexpr double kLeastSimilarity = 0.1;
 constexpr size_t kMisses = 200;
 constexpr size_t kDetailBytes = 300;
 constexpr uint64_t kLedgerRows = 4096;
@@ -105,23 +111,43 @@ Miss History::CompareWithLedger(const GraphRequest& request) const {
   return Because(Miss::EVICTION, "it was served before, and has been evicted, purged or damaged");
 }
 
-Miss History::CompareWithNearest(const GraphRequest& request) {
-  Miss miss = Because(Miss::NEW_GRAPH, "no recent request had the same operations");
-  const auto [exact, loose] = Skeletons(request.graph());
+std::vector<std::shared_ptr<History::Request>> History::Neighbours(const Key& skeleton,
+                                                                   const Sketch& sketch) const {
+  std::vector<std::shared_ptr<Request>> neighbours;
+  for (const Key& key : by_skeleton_.Peek(skeleton).value_or(std::vector<Key>())) {
+    if (const auto earlier = requests_.Peek(key)) neighbours.push_back(*earlier);
+  }
+  if (!neighbours.empty()) return neighbours;
+  double best = kLeastSimilarity;
+  const std::vector<std::shared_ptr<Request>> latest = requests_.Values();
+  for (const auto& earlier : latest | std::views::take(kSketchesCompared)) {
+    const double similarity = sketch.SimilarityTo(earlier->sketch);
+    if (similarity <= best) continue;
+    best = similarity;
+    neighbours = {earlier};
+  }
+  return neighbours;
+}
+
+Miss History::CompareWithNearest(const GraphRequest& request) const {
+  Miss miss = Because(Miss::NEW_GRAPH, "no recent request had similar operations");
+  const Outline outline = OutlineOf(request.graph());
+  const auto [exact, loose] = outline.skeletons;
   const Key skeleton = SkeletonKey(by_skeleton_.Peek(SkeletonKey(exact)) ? exact : loose);
   int64_t fewest = std::numeric_limits<int64_t>::max();
-  for (const Key& key : by_skeleton_.Peek(skeleton).value_or(std::vector<Key>())) {
-    const std::shared_ptr<Request> earlier = requests_.Peek(key).value_or(nullptr);
-    if (earlier == nullptr || fewest == 1) continue;
+  for (const std::shared_ptr<Request>& earlier : Neighbours(skeleton, Sketch(outline))) {
+    if (fewest == 1) break;
     const absl::StatusOr<GraphRequest> before = GraphRequest::Parse(earlier->bytes, {});
     if (!before.ok()) continue;
-    const GraphDifference difference = CompareRequests(request, *before);
-    if (difference.count >= fewest) continue;
-    fewest = difference.count;
-    miss = Because(difference.cause, difference.detail);
-    miss.set_place(ShortHash(absl::StrCat(skeleton.bytes(), difference.place)));
-    miss.set_node(request.FirstNumberOf(difference.computations));
-    miss.set_nearest_key(std::string(key.bytes()));
+    const std::optional<GraphDifference> difference = earlier->loose_skeleton == loose
+                                                          ? CompareRequests(request, *before)
+                                                          : CompareOperations(request, *before);
+    if (!difference || difference->count >= fewest) continue;
+    fewest = difference->count;
+    miss = Because(difference->cause, difference->detail);
+    miss.set_place(ShortHash(absl::StrCat(skeleton.bytes(), difference->place)));
+    miss.set_node(request.FirstNumberOf(difference->computations));
+    miss.set_nearest_key(std::string(earlier->key.bytes()));
   }
   return miss;
 }
@@ -168,11 +194,13 @@ void History::Remember(const GraphRequest& request, absl::string_view bytes) {
   const LedgerRow row = RowOf(request);
   std::ignore = pwrite(ledger_, &row, sizeof row, row.offset());  // A full disk costs a cause.
   if (std::ssize(bytes) > kRequestBytes / 4) return;
+  const Outline outline = OutlineOf(request.graph());
   requests_.Put(key,
-                std::make_shared<Request>(key, request.options().target.name, std::string(bytes)),
+                std::make_shared<Request>(key, request.options().target.name, std::string(bytes),
+                                          outline.skeletons[1], Sketch(outline)),
                 std::ssize(bytes) + kRequestOverhead);
 
-  for (const uint64_t hash : Skeletons(request.graph())) {
+  for (const uint64_t hash : outline.skeletons) {
     const Key skeleton = SkeletonKey(hash);
     std::vector<Key> latest = by_skeleton_.Peek(skeleton).value_or(std::vector<Key>());
     latest.insert(latest.begin(), key);

@@ -12,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "cache/lru_map.h"
 #include "server/compile/graph_request.h"
+#include "server/compile/outline.h"
 #include "uopd/v1/daemon.pb.h"
 
 namespace uopd {
@@ -24,6 +25,8 @@ class History {
     Key key;
     std::string target;
     std::string bytes;  // A v1::CompileRequest.
+    uint64_t loose_skeleton = 0;
+    Sketch sketch;
     std::atomic<int64_t> runs;
   };
 
@@ -55,7 +58,9 @@ class History {
  private:
   void List(v1::Miss& miss, absl::string_view key, absl::string_view request_id);
   v1::Miss CompareWithLedger(const GraphRequest& request) const;
-  v1::Miss CompareWithNearest(const GraphRequest& request);
+  v1::Miss CompareWithNearest(const GraphRequest& request) const;
+  // The latest few with that skeleton, or else the most similar one, if any is similar.
+  std::vector<std::shared_ptr<Request>> Neighbours(const Key& skeleton, const Sketch& sketch) const;
 
   const int ledger_;  // Negative if it could not be opened.
   LruMap<std::shared_ptr<Request>> requests_;

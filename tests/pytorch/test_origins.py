@@ -7,7 +7,10 @@ import subprocess
 
 import pytest
 import torch
+from torch import nn
 
+import uopd.client
+from tests.daemon_process import Daemon
 from uopd.link import Link
 from uopd.torch import origins
 from uopd.user_daemon import find_program
@@ -146,11 +149,12 @@ def test_checkpoints_of_like_layers_keep_their_own_modules(requests, tmp_path):
         assert gradient == [(module, "mm (backward)", job.line("hidden = "))]
 
 
-def test_a_miss_leads_to_the_first_line_that_differs(tmp_path):
-    def latest_miss():
-        miss = json.loads(uop("explain", "--json"))[0]
-        return miss["cause"], miss["module"], miss["op"], miss["line"]
+def latest_miss(skipped=0):
+    miss = json.loads(uop("explain", "--json"))[skipped]
+    return miss["cause"], miss["module"], miss["op"], miss["line"]
 
+
+def test_a_miss_leads_to_the_first_line_that_differs(tmp_path):
     job = Job(tmp_path / "model.py")
     job.infer([33, 34, 35])
     job.infer([33, 36, 37])
@@ -160,6 +164,57 @@ def test_a_miss_leads_to_the_first_line_that_differs(tmp_path):
     assert latest_miss() == constant
     Job(tmp_path / "later.py").infer([33, 36, 37], 0.75)
     assert latest_miss() == constant
+
+
+STACK = """
+import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x):
+        x = torch.sin(x)
+        x = self.layers(x)
+        return torch.softmax(x, 1)
+"""
+
+
+@pytest.fixture
+def new_daemon(tmp_path, monkeypatch):
+    """One that has no other test's graph to compare a miss with."""
+    with Daemon(tmp_path / "daemon") as daemon:
+        client = daemon.client()
+        monkeypatch.setattr(uopd.client, "default", lambda: client)
+        monkeypatch.setenv("UOPD_ADDRESS", daemon.address)
+        yield daemon
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    ("place", "replacement", "op"),
+    [
+        (slice(3, 4), [nn.ReLU()], "relu"),
+        (slice(2, 2), [nn.Tanh()], "tanh"),
+        (slice(4, 4), [nn.Dropout()], "native_dropout"),
+        (slice(4, 4), [nn.Linear(43, 43)], "addmm"),
+        (slice(3, 4), [], "addmm"),
+    ],
+    ids=["swapped", "inserted", "dropout", "linear", "removed"],
+)
+def test_a_miss_leads_to_the_op_that_was_edited(
+    new_daemon, tmp_path, trains, place, replacement, op
+):
+    job = Job(tmp_path / "model.py", STACK)
+    run = job.train if trains else job.infer
+    layers = [nn.Linear(24, 41), nn.GELU(), nn.Linear(41, 43), nn.GELU(), nn.Linear(43, 7)]
+    run(layers)
+    layers[place] = replacement
+    run(layers)
+    forward = latest_miss(skipped=int(trains))
+    assert forward == ("new_graph", f"layers.{place.start}", op, job.line("self.layers(x)"))
 
 
 @pytest.mark.parametrize(
