@@ -25,11 +25,11 @@ from tests.pytorch.agreement import Twins, check, randn
 from tests.pytorch.test_trace_cache import new_process
 from uopd.fallback import FallbackWarning
 from uopd.torch.launch import CpuLauncher
-from uopd.torch.traces.sharding import KNOWN_RELEASE
+from uopd.torch.traces.bodies import IS_KNOWN_RELEASE
 
 CASES = {}
 # In a cold process, and then in a warm one.
-DTENSOR_TRACES = (1, 0) if torch.__version__.startswith(KNOWN_RELEASE) else (1, 1)
+DTENSOR_TRACES = (1, 0) if IS_KNOWN_RELEASE else (1, 1)
 
 
 def case(function):

@@ -24,13 +24,11 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 from tests.pytorch.test_trace_cache import new_process
 from uopd.torch.traces import description, key, pickling
-from uopd.torch.traces.sharding import KNOWN_RELEASE
+from uopd.torch.traces.bodies import IS_KNOWN_RELEASE, KNOWN_RELEASE
 from uopd.torch.traces.store import Uncacheable
 
 aten = torch.ops.aten
-CACHES_DTENSORS = pytest.mark.skipif(
-    not torch.__version__.startswith(KNOWN_RELEASE), reason=f"needs PyTorch {KNOWN_RELEASE}"
-)
+CACHES_DTENSORS = pytest.mark.skipif(not IS_KNOWN_RELEASE, reason=f"needs PyTorch {KNOWN_RELEASE}")
 
 
 def keyed(function, *inputs, **options):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from uopd.torch import dry_run, overlap, pieces, precompiled, unusual_calls
 from uopd.torch.aot import Traced
 from uopd.torch.compiled_graph import warn_of_eager
 from uopd.torch.flex import replace_flex_attention
+from uopd.torch.frames import recording
+from uopd.torch.frames.sharing import share_frames_for
 from uopd.torch.options import current_options, parse_options
 from uopd.torch.traces.graphs import find_or_trace
 from uopd.torch.tracing import check_dynamo_for
@@ -39,8 +42,8 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         raise SkipFrame
     if any(pieces.needs_eager(x) or pieces.stream_of(x) is not None for x in module.graph.nodes):
         return pieces.Pieces(module, pieces.needs_eager, unusual_calls.compiler(chosen))
-    is_saved, overlaps = precompiled.is_wanted(module), None
-    traced = _trace(module, example_inputs, is_saved)
+    is_saved, frame, overlaps = precompiled.is_wanted(module), recording.current.get(), None
+    traced = _trace(module, example_inputs, is_saved or frame is not None)
     if traced is None:
         function = unusual_calls.with_writes_in_eager(module, chosen)
     else:
@@ -52,6 +55,9 @@ def _compile(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         if mutated and input_count > 1 and not dry_run.current.get():
             overlaps = overlap.OverlapCheck(module, example_inputs, mutated)
         function = unusual_calls.diverting(traced.function, lambda: module, overlaps, chosen)
+    if frame and traced:
+        dump = functools.partial(precompiled.dumps, module, traced.trace, overlaps)
+        frame.add_graph(module, overlap.separated(example_inputs), dump)
     if is_saved:
         return precompiled.saveable(function, module, traced.trace if traced else None, overlaps)
     return function
@@ -70,3 +76,4 @@ def _trace(module: fx.GraphModule, example_inputs: Sequence[Any], is_saved: bool
 
 
 check_dynamo_for(compile_graph)
+share_frames_for(compile_graph)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -20,6 +20,14 @@ _EQUALITY_TESTS = (
     aten._cdist_backward.default,
     aten._segment_reduce_backward.default,
 )
+
+
+def nodes_in(*modules: fx.GraphModule | None) -> Iterator[fx.Node]:
+    """With those of their subgraphs."""
+    for module in modules:
+        for _, each in module.named_modules(remove_duplicate=False) if module else ():
+            if isinstance(each, fx.GraphModule):
+                yield from each.graph.nodes
 
 
 def example(node: fx.Node) -> Any:

@@ -17,6 +17,7 @@ _LONGEST_SEARCH = 24 * 3600
 class Options:
     tune_seconds: float = 0.0  # For each program, before it is loaded.
     cache_traces: bool = True
+    skip_dynamo: bool = False
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -52,6 +53,7 @@ def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Option
     seconds = parsed.tune_seconds
     if type(seconds) not in (int, float) or not 0 <= seconds <= _LONGEST_SEARCH:
         raise SettingsError(f"tune_seconds is {seconds!r}; use a number, 0 to {_LONGEST_SEARCH}")
-    if not isinstance(parsed.cache_traces, bool):
-        raise SettingsError(f"cache_traces is {parsed.cache_traces!r}; use True or False")
+    for name in ("cache_traces", "skip_dynamo"):
+        if not isinstance(value := getattr(parsed, name), bool):
+            raise SettingsError(f"{name} is {value!r}; use True or False")
     return parsed

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from uopd.torch.nodes import nodes_in
 from uopd.v1.graph_pb2 import Origins
 
 # Entries of an ATen node's `meta`. A pickled trace keeps the first two, for their simple types.
@@ -40,9 +41,13 @@ class Sources:
     """Of the nodes of one of Dynamo's graphs, and of its subgraphs."""
 
     def __init__(self, module: fx.GraphModule) -> None:
-        nodes = list(_nodes_in(module))
+        nodes = list(nodes_in(module))
         self._sources = [_source_of(node.meta, "") for node in nodes]
         self._calls = [node.meta.get("source_fn_stack") for node in nodes]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy can only `attach`."""
+        return {"_sources": self._sources}
 
     def link(self, *traced: fx.GraphModule | None) -> None:
         """For the ATen graphs that AOTAutograd has just made of this one."""
@@ -52,7 +57,7 @@ class Sources:
                 # Names are unique within a subgraph. The module and the stack tell subgraphs apart.
                 positions[_names(calls), source] = i
                 positions.setdefault((_names(calls), source.module), i)
-        for node in _nodes_in(*traced):
+        for node in nodes_in(*traced):
             meta = node.meta.pop(_REPLACED, node.meta)
             prefix = "fwd_" if meta.get("fwd_source_fn_stack") else ""
             if calls := meta.get(prefix + "source_fn_stack"):
@@ -63,7 +68,7 @@ class Sources:
 
     def attach(self, *traced: fx.GraphModule | None) -> None:
         """For ATen graphs that any process has linked to a graph with the same key."""
-        for node in _nodes_in(*traced):
+        for node in nodes_in(*traced):
             if (position := node.meta.get(_POSITION)) is not None:
                 node.meta[_SOURCE] = self._sources[position]
 
@@ -104,13 +109,6 @@ def add_origins(origins: Origins, nodes: Sequence[fx.Node], starts: Sequence[int
             run.module, run.file, run.line, run.op = module, file_number, line, op
         latest = origin
     origins.texts.extend(map(_bounded, texts))
-
-
-def _nodes_in(*modules: fx.GraphModule | None) -> Iterator[fx.Node]:
-    for module in modules:
-        for _, each in module.named_modules(remove_duplicate=False) if module else ():
-            if isinstance(each, fx.GraphModule):
-                yield from each.graph.nodes
 
 
 def _names(calls: Sequence[tuple[str, Any]]) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from torch._dynamo.precompile_context import BackendCacheArtifact, PrecompileCon
 from uopd.torch import unusual_calls
 from uopd.torch.aot import load_trace
 from uopd.torch.options import current_options, parse_options
+from uopd.torch.origins import Sources
 from uopd.torch.overlap import OverlapCheck, held_by
 from uopd.torch.traces import pickling, sharding
 from uopd.torch.traces.description import Surroundings, versions
@@ -37,37 +38,43 @@ def saveable(
     function: Function, module: fx.GraphModule, trace: Trace | None, overlaps: OverlapCheck | None
 ) -> Function:
     """`function` in a form that PyTorch can save. If it has none, PyTorch reports that."""
-    surroundings = Surroundings()
-    saved: dict[str, Any] = {"versions": versions(), "trace": None}
-    saved["options"] = dataclasses.asdict(current_options())
     try:
-        if held_by(module):
-            raise Uncacheable("the graph holds tensors of its own, as an optimizer's does")
-        saved["graph"] = pickling.dumps(module, surroundings)
+        data = dumps(module, trace, overlaps)
     except Uncacheable as cause:
         log.warning("uopd: a graph cannot be precompiled: %s", cause)
         return function
+    PrecompileContext.record_artifact(Artifact(module._backend_id, data))
+    return Precompiled(function, data)
+
+
+def dumps(module: fx.GraphModule, trace: Trace | None, overlaps: OverlapCheck | None) -> bytes:
+    """One of Dynamo's graphs, with its trace if that can be saved. Raises Uncacheable."""
+    if held_by(module):
+        raise Uncacheable("the graph holds tensors of its own, as an optimizer's does")
+    surroundings = Surroundings()
+    saved: dict[str, Any] = {"versions": versions(), "trace": None}
+    saved["options"] = dataclasses.asdict(current_options())
+    saved["graph"] = pickling.dumps(module, surroundings)
     try:
         if sharding.has_dtensors(module):
             raise Uncacheable("a trace of DTensors suits only one position in their mesh")
         if trace:
             trace.check_complete()
-            saved["trace"] = pickling.dumps((trace, overlaps), surroundings)
+            saved["trace"] = pickling.dumps((trace, overlaps, Sources(module)), surroundings)
     except Uncacheable as cause:
         log.info("a precompiled graph will be traced again: %s", cause)
-    data = pickle.dumps(saved | {"surroundings": dataclasses.asdict(surroundings)})
-    PrecompileContext.record_artifact(Artifact(module._backend_id, data))
-    return Precompiled(function, data)
+    return pickle.dumps(saved | {"surroundings": dataclasses.asdict(surroundings)})
 
 
-def _load(data: bytes) -> Function:
+def loads(data: bytes) -> Function:
     saved = pickle.loads(data)
     options = parse_options(None, saved["options"])
     surroundings = Surroundings(**saved["surroundings"])  # Dynamo guards the devices.
     module = functools.cache(lambda: pickling.loads(saved["graph"], surroundings))
     if saved["trace"] is None or saved["versions"] != versions():
         return unusual_calls.compiler(options)(module())
-    trace, overlaps = pickling.loads(saved["trace"], surroundings)
+    trace, overlaps, sources = pickling.loads(saved["trace"], surroundings)
+    sources.attach(trace.forward, trace.backward)
     with options.applied():
         return unusual_calls.diverting(load_trace(trace, ()).function, module, overlaps, options)
 
@@ -87,11 +94,11 @@ class Precompiled(SerializableCallable):
 
     @classmethod
     def deserialize_compile_artifacts(cls, data: bytes) -> Precompiled:
-        return cls(_load(data), data)
+        return cls(loads(data), data)
 
 
 class Artifact(BackendCacheArtifact):
     """For the precompile cache."""
 
     def after_deserialization(self) -> Function:
-        return _load(self.content)
+        return loads(self.content)

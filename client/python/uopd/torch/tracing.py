@@ -26,13 +26,15 @@ from uopd.torch.decompositions import python_kernels
 Compiled = Callable[..., Any]
 
 
-def _wraps(compiler: Any, backend: Any) -> bool:
-    """Whether Dynamo's `compiler` is `backend`, within Dynamo's own wrappers."""
+def wrappers_around(backend: Any, compiler: Any) -> list[Any]:
+    """From Dynamo's `compiler`, through Dynamo's own wrappers, to `backend`. Empty for another."""
+    found = [compiler]
     while compiler is not None and compiler is not backend:
         owner = getattr(compiler, "__self__", compiler)
         inner = ("_torchdynamo_orig_backend", "compiler_fn", "backend_compile_fn")
         compiler = next((getattr(owner, name) for name in inner if hasattr(owner, name)), None)
-    return compiler is backend
+        found.append(compiler)
+    return found if compiler is backend else []
 
 
 def check_dynamo_for(backend: Any) -> None:
@@ -63,7 +65,7 @@ def check_dynamo_for(backend: Any) -> None:
 
     @functools.wraps(run_node)
     def run_ours(tracer: Any, *args: Any) -> Any:
-        if not _wraps(getattr(tracer, "compiler_fn", None), backend):
+        if not wrappers_around(backend, getattr(tracer, "compiler_fn", None)):
             return run_node(tracer, *args)
         with python_kernels(composites.KERNELS):
             return run_checked(tracer, *args)
@@ -81,7 +83,7 @@ def _log_once_while_tracing(backend: Any) -> None:
 
     @functools.wraps(call_method)
     def call_or_log(logger: Any, frame: Any, name: str, args: Any, options: Any) -> Any:
-        is_ours = _wraps(frame.output.compiler_fn, backend)
+        is_ours = wrappers_around(backend, frame.output.compiler_fn)
         is_constant = not options and all(x.is_python_constant() for x in args)
         if not (is_ours and is_constant and name in ("info_once", "warning_once")):
             return call_method(logger, frame, name, args, options)

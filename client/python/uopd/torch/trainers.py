@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, TypeVar
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from uopd import settings
+from uopd.torch.options import parse_options
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
 def compile_model(model: _Model, **options: Any) -> _Model:
-    """Like `model.compile(backend="uopd", **options)`, but one trace serves batches of all sizes.
+    """Like `model.compile(backend="uopd", **options)`, but quicker to start.
 
+    One trace serves batches of all sizes, and a later run does not wait for Dynamo.
     Returns the model itself, with its class, its parameters' names and its checkpoints unchanged.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"compile_model takes a torch.nn.Module, not {type(model).__name__}")
-    model.compile(backend="uopd", **options)
+    chosen = dataclasses.asdict(parse_options(options.pop("mode", None), None))
+    chosen |= {"skip_dynamo": True, **(options.pop("options", None) or {})}
+    model.compile(backend="uopd", options=chosen, **options)
     model._compiled_call_impl = _Call(model, is_dynamic=options.get("dynamic") is not False)
     return model
 

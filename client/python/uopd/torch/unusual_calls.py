@@ -48,9 +48,8 @@ def compiler(options: Options) -> Callable[[fx.GraphModule], Function]:
     """torch.compile for this backend and these options."""
     from uopd.torch.backend import compile_graph  # It imports this module.
 
-    return functools.partial(
-        torch.compile, backend=compile_graph, options=dataclasses.asdict(options)
-    )
+    chosen = dataclasses.asdict(options) | {"skip_dynamo": False}  # FX's code has no lasting file.
+    return functools.partial(torch.compile, backend=compile_graph, options=chosen)
 
 
 def _is_dual(x: Any) -> bool:

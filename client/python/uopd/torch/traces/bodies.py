@@ -20,6 +20,9 @@ from torch._library.custom_ops import OPDEFS
 import uopd
 from uopd.torch.traces.store import Uncacheable
 
+# Keys that list PyTorch's private state are complete only for the release that they were written for.
+KNOWN_RELEASE = "2.16"
+IS_KNOWN_RELEASE = torch.__version__.startswith(f"{KNOWN_RELEASE}.")
 # The key has these packages' versions, which settle what their functions do.
 _PACKAGES = ("torch", "uopd", "builtins", "math", "operator", "_operator")
 _FOLDERS = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (torch, uopd))
@@ -53,11 +56,15 @@ def reads_state(function: Any) -> bool:
 
 def is_library_code(function: types.FunctionType) -> bool:
     """By its file, as a user's wrapper may have taken the name of a function of PyTorch's."""
-    return function.__code__.co_filename.startswith(_FOLDERS)
+    return is_library_file(function.__code__.co_filename)
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith(_FOLDERS)
 
 
 def function_parts(function: types.FunctionType) -> list[Any]:
-    codes = list(_with_nested(function.__code__))
+    codes = list(with_nested(function.__code__))
     names = names_in(function)
     steps = [step for code in codes for step in dis.get_instructions(code)]
     imports = any(x.opname == "IMPORT_NAME" for x in steps)
@@ -65,7 +72,7 @@ def function_parts(function: types.FunctionType) -> list[Any]:
         raise Uncacheable(f"{function.__qualname__} may read the state of its process")
     loaded = sorted({x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
     return [
-        list(map(_code_parts, codes)),
+        list(map(code_parts, codes)),
         (function.__defaults__, function.__kwdefaults__, vars(function)),
         list(map(contents_of, function.__closure__ or ())),
         {name: function.__globals__[name] for name in loaded if name in function.__globals__},
@@ -83,7 +90,7 @@ def contents_of(cell: types.CellType) -> list[Any]:
 
 def names_in(function: types.FunctionType) -> set[str]:
     """The globals and attributes that its code mentions."""
-    return {name for code in _with_nested(function.__code__) for name in code.co_names}
+    return {name for code in with_nested(function.__code__) for name in code.co_names}
 
 
 @functools.cache
@@ -136,14 +143,14 @@ def custom_op_parts(op: Any) -> list[Any]:
     return [str(op._schema), list(map(str, op.tags)), rules, casts, is_kept_unused]
 
 
-def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _with_nested(constant)
+            yield from with_nested(constant)
 
 
-def _code_parts(code: types.CodeType) -> list[Any]:
+def code_parts(code: types.CodeType) -> list[Any]:
     """Without its file and line numbers."""
     constants = [None if isinstance(x, types.CodeType) else x for x in code.co_consts]
     signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags

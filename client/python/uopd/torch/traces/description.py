@@ -96,6 +96,7 @@ class Description:
         self.symbols: set[Symbol] = set()  # Those that have been mentioned.
         self.names: set[str] = set()  # Likewise, of ops, methods, and what functions refer to.
         self.meshes: list[Any] = []
+        self.has_foreign_code = False  # A custom op, or a function of the user's.
         self._hash = hashlib.sha256()
         self._positions: dict[fx.Node, int] = {}
         self._functions: dict[int, tuple[int, Any]] = {}  # By id. The reference keeps the id taken.
@@ -240,11 +241,13 @@ class Description:
             )
             if x.namespace in _OWN_NAMESPACES or (is_collective and is_alike):
                 return str(x)
+            self.has_foreign_code = True
             return self._plain(bodies.custom_op_parts(x))
         if type(x) is functools.partial:
             return "partial", self._plain((x.func, x.args, x.keywords))
         if isinstance(x, types.FunctionType):
             if not bodies.is_library_code(x):
+                self.has_foreign_code = True
                 self.names |= bodies.names_in(x)
                 return self._plain(bodies.function_parts(x))
             self.names |= bodies.names_reached_by(x)

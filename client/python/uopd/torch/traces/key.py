@@ -38,6 +38,8 @@ class TraceKey(NamedTuple):
     surroundings: Surroundings
     guards: SizeGuards
     has_meshes: bool
+    names: set[str]  # Of the graph's ops, and of what those call.
+    is_plain: bool  # The graph, its inputs' layouts and `add_surroundings` settle the trace.
 
 
 def key_of(module: fx.GraphModule, inputs: Sequence[Any]) -> TraceKey:
@@ -47,6 +49,7 @@ def key_of(module: fx.GraphModule, inputs: Sequence[Any]) -> TraceKey:
         raise Uncacheable("the graph does not come from Dynamo")
     about = Description()
     about.add_module(module)
+    has_foreign_code = about.has_foreign_code
     _add_replacements(about)
     _add_inputs(about, module, inputs)
     _add_settings(about)
@@ -57,7 +60,20 @@ def key_of(module: fx.GraphModule, inputs: Sequence[Any]) -> TraceKey:
         about.add(sharding.rules())
     guards = SizeGuards(mode.shape_env, about.symbols)
     about.add(guards.known(), guards.magnitudes())
-    return TraceKey(about.key(), about.surroundings, guards, bool(about.meshes))
+    is_shared = about.meshes or about.surroundings.groups
+    is_plain = not (has_foreign_code or is_shared or _sees_storage(about))
+    digest = about.key()
+    return TraceKey(digest, about.surroundings, guards, bool(about.meshes), about.names, is_plain)
+
+
+def add_surroundings(about: Description) -> None:
+    """The state of the process that bears on the ops and devices that `about` has met."""
+    _add_replacements(about)
+    _add_settings(about)
+
+
+def _sees_storage(about: Description) -> bool:
+    return any(map(_SEES_STORAGE.search, about.names))
 
 
 def _add_replacements(about: Description) -> None:
@@ -89,7 +105,7 @@ def _add_inputs(about: Description, module: fx.GraphModule, inputs: Sequence[Any
         first = {storage: i for i, storage in reversed(list(enumerate(storages)))}
         about.add([(first[s], x.storage_offset()) for s, x in zip(storages, tensors, strict=True)])
     # Dynamo guards no offset, so a trace that does not look at storage must suit every one.
-    if any(map(_SEES_STORAGE.search, about.names)):
+    if _sees_storage(about):
         about.add([x.storage_offset() for x in tensors])
 
 

@@ -19,11 +19,10 @@ from torch import fx
 from torch._library.fake_class_registry import FakeScriptObject
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from uopd.torch.nodes import is_random
-from uopd.torch.traces.bodies import contents_of, is_library_code
+from uopd.torch.nodes import is_random, nodes_in
+from uopd.torch.traces.bodies import IS_KNOWN_RELEASE, KNOWN_RELEASE, contents_of, is_library_code
 from uopd.torch.traces.store import Uncacheable
 
-KNOWN_RELEASE = "2.16"
 _PACKAGE = "torch.distributed.tensor"
 _PLAIN_PLACEMENTS = ("Shard", "_StridedShard", "Replicate", "Partial")
 _RULE_TABLES = ("op_to_rules", "op_strategy_funcs", "op_single_dim_strategy_funcs")
@@ -39,7 +38,7 @@ def is_dtensor(x: Any) -> bool:
 
 def has_dtensors(module: fx.GraphModule) -> bool:
     """Of one of Dynamo's graphs."""
-    return any(is_dtensor(node.meta.get("example_value")) for node in _nodes_in(module))
+    return any(is_dtensor(node.meta.get("example_value")) for node in nodes_in(module))
 
 
 def is_placement(x: Any) -> bool:
@@ -109,7 +108,7 @@ def rules() -> list[Any]:
 
 def check_ops_of(module: fx.GraphModule) -> None:
     """For a graph that was traced from DTensors, whose convolutions and draws use the global rank."""
-    for node in _nodes_in(module):
+    for node in nodes_in(module):
         if is_random(node) or "convolution" in str(node.target):
             raise Uncacheable(f"a graph with DTensors has {node.target}")
 
@@ -122,14 +121,9 @@ def check_storable(x: Any) -> None:
         raise Uncacheable(f"an input or an output has the placement {x!r}")
 
 
-def _nodes_in(module: fx.GraphModule) -> list[fx.Node]:
-    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
-    return [node for graph in graphs for node in graph.nodes]
-
-
 def _check_version() -> None:
     """This file lists private state of DTensor's, which differs from release to release."""
-    if not torch.__version__.startswith(f"{KNOWN_RELEASE}."):
+    if not IS_KNOWN_RELEASE:
         raise Uncacheable(f"a graph with DTensors is cached only under PyTorch {KNOWN_RELEASE}")
 
 

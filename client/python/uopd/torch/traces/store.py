@@ -34,6 +34,16 @@ def is_enabled() -> bool:
     return current_options().cache_traces and not torch.compiler.config.force_disable_caches
 
 
+def find(key: bytes) -> bytes:
+    """An entry, or nothing. No process waits for this one to make it."""
+    with uopd.default_client().claim_trace(key, _LEAST_PATIENCE_SECONDS) as stored:
+        return stored or b""
+
+
+def put(key: bytes, data: bytes) -> bool:
+    return uopd.default_client().put_trace(key, data)
+
+
 def find_or_make(
     key: bytes,
     nodes: int,
@@ -67,6 +77,6 @@ def find_or_make(
                     log.info("not cached: %s", cause)
                 return made
             finally:
-                if data != stored and not client.put_trace(name, data) and data:
-                    client.put_trace(name, b"")  # It may have been too large.
+                if data != stored and not put(name, data) and data:
+                    put(name, b"")  # It may have been too large.
     return make()
