@@ -88,15 +88,18 @@ def warm(job, folder, rounds):
     """A first step starts after the call of torch.compile, or the loading of the artifact."""
     with Daemon(folder, verify=False) as daemon:
         first = finish(launch("uopd", job, folder, daemon))
-        finish(launch("save", job, folder, daemon))
+        for task in ("save", "skip"):
+            finish(launch(task, job, folder, daemon))
         daemon.restart()
-        steps = {task: [] for task in ("plain", "eager", "uopd", "load")}
+        steps = {task: [] for task in ("plain", "eager", "uopd", "skip", "load")}
         for _ in range(rounds):
             for task, each in steps.items():
                 each.append(finish(launch(task, job, folder, daemon)))
     check_agreement([*[x for each in steps.values() for x in each], first])
     if any(x["traces"] for x in steps["uopd"] + steps["load"]):
         raise RuntimeError(f"a warm process traced {job.name} again")
+    if any(x["frames"] for x in steps["skip"]):
+        raise RuntimeError(f"Dynamo ran again for {job.name}, despite skip_dynamo")
     step, setup = (
         {task: statistics.median(x[kind] for x in each) for task, each in steps.items()}
         for kind in ("step", "setup")
@@ -106,6 +109,8 @@ def warm(job, folder, rounds):
         "warm": step["uopd"],
         'backend="eager"': step["eager"],
         'warm / backend="eager"': step["uopd"] / step["eager"],
+        "with skip_dynamo": step["skip"],
+        'with skip_dynamo / backend="eager"': step["skip"] / step["eager"],
         "torch.compile's own call, with imports": setup["uopd"],
         "from an artifact": step["load"],
         "plain eager": step["plain"],
@@ -180,6 +185,7 @@ def loop(name, folder):
             figures[f"{label}: median of the rest"] = statistics.median(later)
             figures[f"{label}: slowest of the rest"] = max(later)
             if is_compiled:
+                figures[f"{label}: Dynamo's graphs"] = run["frames"]
                 figures[f"{label}: AOTAutograd's traces"] = run["traces"]
                 figures[f"{label}: programs compiled"] = (
                     daemon.stats()["programs_compiled"] - before
@@ -226,7 +232,7 @@ def can_be_saved(guards):
 
 
 def first_step(task, job, folder):
-    """`task` is a backend, "plain" for none, "save" or "load" for an artifact, or "marked"."""
+    """`task` is a backend, "plain" for none, "save" or "load" for an artifact, "skip" or "marked"."""
     import torch
     from torch._dynamo.utils import counters
 
@@ -247,6 +253,9 @@ def first_step(task, job, folder):
         function = torch.compile(function, backend="uopd", fullgraph=True, options=options)
         function = function.aot_compile((arguments, {}))
         function.save_compiled_function(path)
+    elif task == "skip":
+        options = {"skip_dynamo": True}
+        function = torch.compile(function, backend="uopd", fullgraph=True, options=options)
     elif task != "plain":
         function = torch.compile(function, backend=task, fullgraph=True)
     ready = time.perf_counter()
@@ -260,6 +269,7 @@ def first_step(task, job, folder):
         "step": seconds,
         "results": [loss.item(), norm.item()],
         "traces": counters["aot_autograd"]["total"],
+        "frames": counters["stats"]["unique_graphs"],
     }
 
 

@@ -21,7 +21,8 @@ SHARDED_STEPS = 20
 
 
 def report(seconds, results):
-    return {"steps": seconds, "results": results, "traces": counters["aot_autograd"]["total"]}
+    traces, frames = counters["aot_autograd"]["total"], counters["stats"]["unique_graphs"]
+    return {"steps": seconds, "results": results, "traces": traces, "frames": frames}
 
 
 def sentences(count, seed):
