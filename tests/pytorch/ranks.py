@@ -24,7 +24,7 @@ import uopd.torch
 from tests.pytorch.agreement import Twins, check, randn
 from tests.pytorch.test_trace_cache import new_process
 from uopd.fallback import FallbackWarning
-from uopd.torch.launch import CpuLauncher
+from uopd.runtime import Submitter
 from uopd.torch.traces.bodies import IS_KNOWN_RELEASE
 
 CASES = {}
@@ -175,12 +175,12 @@ def a_product_runs_while_a_collective_is_in_flight(mesh):
         first, second = x @ weight, x.t() @ x
         return collectives.all_reduce(first, "sum", mesh) / 2, second
 
-    def launch(*args, launch=CpuLauncher.launch):
+    def submit(*args, submit=Submitter.submit):
         in_flight.append(torch._C._distributed_c10d._get_work_registry_size())
-        launch(*args)
+        submit(*args)
 
     in_flight = []
-    with mock.patch.object(CpuLauncher, "launch", launch):
+    with mock.patch.object(Submitter, "submit", submit):
         check(step, torch.randn(4, 5), torch.randn(5, 3))
     assert in_flight == [0, 1, 0]
 

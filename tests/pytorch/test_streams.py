@@ -5,19 +5,19 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from tests.pytorch.agreement import assert_close, outputs_and_gradients, randn
-from uopd.torch.launch import CpuLauncher
+from uopd.runtime import Submitter
 
 
 @pytest.fixture
 def log(monkeypatch):
     """The stream that was current for each program that ran."""
-    entries, launch = [], CpuLauncher.launch
+    entries, submit = [], Submitter.submit
 
     def logged(*args):
         entries.append(torch.cpu.current_stream())
-        launch(*args)
+        submit(*args)
 
-    monkeypatch.setattr(CpuLauncher, "launch", logged)
+    monkeypatch.setattr(Submitter, "submit", logged)
     return entries
 
 

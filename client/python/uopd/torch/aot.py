@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
+from torch._functorch._aot_autograd import graph_compile
 from torch._guards import TracingContext
+from torch._logging._internal import trace_log
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from uopd.torch import autocast, dry_run, overlap
@@ -88,6 +92,13 @@ def load_trace(trace: Trace, held: Sequence[torch.Tensor]) -> Traced:
     return Traced(unused.watch(function) if backward else function, trace)
 
 
+def _printing_only_for_logs() -> contextlib.AbstractContextManager[Any]:
+    """AOTAutograd turns both graphs into text in any case, which is a tenth of its time."""
+    if graph_compile.aot_graphs_log.isEnabledFor(logging.INFO) or trace_log.handlers:
+        return contextlib.nullcontext()
+    return mock.patch.object(graph_compile, "_log_fw_bw_graphs", lambda *_: (None, None))
+
+
 class _Tracer:
     def __init__(
         self, module: fx.GraphModule, inputs: Sequence[Any], keeps_entry: bool, repeats: Repeats
@@ -121,6 +132,7 @@ class _Tracer:
         with (
             autocast.for_forward_only(module),
             torch._functorch.config.patch(settings),
+            _printing_only_for_logs(),
             taking_entry(module, self.trace) if self._keeps_entry else contextlib.nullcontext(),
         ):
             function = backend(module, inputs)

@@ -35,12 +35,13 @@ class CpuLauncher:
         assert translation.graph is not None
         self._is_random, self._faults = translation.is_random, translation.faults
         self.flag_count = len(self._faults)
+        self.is_plain = not self._is_random and not self._faults
         # PyTorch's threads spin after each eager op, so a second pool would find the cores taken.
         threads = Threads(torch.get_num_threads(), _openmp_team())
         self.program: Program = uopd.default_client().compile(translation.graph, threads=threads)
 
     def launch(self, submitter: Submitter, addresses: list[int], variables: Sequence[int]) -> None:
-        if not self._is_random and not self._faults:
+        if self.is_plain:
             submitter.submit([*addresses, 0, 0], variables)
             return
         seed, passed = ctypes.c_int64(), ctypes.create_string_buffer(self.flag_count)
@@ -56,6 +57,7 @@ class CudaLauncher:
     """Its device must be the current one. It never waits for the GPU."""
 
     allocate: Allocator = staticmethod(_guards._empty_strided_cuda)
+    is_plain = False  # Whether a launch is no more than a submission.
 
     def __init__(self, translation: Translation, place: Place) -> None:
         assert translation.graph is not None

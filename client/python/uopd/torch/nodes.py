@@ -15,6 +15,7 @@ from uopd.torch.sizes import SYMBOLIC, Symbol, symbols_of, unwrap
 
 aten = torch.ops.aten
 IS_DONATION = "uopd_is_donation"  # In the `meta` of a copy into a tensor that is no longer needed.
+_NUMBERS = (*SYMBOLIC, int, float)
 _EQUALITY_TESTS = (
     aten.eq.Tensor,
     aten._cdist_backward.default,
@@ -36,13 +37,13 @@ def example(node: fx.Node) -> Any:
 
 
 def is_number(node: fx.Node) -> bool:
-    return isinstance(example(node), (*SYMBOLIC, int, float))
+    return isinstance(node.meta.get("val"), _NUMBERS)
 
 
 def tensors_of(node: fx.Node) -> list[torch.Tensor]:
-    value = example(node)
-    leaves = [value] if isinstance(value, torch.Tensor) else tree_leaves(value)
-    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if isinstance(value := node.meta.get("val"), torch.Tensor):
+        return [value]
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def expected_value(number: Any) -> Any:
@@ -65,8 +66,11 @@ def _expected_count(x: torch.Tensor) -> int:
 
 
 def symbols_in(node: fx.Node) -> set[Symbol]:
+    value = example(node)
+    if isinstance(value, torch.Tensor) and not value._has_symbolic_sizes_strides:
+        return set()
     if is_number(node):
-        return symbols_of([unwrap(example(node))])
+        return symbols_of([unwrap(value)])
     dynamic = [x for x in tensors_of(node) if x._has_symbolic_sizes_strides]
     return symbols_of(unwrap(size) for x in dynamic for size in (*x.shape, *x.stride()))
 
@@ -110,7 +114,12 @@ def is_random(node: fx.Node) -> bool:
 
 def is_complex(node: fx.Node) -> bool:
     """Whether it takes or gives a complex tensor."""
-    return any(x.is_complex() for each in (node, *node.all_input_nodes) for x in tensors_of(each))
+    return any(x.dtype.is_complex for x in tensors_around(node))
+
+
+def tensors_around(node: fx.Node) -> list[torch.Tensor]:
+    """Its results, and then its arguments."""
+    return [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]
 
 
 def is_lazy(node: fx.Node) -> bool:

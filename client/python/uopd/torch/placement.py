@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -42,8 +43,12 @@ def tf32_settings() -> tuple[bool, bool]:
 def follows_tf32_settings(node: fx.Node) -> bool:
     """Whether it is a product, a convolution or attention on a GPU."""
     op = getattr(node.target, "overloadpacket", None)
-    is_product = op in _PRODUCTS or "attention" in str(op) or "grouped_mm" in str(op)
-    return (is_product or op in _CONVOLUTIONS) and any(x.is_cuda for x in tensors_of(node))
+    return _multiplies(op) and any(x.is_cuda for x in tensors_of(node))
+
+
+@functools.cache
+def _multiplies(op: Any) -> bool:
+    return op in (*_PRODUCTS, *_CONVOLUTIONS) or "attention" in str(op) or "grouped_mm" in str(op)
 
 
 def device_of(node: fx.Node) -> torch.device | None:

@@ -29,7 +29,7 @@ from uopd.torch.nodes import (
     is_mutation,
     is_number,
     is_view,
-    tensors_of,
+    tensors_around,
 )
 from uopd.torch.placement import Place, is_host_scalar
 from uopd.torch.sizes import (
@@ -56,7 +56,7 @@ class UnsupportedNode(UnsupportedError):
 
 def check_supported(node: fx.Node) -> None:
     """Raises UnsupportedNode for all that can be told without lowering the node."""
-    for tensor in [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]:
+    for tensor in tensors_around(node):
         if tensor.device.type not in ("cpu", "cuda"):
             raise UnsupportedNode(node, f"on {tensor.device.type}")
         is_pair = tensor.dtype in PART_TYPES and node.target in COMPLEX_LOWERINGS
@@ -68,8 +68,9 @@ def check_supported(node: fx.Node) -> None:
             raise UnsupportedNode(node, "for tensors that are not plainly strided")
     if is_lazy(node) and not is_view(node):
         raise UnsupportedNode(node, "for a result that is lazily negated or conjugated")
-    special = node.target in STORAGE_OPS or is_mutation(node) or is_complex(node)
-    if not special and find_lowering(node.target) is None:
+    if find_lowering(node.target) is None and not (
+        node.target in STORAGE_OPS or is_mutation(node) or is_complex(node)
+    ):
         raise UnsupportedNode(node, "")
 
 

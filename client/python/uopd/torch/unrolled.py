@@ -11,7 +11,7 @@ import torch
 from uopd.errors import GraphError
 
 _SOURCE = """
-def bind(inputs, outputs, allocate, launcher, submitter, sizes, otherwise):
+def bind(inputs, outputs, allocate, submit, sizes, otherwise):
     [{input_layouts}], [{output_layouts}] = inputs, outputs
 
     def run(tensors):
@@ -24,7 +24,7 @@ def bind(inputs, outputs, allocate, launcher, submitter, sizes, otherwise):
             return otherwise(tensors)
         results = [{allocations}]
         try:
-            launcher.launch(submitter, [{addresses}], sizes)
+            submit(({addresses}, 0, 0), sizes)  # It has no seed and no checks.
         except GraphError:  # Nothing has run. A written input may overlap another.
             return otherwise(tensors)
         return results

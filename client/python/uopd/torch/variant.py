@@ -146,7 +146,8 @@ class _Binding:
         self._scalars = [(i, _BITS[inputs[i].dtype.itemsize]) for i in variant.by_value]
         self._sizes = [values[symbol] for symbol in variant.variables]
         is_few = len(inputs) + len(outputs) <= _FEW_TENSORS
-        self.is_simple = is_few and self._is_in_place and not self._short and not self._stand_ins
+        is_direct = self._is_in_place and not self._short and not self._stand_ins
+        self.is_simple = is_few and is_direct and self._launcher.is_plain
         self._submitter = Submitter(
             self._launcher.program,
             [*[slot.extent for slot in inputs + outputs], 8, self._launcher.flag_count],
@@ -163,7 +164,7 @@ class _Binding:
         """A faster `run`, for a simple binding on the CPU."""
         inputs = [(x.shape, x.strides, x.dtype) for x in self._inputs]
         outputs = list(zip(*self._allocations, strict=True))
-        parts = self._allocate, self._launcher, self._submitter, self._sizes, self._run_with_copies
+        parts = self._allocate, self._submitter.submit, self._sizes, self._run_with_copies
         return unrolled.binder(len(inputs), len(outputs))(inputs, outputs, *parts)
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:

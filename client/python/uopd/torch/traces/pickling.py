@@ -27,6 +27,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from uopd.torch.nodes import expected_value
 from uopd.torch.sizes import SYMBOLIC, Symbol
 from uopd.torch.traces import sharding
 from uopd.torch.traces.description import Surroundings, group_argument, position_in
@@ -189,16 +190,16 @@ def _fake_tensor(
     loading = _loading.get()
     sizes = [x if isinstance(x, int) else x.node.expr for x in (*shape, *strides, offset)]
     if (key := (*sizes, dtype, device, is_conj, is_neg)) not in loading.tensors:
-        # Ops on the meta device are many times faster than on fake tensors, but take no symbols.
-        is_static = all(isinstance(size, int) for size in sizes)
-        mode = contextlib.nullcontext() if is_static else loading.mode
+        # The meta device is many times faster than fake tensors, but takes no size that data decides.
+        is_known = None not in map(expected_value, (*shape, *strides, offset))
+        mode = contextlib.nullcontext() if is_known else loading.mode
         with mode, loading.mode.shape_env.suppress_guards(), torch.inference_mode(False):
-            where = "meta" if is_static else device
+            where = "meta" if is_known else device
             x = torch.empty_strided(shape, strides, dtype=dtype, device=where)
             if sizes[-1] != 0:
                 length = offset + x.untyped_storage().nbytes() // dtype.itemsize
                 x = x.new_empty([length]).as_strided(shape, strides, offset)
-            x = FakeTensor(loading.mode, x, device) if is_static else x
+            x = FakeTensor(loading.mode, x, device) if is_known else x
         torch._C._set_conj(x, is_conj)
         torch._C._set_neg(x, is_neg)
         loading.tensors[key] = x

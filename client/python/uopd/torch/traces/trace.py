@@ -16,7 +16,7 @@ from unittest import mock
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd import autograd_cache
+from torch._functorch._aot_autograd import autograd_cache, graph_compile
 from torch._functorch._aot_autograd.schemas import MutationType, OutputType
 from torch._inductor.output_code import OutputCode
 
@@ -114,12 +114,15 @@ def taking_entry(module: fx.GraphModule, trace: Trace) -> Iterator[None]:
     """
     cache, nonce = autograd_cache.AOTAutogradCache, uuid.uuid4().hex
     their_key, their_save = autograd_cache.autograd_cache_key, cache.save
+    serialize = graph_compile.serialize_graph_module  # It is slow, and only their entries need it.
 
     def key(graph: Any, *args: Any, **options: Any) -> tuple[str, Sequence[str]]:
         return (nonce, []) if graph is module else their_key(graph, *args, **options)
 
     def save(key: str, entry: Any, *args: Any, **options: Any) -> None:
         if key != nonce:
+            if entry.serialized_bw_module is not None:
+                entry.serialized_bw_module = serialize(entry.serialized_bw_module)
             their_save(key, entry, *args, **options)
             return
         texts = [field.name for field in dataclasses.fields(entry) if field.name.endswith("_str")]
@@ -138,5 +141,6 @@ def taking_entry(module: fx.GraphModule, trace: Trace) -> Iterator[None]:
         torch._functorch.config.patch(**settings, enable_remote_autograd_cache=False),
         mock.patch.object(autograd_cache, "autograd_cache_key", key),
         mock.patch.object(cache, "save", staticmethod(save)),
+        mock.patch.object(graph_compile, "serialize_graph_module", lambda backward: backward),
     ):
         yield
