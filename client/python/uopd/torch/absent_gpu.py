@@ -30,11 +30,12 @@ def as_if_on_a_gpu(capability: tuple[int, int]) -> Iterator[None]:
     def for_gpu(self: Any, device_type: str, *args: Any, **options: Any) -> None:
         original(self, "cuda" if device_type == "cpu" else device_type, *args, **options)
 
-    def select_convolution(x: torch.Tensor, *args: Any, **options: Any) -> Any:
+    def select_convolution(*args: Any, **options: Any) -> Any:
         """The choice decides the result's layout. Every GPU that uopd compiles for has cuDNN."""
+        x = args[0] if args else options["input"]
         if x.is_cuda and torch.backends.cudnn.enabled and x.numel():
             return torch._C._ConvBackend.Cudnn
-        return select(x, *args, **options)
+        return select(*args, **options)
 
     with contextlib.ExitStack() as stack:
         dtype = _callers_autocast_type()

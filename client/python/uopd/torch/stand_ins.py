@@ -52,7 +52,7 @@ class StandIns(FakeTensorMode):
             meta.set_(storage, x.storage_offset(), x.shape, x.stride())
             torch._C._set_conj(meta, x.is_conj())
             torch._C._set_neg(meta, x.is_neg())
-            fake: Tensor = FakeTensor(self, meta, device, requires_grad=x.requires_grad)
+            fake: Tensor = FakeTensor(self, meta.requires_grad_(x.requires_grad), device)
             with self:
                 if isinstance(x, torch.nn.Parameter):
                     fake = torch.nn.Parameter(fake, x.requires_grad)
