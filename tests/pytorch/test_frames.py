@@ -1,18 +1,24 @@
 """A job that finds another's frame skips Dynamo, but only if Dynamo would have made the same of it."""
 
 import contextlib
+import contextvars
 import dataclasses
 import enum
 import functools
+import gc
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import distributed, nn
+from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch._dynamo.utils import counters
 from torch.nn import functional as F
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -161,8 +167,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_job_that_differs_in_one_thing_is_traced(change, monkeypatch):
     with torch.compiler.config.patch(cache_key_tag="one first job for all changes"):
-        run_job(Net(), torch.randn(3, 4))
-        assert run_job(Net(), torch.randn(3, 4)) == 0
+        assert any(run_job(Net(), torch.randn(3, 4)) == 0 for _ in range(2))
         model = Net()
         CHANGES[change](model, monkeypatch)
         assert run_job(model, torch.randn(3, 4)) > 0
@@ -233,6 +238,110 @@ def test_a_found_frame_has_its_effects_and_its_guards():
     assert counters["stats"]["unique_graphs"] == before + 1
     assert model(x.double()).value[0] == 10
     assert counters["stats"]["unique_graphs"] == before + 2
+
+
+def test_a_found_frame_has_the_guards_that_dynamo_made():
+    listings = []
+    for graphs in (1, 0):
+        assert run_job(Net(), torch.randn(3, 4)) == graphs
+        (entry,) = _debug_get_cache_entry_list(Net.forward.__code__)
+        # Addresses and numbered names differ, and so do the comments on where a guard is from.
+        lines = (
+            re.sub(r"\d{6,}|___\d+|\s+(#|\(HINT).*", "", x) for x in entry.guard_manager.code_parts
+        )
+        listings.append(sorted(x for x in lines if ".size()" not in x))  # Those are worded anew.
+    assert listings[0] == listings[1]
+
+
+def test_a_found_frame_notices_changes_in_its_process():
+    run_job(Net(), torch.randn(3, 4))
+    model, x = Net(), torch.randn(9, 4)
+    assert run_job(model, x[:3]) == 0
+    before = counters["stats"]["unique_graphs"]
+    for scale, rows in [(2, 9), (3, 3), (2, 1), (2, 4)]:
+        model.scale = scale
+        torch.testing.assert_close(
+            model._compiled_call_impl._compiled(x[:rows]), model.forward(x[:rows])
+        )
+    assert counters["stats"]["unique_graphs"] == before + 3
+
+
+@pytest.mark.parametrize("graphs_before", [0, 1])
+def test_no_frame_keeps_its_model_or_its_input(graphs_before):
+    for _ in range(graphs_before):
+        run_job(Net(), torch.randn(3, 4))
+    model, x = Net(), torch.randn(3, 4)
+    assert run_job(model, x) == 1 - graphs_before
+    references = list(map(weakref.ref, (model, model.first.weight, x)))
+    del model, x
+    gc.collect()
+    assert [each() for each in references] == [None] * 3
+
+
+def graphs_for_sizes(sizes):
+    torch._dynamo.reset()
+    before = counters["stats"]["unique_graphs"]
+    compiled = torch.compile(shifted, backend="uopd", fullgraph=True, options={"skip_dynamo": True})
+    for size in sizes:
+        assert compiled(torch.ones(size)).equal(torch.full((size,), 2.0))
+    return counters["stats"]["unique_graphs"] - before
+
+
+def test_a_second_size_after_a_found_frame_is_symbolic():
+    assert [graphs_for_sizes([2]), graphs_for_sizes([2, 3, 4, 5])] == [1, 1]
+
+
+def test_frames_for_single_sizes_do_not_use_up_the_recompile_limit():
+    with torch._dynamo.config.patch(recompile_limit=4):
+        assert [graphs_for_sizes([n]) for n in range(2, 7)] == [1] * 5
+        assert graphs_for_sizes(range(2, 12)) == 1
+
+
+def test_a_float_that_tracing_had_to_fix_counts_by_its_value():
+    def job(k):
+        torch._dynamo.reset()
+        before = counters["stats"]["unique_graphs"]
+        options = {"backend": "uopd", "dynamic": True, "options": {"skip_dynamo": True}}
+        assert torch.compile(lambda x, k: x + int(k), **options)(torch.zeros(()), k) == int(k)
+        return counters["stats"]["unique_graphs"] - before
+
+    assert [job(k) for k in (1.5, 1.5, 2.5)] == [1, 0, 1]
+
+
+def test_threads_find_one_frame():
+    run_job(Net(), torch.randn(3, 4))
+    torch._dynamo.reset()
+    before, x = counters["stats"]["unique_graphs"], torch.randn(3, 4)
+    models = [compile_model(Net()) for _ in range(4)]
+    with ThreadPoolExecutor(len(models)) as pool:
+        calls = [pool.submit(contextvars.copy_context().run, model, x.clone()) for model in models]
+    results = [call.result() for call in calls]
+    torch.testing.assert_close(results, [model.forward(x) for model in models])
+    assert counters["stats"]["unique_graphs"] == before
+
+
+class Wide(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(640, 640), nn.Linear(640, 640)
+
+    def forward(self, x):
+        return self.second(self.first(x))
+
+
+@pytest.mark.parametrize(
+    ("make", "graphs"), [(lambda: Plain(640, 4), [1, 1, 0]), (Wide, [1, 1, 1])], ids=["one", "two"]
+)
+def test_data_parallel_jobs_share_a_frame_only_if_gradients_fill_one_bucket(make, graphs):
+    def job(wrap):
+        torch._dynamo.reset()
+        before, model, x = counters["stats"]["unique_graphs"], make(), torch.randn(3, 640)
+        torch.testing.assert_close(wrap(compile_model(model))(x), model.forward(x))
+        return counters["stats"]["unique_graphs"] - before
+
+    parallel = nn.parallel.DistributedDataParallel
+    with as_rank(0):
+        assert [job(wrap) for wrap in (lambda model: model, parallel, parallel)] == graphs
 
 
 class Calling(nn.Module):

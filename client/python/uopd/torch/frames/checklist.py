@@ -9,14 +9,16 @@ import importlib
 import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch._dynamo import guards, output_graph
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch._guards import ChainedSource, Guard, GuardsSet, Source
 from torch.fx.experimental.symbolic_shapes import _ShapeGuardsHelper
 from torch.utils._ordered_set import OrderedSet
 
-from uopd.torch.frames.portraits import Portraits, magnitude
+from uopd.torch.frames.portraits import Portraits, globals_of, magnitude
 from uopd.torch.traces.description import Description
 from uopd.torch.traces.key import add_surroundings
 from uopd.torch.traces.store import Uncacheable
@@ -102,6 +104,7 @@ class Checklist:
     unguarded: list[Source]  # What Dynamo has read, and trusts not to change.
     identified: list[Source]  # Objects whose identity it guards only because `id` was called.
     ordered: list[Source]  # Dictionaries whose order matters.
+    iterated: list[Source]  # Likewise, sets.
     layouts: dict[Source, dict[str, list[int | None]]]  # Tensors' sizes and strides, where fixed.
     conditions: list[str]  # On symbolic sizes.
     queries: list[Query]
@@ -123,14 +126,17 @@ class Checklist:
         read = _Reader(scope.locals, scope.globals | self.added_globals(scope))
         found = [self._finding(check, read, portraits) for check in self.checks]
         found += [portraits.sketch(read(source)) for source in self.unguarded]
-        found += [portraits.whole(list(read(source))) for source in self.ordered]
+        found += [portraits.whole(list(read(source))) for source in self.ordered + self.iterated]
         found += map(portraits.outline, read.values.values())
         found += [_answer(query, portraits) for query in self.queries]
         found += map(portraits.whole, self.kept.values())
+        found.append(globals_of(scope.code, scope.globals))
         about = Description()
         about.names.update(self.graph_names)
         about.add(self.devices)
-        add_surroundings(about)
+        # Tracing leaves the floats that it has fixed here. The frame's key has those from before.
+        with mock.patch.object(TensorifyState, "force_specializations", set()):
+            add_surroundings(about)
         return hashlib.sha256(about.key() + ascii(found).encode()).digest()
 
     def _finding(self, check: Check, read: _Reader, portraits: Portraits) -> Any:
@@ -184,7 +190,10 @@ def _guard_of(check: Check) -> Guard:
 
 
 def _answer(query: Query, portraits: Portraits) -> Any:
-    result = query.function(*query.args, **query.options)
+    try:
+        result = query.function(*query.args, **query.options)
+    except Exception as error:  # noqa: BLE001 - The traced code may have caught it.
+        return portraits.whole((type(error), str(error)))
     is_a_record = type(result).__name__.endswith(("DeviceProperties", "ModuleSpec"))
     return getattr(result, "origin", repr(result)) if is_a_record else portraits.whole(result)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _collections_abc
+import builtins
 import enum
 import functools
 import importlib
@@ -23,6 +25,13 @@ BY_NAME = (
     *(type, enum.Enum, types.FunctionType, types.BuiltinFunctionType),
     *(types.ModuleType, functools._lru_cache_wrapper),
 )
+# Python's classes that are not where their names say, such as `generator`.
+_UNNAMED = {
+    x.__name__: x
+    for home in (types, _collections_abc)
+    for x in vars(home).values()
+    if isinstance(x, type) and x.__module__ == "builtins" and not hasattr(builtins, x.__name__)
+}
 
 
 def dumps(value: Any) -> bytes:
@@ -45,9 +54,15 @@ class _Pickler(pickle.Pickler):
             home, name = sys.modules.get(x.__module__), x.__name__
             if getattr(home, name, None) is x and x is not getattr:
                 return getattr, (home, name)
+        if isinstance(x, type) and _UNNAMED.get(x.__name__) is x:
+            return _unnamed, (x.__name__,)
         if type(x) in LITERALS or isinstance(x, _BY_VALUE + BY_NAME):
             return NotImplemented
         raise Uncacheable(f"it refers to a {type(x).__qualname__}")
+
+
+def _unnamed(name: str) -> type:
+    return _UNNAMED[name]
 
 
 def _code(data: bytes, constants: tuple[Any, ...]) -> types.CodeType:

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import functools
 import hashlib
-import importlib.metadata
-import importlib.util
-import re
-import sysconfig
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,24 +14,15 @@ from torch import fx
 from torch._dynamo import convert_frame, guards
 from torch._dynamo import source as sources
 from torch._dynamo.output_graph import OutputGraph
-from torch._dynamo.variables import (
-    SkipFunctionVariable,
-    TorchInGraphFunctionVariable,
-    UserDefinedObjectVariable,
-    VariableTracker,
-    functions,
-)
 from torch._guards import ChainedSource, Guard, Source
 
 from uopd.torch.frames import pickles
-from uopd.torch.frames.checklist import Check, Checklist, Query
-from uopd.torch.traces import bodies
+from uopd.torch.frames.checklist import Check, Checklist
+from uopd.torch.frames.portraits import Portraits, is_settled_by_versions
+from uopd.torch.frames.readings import Readings
 from uopd.torch.traces.key import TraceKey, key_of
 from uopd.torch.traces.store import Uncacheable
 
-# PyTorch's functions that answer from the state of their process, and change none.
-_ASKS = re.compile(r"(^|_)(is|are|has|get|current|count|enabled|available|version)(_|$)")
-_LOOKS_FOR_PACKAGES = (importlib.util.find_spec, importlib.metadata.version)
 # Dynamo goes straight to a module's `forward` unless these have been replaced.
 _SKIPPED_METHODS = ("_call_impl", "_wrapped_call_impl", "_compiled_call_impl")
 _ROOTS = (sources.LocalSource, sources.GlobalSource, sources.ImportSource)
@@ -53,23 +39,29 @@ class _Graph(NamedTuple):
 class Recording:
     def __init__(self) -> None:
         self._graphs: list[_Graph] = []
-        self._queries: list[Query] = []
-        self._refusal: str | None = None
+        self._read = Readings()
         self._checklist: Checklist | None = None
         self._kept: dict[str, Any] = {}
-        self._ids: set[int] = set()  # What the traced code's calls of `id` gave.
-        self._identified: dict[Source, None] = {}
-        self.codes: list[types.CodeType] = []  # All that Dynamo has stepped through.
+        self._codes: list[types.CodeType] = []  # All that Dynamo has stepped through.
 
     def result(self) -> tuple[Checklist, str, bytes]:
         """With the compiled graph's name and bytes. Raises Uncacheable."""
-        if self._refusal or not self._checklist:
-            raise Uncacheable(self._refusal or "Dynamo has skipped it")
+        if self._read.refusal or not self._checklist:
+            raise Uncacheable(self._read.refusal or "Dynamo has skipped it")
         return self._checklist, str(self._graphs[0].name), self._graphs[0].data
+
+    def check_all_is_in(self, portraits: Portraits) -> None:
+        """`portraits` have been made of the checklist's items."""
+        for code in self._codes:
+            if code not in portraits.codes and not is_settled_by_versions(code):
+                raise Uncacheable(f"no guard leads to the code of {code.co_qualname}")
+        for number in portraits.left_out.intersection(self._read.sourceless):
+            kind = type(self._read.sourceless[number])
+            raise Uncacheable(f"no guard leads into a {kind.__qualname__} that it reads")
 
     def check_no_address_in(self, data: bytes) -> None:
         """Code may tell objects apart by their ids, but no id may outlast the trace."""
-        for number in self._ids:
+        for number in self._read.ids:
             texts = f"{number}".encode(), f"{number:x}".encode()
             if any(x in data for x in (*texts, number.to_bytes(8, "little").rstrip(b"\0"))):
                 raise Uncacheable("it keeps a result of id(), which differs between processes")
@@ -78,30 +70,29 @@ class Recording:
         self, module: fx.GraphModule, inputs: Sequence[Any], dump: Callable[[], bytes]
     ) -> None:
         """The backend calls this with each of Dynamo's graphs that it has traced."""
-        with self._noting_refusal():
+        try:
             key = key_of(module, inputs)
             if not key.is_plain:
                 raise Uncacheable("its graph has a custom op, a collective or a view of storage")
             self._graphs.append(_Graph(module.meta.get("backend_id"), key, dump()))
+        except Uncacheable as cause:
+            self._read.refuse(cause)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Dynamo has no hooks for these. It traces one frame at a time, under its own lock."""
-        spies: list[tuple[Any, str, Callable[..., None]]] = [
-            (convert_frame.DynamoOutput, "build_guards", self._after_guards),
-            (TorchInGraphFunctionVariable, "call_function", self._after_call),
-            (SkipFunctionVariable, "call_function", self._after_call),
-            (VariableTracker, "get_id", self._after_id),
-            (functions, "invoke_and_store_as_constant", self._after_constant_call),
-        ]
-        with contextlib.ExitStack() as stack:
-            stack.callback(current.reset, current.set(self))
-            for owner, name, spy in spies:
-                followed = self._followed_by(getattr(owner, name), spy)
-                stack.enter_context(mock.patch.object(owner, name, followed))
-            keep = self._naming_alike(OutputGraph.install_global_by_id)
-            stack.enter_context(mock.patch.object(OutputGraph, "install_global_by_id", keep))
-            yield
+        keep = self._naming_alike(OutputGraph.install_global_by_id)
+        token = current.set(self)
+        try:
+            with (
+                self._read.watching(),
+                self._read.following(
+                    convert_frame.DynamoOutput, "build_guards", self._after_guards
+                ),
+                mock.patch.object(OutputGraph, "install_global_by_id", keep),
+            ):
+                yield
+        finally:
+            current.reset(token)
 
     def _naming_alike(self, install: Callable[..., str]) -> Callable[..., str]:
         """Dynamo names a global for its object's address. A class can have one name everywhere."""
@@ -117,69 +108,20 @@ class Recording:
 
         return keep
 
-    def _followed_by(self, function: Callable[..., Any], spy: Callable[..., None]) -> Any:
-        @functools.wraps(function)
-        def call(*args: Any, **options: Any) -> Any:
-            result = function(*args, **options)
-            with self._noting_refusal():
-                spy(*args, **options)
-            return result
-
-        return call
-
-    @contextlib.contextmanager
-    def _noting_refusal(self) -> Iterator[None]:
-        try:
-            yield
-        except Uncacheable as cause:
-            self._refusal = self._refusal or str(cause)
-
-    def _after_call(self, called: Any, tx: Any, args: Sequence[Any], kwargs: Any) -> None:
-        function = called.value
-        if isinstance(called, SkipFunctionVariable):
-            asks = any(function is each for each in _LOOKS_FOR_PACKAGES)
-        else:
-            asks = bool(_ASKS.search(getattr(function, "__name__", "")))
-        if asks and all(x.is_python_constant() for x in (*args, *kwargs.values())):
-            self._add_query(function, args, kwargs)
-        elif str(getattr(function, "__module__", "")).startswith("torch.distributed"):
-            raise Uncacheable(f"it calls {function.__name__}")
-
-    def _after_id(self, variable: Any, tx: Any) -> None:
-        if variable.source:  # Dynamo lets no other object's id out of a trace.
-            self._ids.add(id(tx.output.resolve_source_value(variable.source)))
-            if isinstance(variable, UserDefinedObjectVariable):
-                self._identified[variable.source] = None
-
-    def _after_constant_call(
-        self, tx: Any, function: Any, name: str, args: Any, named: Any
-    ) -> None:
-        """Of a function that is marked with `assume_constant_result`."""
-        if not all(x.is_python_constant() for x in (*args, *named.values())):
-            raise Uncacheable(f"the result of {name} is taken for a constant")
-        self._add_query(function, args, named)
-
-    def _add_query(self, function: Any, args: Sequence[Any], options: dict[str, Any]) -> None:
-        values = tuple(x.as_python_constant() for x in args)
-        query = Query(
-            function, values, {name: x.as_python_constant() for name, x in options.items()}
-        )
-        if query not in self._queries:
-            self._queries.append(query)
-
     def _after_guards(self, traced: Any, *args: Any, **options: Any) -> None:
         output = traced.tracer_output.output_graph
         self._check_shareable(output)
-        self.codes = list({id(code): code for code in output.traced_code}.values())
+        self._codes = list({id(code): code for code in output.traced_code}.values())
         listed = sorted(output.guards, key=Guard.sort_key)
         guarded = {guard.originating_source for guard in listed}
-        key = self._graphs[0].key
+        key, read = self._graphs[0].key, self._read
+        built = [source for source, attempt in read.sources.items() if attempt is output]
+        met = dict.fromkeys([*output.variable_tracker_cache, *built])
         self._checklist = Checklist(
             checks=list(map(_check_of, listed)),
-            unguarded=[
-                x for x in output.variable_tracker_cache if x not in guarded and _is_read(x)
-            ],
-            identified=list(self._identified),
+            unguarded=[x for x in met if x not in guarded and _is_read(x)],
+            identified=list(read.identified),
+            iterated=list(filter(_is_read, read.iterated)),
             ordered=sorted(output.guard_on_key_order, key=lambda source: source.name),
             layouts={
                 source: {name: guards.convert_to_concrete_values(x) for name, x in layout.items()}
@@ -189,8 +131,8 @@ class Recording:
             conditions=[
                 x for guard in listed if _is_on_sizes(guard) for x in guard.code_list or ()
             ],
-            queries=self._queries,
-            names=sorted({*_SKIPPED_METHODS}.union(*map(_names_in, self.codes))),
+            queries=read.queries,
+            names=sorted(read.names.union(_SKIPPED_METHODS, *map(_names_in, self._codes))),
             graph_names=sorted(key.names),
             devices=key.surroundings.devices,
             imports=dict(output.import_sources),
@@ -212,19 +154,11 @@ class Recording:
             raise Uncacheable("it has a tensor subclass")
 
 
-def is_settled_by_versions(code: types.CodeType) -> bool:
-    """Whether it is PyTorch's or Python's own."""
-    path, paths = code.co_filename, sysconfig.get_paths()
-    is_installed = path.startswith((paths["purelib"], paths["platlib"]))
-    is_standard = path.startswith((paths["stdlib"], "<frozen ")) and not is_installed
-    return is_standard or bodies.is_library_file(path)
-
-
 def _check_of(guard: Guard) -> Check:
     source, create = guard.originating_source, guard.create_fn
     kind = guard.create_fn_name()
-    if kind == "BUILTIN_MATCH" and getattr(source, "index", None) == "hash":
-        raise Uncacheable("it calls hash(), whose results differ between processes")
+    if kind == "BUILTIN_MATCH" and getattr(source, "index", None) in ("hash", "dir"):
+        raise Uncacheable(f"it calls {source.index}(), whose results differ between processes")
     if getattr(create, "args", ()) or guard.inner_create_fn() is not getattr(
         guards.GuardBuilder, kind, None
     ):

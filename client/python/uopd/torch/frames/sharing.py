@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._dynamo import config, convert_frame, utils
+from torch._dynamo import config, convert_frame, pgo, utils
 from torch._dynamo.bytecode_transformation import unique_id
 from torch._dynamo.cache_size import exceeds_recompile_limit
 from torch._dynamo.types import GuardedCode, wrap_guarded_code
@@ -26,7 +26,7 @@ from uopd.torch import dry_run, precompiled
 from uopd.torch.frames import pickles
 from uopd.torch.frames.checklist import Checklist, Scope
 from uopd.torch.frames.portraits import Portraits, code_digest
-from uopd.torch.frames.recording import Recording, is_settled_by_versions
+from uopd.torch.frames.recording import Recording
 from uopd.torch.options import Options, parse_options
 from uopd.torch.traces import store
 from uopd.torch.traces.bodies import IS_KNOWN_RELEASE
@@ -37,6 +37,9 @@ from uopd.torch.tracing import wrappers_around
 
 _CHECKLISTS_PER_KEY = 8
 _NAME_BYTES = 32
+# Stored frames may each suit one size. They leave this many of a function's entries to Dynamo, which
+# then makes the sizes symbolic.
+_ENTRIES_FOR_DYNAMO = 2
 # Settings of Dynamo's that differ between runs, and only say where to write logs.
 _IDLE_SETTINGS = ("debug_dir_root", "log_file_name", "base_dir")
 
@@ -74,7 +77,9 @@ def _find_or_trace(call: Any, options: Options, trace: Callable[[], Any]) -> Any
     except Uncacheable as cause:
         log.info("Dynamo traces %s on every run: %s", call.code.co_name, cause)
         return trace()
-    for name in _checklists_under(key):
+    limit = max(config.recompile_limit - _ENTRIES_FOR_DYNAMO, 1)
+    is_crowded = call.cache_size.will_compilation_exceed_specific_limit(limit)
+    for name in () if is_crowded else _checklists_under(key):
         try:
             if found := _load(name, scope, call):
                 return found
@@ -84,7 +89,7 @@ def _find_or_trace(call: Any, options: Options, trace: Callable[[], Any]) -> Any
         result = trace()
     try:
         if result.guarded_code:
-            _store(key, recording, scope, result.guarded_code.code)
+            _store(key, recording, scope, result.guarded_code.code, _sizes_seen(call))
     except Exception as cause:  # noqa: BLE001 - Reading its items runs the user's code.
         log.info("Dynamo traces %s on every run: %s", call.code.co_name, cause)
     return result
@@ -102,6 +107,9 @@ def _key_of(call: Any, options: Options) -> bytes:
         dataclasses.asdict(options), torch._C._dynamo.guards.GlobalStateGuard().__getstate__()
     )
     about.add(torch.compiler.config.dynamic_sources, torch.compiler.config.unbacked_sources)
+    # DistributedDataParallel's buckets decide whether the graph is split.
+    ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    about.add(ddp.bucket_bytes_cap if ddp is not None else None)
     # Many models share the code of one decorator. This keeps their checklists apart.
     about.add([(name, list(_outline(value))) for name, value in call.locals.items()])
     return about.key()
@@ -143,15 +151,21 @@ def _digest(*parts: bytes) -> bytes:
     return hashlib.sha256(b"".join(parts)).digest()
 
 
-def _store(key: bytes, recording: Recording, scope: Scope, code: types.CodeType) -> None:
+def _sizes_seen(call: Any) -> dict[str, Any]:
+    """Dynamo's notes, by input. It makes a size symbolic once that has had two values."""
+    return pgo.get_code_state()[pgo.CodeId.make(call.code, call.closure)].automatic_dynamic
+
+
+def _store(
+    key: bytes, recording: Recording, scope: Scope, code: types.CodeType, sizes: dict[str, Any]
+) -> None:
     checklist, graph_name, graph = recording.result()
     portraits = Portraits(frozenset(checklist.names))
     portraits.whole(scope.code)
     findings = checklist.findings(scope, portraits)
-    for each in recording.codes:
-        if each not in portraits.codes and not is_settled_by_versions(each):
-            raise Uncacheable(f"no guard leads to the code of {each.co_qualname}")
-    listed, entry = pickles.dumps(checklist), pickles.dumps((code, graph_name, graph))
+    recording.check_all_is_in(portraits)
+    listed = pickles.dumps(checklist)
+    entry = pickles.dumps((code, graph_name, graph, pickle.dumps(sizes)))
     recording.check_no_address_in(listed + entry)
     name = _digest(key, listed)
     if store.put(_digest(name, findings), entry) and store.put(name, listed):
@@ -175,7 +189,11 @@ def _load(name: bytes, scope: Scope, call: Any) -> Any:
     guards = checklist.guards_on(scope, call.cache_entries)
     if not guards.check(scope.locals):
         return None
-    code = _install(scope, *pickle.loads(entry))
+    *parts, sizes = pickle.loads(entry)
+    seen = _sizes_seen(call)
+    for source, size in pickle.loads(sizes).items():
+        seen[source] |= size
+    code = _install(scope, *parts)
     label = f"Torch-Compiled Region: {call.compile_id}"
     return wrap_guarded_code(GuardedCode(code, guards, call.compile_id, label))
 
