@@ -153,6 +153,16 @@ UNKNOWABLE = [
     (DEFAULT.format("it = (V,) * 99", "it[5]"), "New()()", "no guard leads into a tuple"),
     (DEFAULT.format("it = [[V] * 99]", "it[0][5]"), "New()()", "no guard leads into a list"),
     (DEFAULT.format("it = collections.OrderedDict(a=V)", "it['a']"), "New()()", "OrderedDict"),
+    (
+        "def g(): return V\nclass E(enum.Enum):\n  A = 1\n  def __str__(self): return 'a' * g()",
+        "len(f'{E.A}')",
+        "does not see what E.__str__ reads",
+    ),
+    (
+        "class B:\n  k = V\n  def __class_getitem__(cls, key): return cls.k",
+        "B[1]",
+        "does not see what B.__class_getitem__ reads",
+    ),
     ("if V: Plain.k = 1", "len(dir(Plain))", "calls dir()"),
     ("def g(context): pass", "comptime(g) or V", "with comptime"),
 ]

@@ -48,6 +48,15 @@ _IDLE_MARKS = ("_dynamo_static_input_type", "_torchdynamo_wrapper_id")
 _TABLES = ("__dataclass_fields__", "__match_args__", "_fields", "_field_defaults", "_member_map_")
 _FSDP_STATE = "__composable_api_state_key_"
 _HOOKS = ("__class__", "__class_getitem__")
+# Of a metaclass or an enum. What these have done shows in the class or its members.
+_WRITERS = ("__new__", "__init__", "__init_subclass__", "__prepare__", "__setattr__", "__delattr__")
+_HARMLESS_NAMES = frozenset(
+    [
+        *("name", "value", "_name_", "_value_", "__name__", "__qualname__", "__class__"),
+        *("str", "int", "float", "bool", "repr", "type", "isinstance", "NotImplemented"),
+        *("lower", "upper", "format"),
+    ]
+)
 _LABELS = ("__name__", "__module__", "__doc__", "__annotations__")  # Of a function.
 # Dynamo reads these of a tensor with no guard. They count only if the code mentions them.
 _TENSOR_FACTS: dict[str, Callable[[torch.Tensor], Any]] = {
@@ -70,9 +79,8 @@ class Portraits:
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
         self.codes: set[types.CodeType] = set()  # Those that have been described.
-        self.left_out: set[int] = (
-            set()
-        )  # The ids of objects whose sketch does not show their state.
+        # The ids of objects whose sketch does not show their state.
+        self.left_out: set[int] = set()
         self._numbers: dict[int, int] = {}
         self._drawn: set[int] = set()
         self._alive: list[Any] = []  # So that no id is used again.
@@ -163,13 +171,12 @@ class Portraits:
         """Dynamo has Python run some special methods, and so does not see what they read."""
         is_native = issubclass(x, enum.Enum | type)
         names = [name for name in vars(x) if name[:2] == "__"] if is_native else _HOOKS
-        members = [vars(x).get(name) for name in names]
+        members = [vars(x).get(name) for name in names if name not in _WRITERS]
         hooks = [getattr(each, "__func__", getattr(each, "fget", each)) for each in members]
         return [
-            self.sketch(hook.__globals__[name])
+            _constants_read_by(hook)
             for hook in hooks
             if isinstance(hook, types.FunctionType) and not is_settled_by_versions(hook.__code__)
-            for name in globals_of(hook.__code__, hook.__globals__)
         ]
 
     def _attributes(self, x: Any) -> list[Any]:
@@ -188,6 +195,17 @@ class Portraits:
 def globals_of(code: types.CodeType, module: dict[str, Any]) -> list[str]:
     """Dynamo does not guard that a global is absent, as where the code means a built-in function."""
     return [name for each in bodies.with_nested(code) for name in each.co_names if name in module]
+
+
+def _constants_read_by(hook: types.FunctionType) -> dict[str, Any]:
+    """Its globals and its closure. Raises Uncacheable if it may read anything else that can differ."""
+    names = bodies.names_in(hook)
+    read = {name: hook.__globals__[name] for name in sorted(names) if name in hook.__globals__}
+    for name, cell in zip(hook.__code__.co_freevars, hook.__closure__ or (), strict=True):
+        read |= {} if name == "__class__" else {name: cell.cell_contents}
+    if names - read.keys() - _HARMLESS_NAMES or not LITERALS.issuperset(map(type, read.values())):
+        raise Uncacheable(f"Dynamo does not see what {hook.__qualname__} reads")
+    return read
 
 
 def _state_of(x: Any) -> dict[str, Any]:
