@@ -12,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.pytorch.agreement import Twins, randn
 from uopd.fallback import FallbackWarning
-from uopd.torch import eager_check, launch, probe
+from uopd.runtime import Submitter
+from uopd.torch import eager_check, probe
 
 
 def error_of(function, *inputs):
@@ -95,8 +96,8 @@ def test_a_symbolic_size_may_become_too_small_to_draw_from():
 
 
 def test_a_valid_call_that_fails_on_stand_ins_is_compiled_from_its_second_time(monkeypatch):
-    launches, original = [], launch.CpuLauncher.launch
-    monkeypatch.setattr(launch.CpuLauncher, "launch", lambda *x: launches.append(original(*x)))
+    launches, original = [], Submitter.submit
+    monkeypatch.setattr(Submitter, "submit", lambda *x: launches.append(original(*x)))
     monkeypatch.setenv("UOPD_STRICT", "0")  # A subscript by a mask is left to eager.
     twins = Twins(lambda x, mask, values: x.index_put([mask], values) * 2)
     inputs = torch.zeros(3), tensor([True, False, True]), tensor([7.0, 9.0])

@@ -64,6 +64,8 @@ def gpu(worker, monkeypatch):
     session, launches = worker.session, []
 
     class Launcher(launch.CpuLauncher):
+        is_plain = False
+
         def __init__(self, translation):
             self._remote, self.flag_count = worker.client.compile_for(session, translation.graph), 0
             launches.append(len(worker.client.describe(translation.graph, session.target).launches))
