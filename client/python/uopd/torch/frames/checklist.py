@@ -18,8 +18,9 @@ from torch._guards import ChainedSource, Guard, GuardsSet, Source
 from torch.fx.experimental.symbolic_shapes import _ShapeGuardsHelper
 from torch.utils._ordered_set import OrderedSet
 
-from uopd.torch.frames.portraits import Portraits, globals_of, magnitude
+from uopd.torch.frames.portraits import Portraits, globals_of
 from uopd.torch.traces.description import Description
+from uopd.torch.traces.guards import magnitude
 from uopd.torch.traces.key import add_surroundings
 from uopd.torch.traces.store import Uncacheable
 

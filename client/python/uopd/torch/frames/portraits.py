@@ -20,6 +20,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from uopd.torch.traces import bodies
+from uopd.torch.traces.guards import magnitude
 from uopd.torch.traces.store import Uncacheable
 
 # Their `repr` shows all of their value.
@@ -290,11 +291,6 @@ def is_settled_by_versions(code: types.CodeType) -> bool:
     is_installed = path.startswith((_PATHS["purelib"], _PATHS["platlib"]))
     is_standard = path.startswith((_PATHS["stdlib"], "<frozen ")) and not is_installed
     return is_standard or bodies.is_library_file(path)
-
-
-def magnitude(size: int) -> int:
-    """A symbolic size's first value decides what is saved, so a toy run's trace suits no real job."""
-    return max(size - 1, 63).bit_length()
 
 
 def code_digest(code: types.CodeType) -> bytes:

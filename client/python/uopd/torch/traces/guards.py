@@ -16,6 +16,11 @@ from uopd.torch.sizes import Symbol
 from uopd.torch.traces.store import Uncacheable, Unsuitable
 
 
+def magnitude(size: int) -> int:
+    """A symbolic size's first value decides what is saved, so a toy run's trace suits no real job."""
+    return max(size - 1, 63).bit_length()
+
+
 class SizeGuards:
     """Made before a graph with these symbols is traced."""
 
@@ -30,9 +35,8 @@ class SizeGuards:
         return [sorted(relevant), list(map(str, self._ranges)), str(self._env.settings)]
 
     def magnitudes(self) -> list[int]:
-        """The examples' sizes decide what is saved, so a toy run's trace would not suit a real job."""
         values = (self._env.backed_var_to_val.get(x, 0) for x in self._symbols if x.is_integer)
-        return [max(int(value) - 1, 63).bit_length() for value in values]
+        return [magnitude(int(value)) for value in values]
 
     def added(self) -> list[Any]:
         conditions = [guard.expr for guard in self._env.guards[self._earlier :]]
